@@ -1,0 +1,3 @@
+from raycap.cli import main
+
+main()

@@ -1,0 +1,13 @@
+"""Failures that the command line reports in one line, without a traceback."""
+
+
+class RaycapError(Exception):
+    """A failure whose message tells the user what to do about it."""
+
+
+class InputError(RaycapError):
+    """A file, path or setting that cannot be used."""
+
+
+class TrainingError(RaycapError):
+    """Training cannot go on."""

@@ -1,0 +1,76 @@
+"""Penn Treebank tokens as COCO's scoring makes them, without Java.
+
+Training and scoring share this tokenizer. Text is lower-cased, clitics are split off and sentence
+punctuation is dropped.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+# pycocoevalcap means to drop brackets, but looks for "-LRB-" in lower-cased text, so they stay.
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_DROPPED = frozenset("'\"`.?!,:;-‘’“”„«»–—…。、，！？")
+_TWO_WORDS = {
+    "cannot": ("can", "not"),
+    "gimme": ("gim", "me"),
+    "gonna": ("gon", "na"),
+    "gotta": ("got", "ta"),
+    "lemme": ("lem", "me"),
+    "wanna": ("wan", "na"),
+}
+_ABBREVIATIONS = "mrs?|ms|dr|prof|jr|sr|st|ave|blvd|rd|mt|ft|inc|co|corp|ltd|bros|dept|vs|etc"
+
+# `\w` leaves out combining marks, without which many scripts fall apart.
+_MARKS = "".join(chr(code) for code in range(0x300, 0x3100) if unicodedata.category(chr(code))[0] == "M")
+_LETTER = rf"(?:[^\W\d_]|[{_MARKS}])"
+_ALNUM = rf"[\w{_MARKS}]"
+_CLITIC = rf"(?:n't|'(?:s|d|m|re|ve|ll))(?!{_LETTER})"
+_PART = rf"(?:[dol]'(?={_ALNUM}{{2}}))?(?:(?!{_CLITIC}){_ALNUM})+"
+_TOKEN = re.compile(
+    rf"""
+    {_CLITIC} | 'n' | 'em\b | '\d0s\b
+    | (?:[a-z]\.){{2,}}(?!{_LETTER})                            # u.s.
+    | (?:{_ABBREVIATIONS})\.(?!{_LETTER})
+    | {_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)+            # example.com
+    | \d*(?:[.,:]\d+)+(?:-{_ALNUM}+)*                           # 1,000  5:30  2.5-inch
+    | {_LETTER}+[aeiouy]'[aeiou]{_LETTER}*                      # ma'am
+    | [\#@]{_LETTER}+
+    | {_PART}(?:[-/]{_PART})*
+    | [!?]{{2,}} | \S
+    """,
+    re.VERBOSE,
+)
+_INITIALS_WITH_AMPERSAND = re.compile(r"([A-Z]+&[A-Z]+)")
+_INITIAL = re.compile(r"[a-z]\.")
+
+
+@lru_cache(maxsize=1 << 17)
+def _split(chunk: str) -> tuple[str, ...]:
+    """Tokens of a run of characters without white space."""
+    tokens: list[str] = []
+    for index, piece in enumerate(_INITIALS_WITH_AMPERSAND.split(chunk)):
+        piece = unicodedata.normalize("NFC", piece.lower()).replace("’", "'")
+        for token in [piece] if index % 2 else _TOKEN.findall(piece):
+            if token not in _DROPPED and token.isprintable():
+                tokens += _TWO_WORDS.get(token) or [_BRACKETS.get(token, token)]
+    return tuple(tokens)
+
+
+def tokenize(text: str) -> list[str]:
+    """Split a caption into lower-case tokens, none of which holds white space."""
+    tokens: list[str] = []
+    chunks = text.split()
+    for place, chunk in enumerate(chunks, start=1):
+        if len(chunk) == 2 and place < len(chunks) and _INITIAL.fullmatch(chunk.lower()):
+            tokens.append(chunk.lower())  # an initial keeps its full stop unless it ends the caption
+        else:
+            tokens += _split(chunk)
+    return tokens
+
+
+def detokenize(tokens: Iterable[str]) -> str:
+    """Join tokens into readable text."""
+    brackets = {name: bracket for bracket, name in _BRACKETS.items()}
+    return re.sub(rf"(?<=\w) (?={_CLITIC})", "", " ".join(brackets.get(token, token) for token in tokens))

@@ -1,0 +1,44 @@
+"""The words that a model knows, and their ids."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from raycap.text.tokenizer import detokenize
+
+END = 0
+"""Ends a caption. It also starts one and pads one, so a row of ids needs no separate length."""
+UNKNOWN = 1
+SPECIAL_WORDS = ("<end>", "<unk>")
+
+
+class Vocabulary:
+    """Words in id order, after the two special ones."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = tuple(dict.fromkeys((*SPECIAL_WORDS, *words)))
+        self.ids = {word: index for index, word in enumerate(self.words)}
+
+    @classmethod
+    def from_captions(cls, captions: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+        """Keep words seen `min_count` times or more, commonest first."""
+        counts = Counter(word for caption in captions for word in caption)
+        kept = [word for word, count in counts.items() if count >= min_count]
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)))
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __contains__(self, word: str) -> bool:
+        return word in self.ids
+
+    def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
+        """Ids and then END. A caption that is cut short gets no END, since it does not end there."""
+        return [*(self.ids.get(token, UNKNOWN) for token in tokens), END][: max_words + 1]
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        """The words before the first END."""
+        return [self.words[index] for index in takewhile(lambda index: index != END, ids)]
+
+    def text(self, ids: Iterable[int]) -> str:
+        return detokenize(self.decode(ids))
