@@ -1,0 +1,92 @@
+"""Recognise a data set from its folder, and check it before any long work."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from raycap.data.coco import caption_file, read_coco
+from raycap.data.flickr import TOKEN_FILE, read_flickr8k
+from raycap.data.karpathy import read_karpathy
+from raycap.data.prepared import split_limit
+from raycap.data.record import RawData, Record, Skipped
+from raycap.data.scenes import draw_scenes
+from raycap.data.settings import SCENES, DataSettings
+from raycap.errors import InputError
+from raycap.files import fingerprint, local_path
+from raycap.text.tokenizer import tokenize
+
+
+def read_data(settings: DataSettings) -> RawData:
+    """Read the annotations of `settings.data`. Records come in a fixed, shuffled order."""
+    if settings.data == SCENES:
+        raw = draw_scenes(settings.max_images or 2000)
+    else:
+        raw = _read_annotations(local_path(settings.data))
+    for image_id, count in Counter(record.id for record in raw.records).items():
+        if count > 1:
+            raise InputError(f"{raw.source}: image {image_id} is listed {count} times; keep one entry.")
+    records = sorted(map(_without_empty_captions, raw.records), key=lambda record: fingerprint(record.id))
+    if settings.max_images:
+        records = _first_of_each_split(records, settings.max_images)
+
+    present, missing = [], []
+    for record in records:
+        if isinstance(record.image, bytes) or record.image.is_file():
+            present.append(record)
+        else:
+            missing.append(Skipped(record.id, str(record.image), "no such file"))
+    check_skipped(raw.source, missing, len(records), settings.max_skipped)
+    for split in ("train", "val"):
+        if not any(record.captions and record.split == split for record in present):
+            raise InputError(f"{raw.source}: the {split} split has no captioned image; add at least one.")
+    return replace(raw, records=present, skipped=raw.skipped + missing)
+
+
+def check_skipped(source: str, skipped: list[Skipped], total: int, limit: float) -> None:
+    if len(skipped) > limit * total:
+        raise InputError(
+            f"{source}: {len(skipped):,} of {total:,} images cannot be read, such as {skipped[0].file} "
+            f"({skipped[0].reason}); restore them, or raise --max-skipped above {limit:g}."
+        )
+
+
+def _read_annotations(path: Path) -> RawData:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; give the folder that holds the data set.")
+    if path.is_file():
+        if path.suffix.lower() != ".json" or path.name.startswith(("captions_", "instances_")):
+            raise InputError(f"{path}: not a Karpathy JSON file; give the folder that holds the data set.")
+        return read_karpathy(path)
+    if caption_file(path, "train", 2017).exists():
+        return read_coco(path, 2017)
+    # Before COCO 2014, because whoever keeps both reports on Karpathy's split.
+    karpathy = sorted([*path.glob("dataset_*.json"), *path.glob("annotations/dataset_*.json")])
+    if len(karpathy) > 1:
+        names = ", ".join(file.name for file in karpathy)
+        raise InputError(f"{path}: holds several Karpathy files ({names}); give the path of one.")
+    if karpathy:
+        return read_karpathy(karpathy[0])
+    if caption_file(path, "train", 2014).exists():
+        return read_coco(path, 2014)
+    for token_file in (path / TOKEN_FILE, path / "Flickr8k_text" / TOKEN_FILE):
+        if token_file.exists():
+            return read_flickr8k(path, token_file)
+    raise InputError(
+        f"{path}: no data set here; give a folder with annotations/captions_train2017.json (or 2014), "
+        f"dataset_*.json or {TOKEN_FILE}, or one that `raycap prepare` wrote."
+    )
+
+
+def _without_empty_captions(record: Record) -> Record:
+    return replace(record, captions=tuple(caption for caption in record.captions if tokenize(caption)))
+
+
+def _first_of_each_split(records: list[Record], limit: int) -> list[Record]:
+    seen: Counter[tuple[str, bool]] = Counter()
+    kept = []
+    for record in records:
+        group = (record.split, bool(record.captions))
+        seen[group] += 1
+        if seen[group] <= split_limit(record.split, limit):
+            kept.append(record)
+    return kept

@@ -1,0 +1,95 @@
+"""A prepared data set: a folder of shards and the manifest that lists them."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from raycap.data.record import RawData, Skipped, Split
+from raycap.data.shards import Shard
+from raycap.errors import InputError
+from raycap.files import check_format, fingerprint, read_json, write_json
+
+FORMAT = 1
+MANIFEST = "raycap-data.json"
+SKIPPED = "skipped.json"
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    folder: Path
+    source_format: str
+    shards: tuple[Shard, ...]
+    skipped: int
+
+    @property
+    def version(self) -> str:
+        """Depends on the content alone, not on where it lies."""
+        return fingerprint([(shard.digest, shard.rows) for shard in self.shards])
+
+    def captioned(self, split: Split) -> tuple[Shard, ...]:
+        return tuple(shard for shard in self.shards if shard.captioned and shard.split == split)
+
+    def limited(self, max_images: int | None) -> "PreparedData":
+        """At most `max_images` training images, and a quarter as many of each other split."""
+        if max_images is None:
+            return self
+        room: dict[tuple[Split, bool], int] = {}
+        shards = []
+        for shard in self.shards:
+            group = (shard.split, shard.captioned)
+            room.setdefault(group, split_limit(shard.split, max_images))
+            if rows := min(shard.rows, room[group]):
+                shards.append(replace(shard, rows=rows))
+                room[group] -= rows
+        return replace(self, shards=tuple(shards))
+
+    def describe(self) -> str:
+        train, val = (sum(shard.rows for shard in self.captioned(split)) for split in ("train", "val"))
+        text = f"{self.source_format}: {train:,} training and {val:,} validation images with captions"
+        if others := sum(shard.rows for shard in self.shards if not shard.captioned):
+            text += f", {others:,} without"
+        if self.skipped:
+            text += f"; {self.skipped:,} skipped, named in {self.folder / SKIPPED}"
+        return text
+
+
+def split_limit(split: Split, max_images: int) -> int:
+    return max_images if split == "train" else max(max_images // 4, 1)
+
+
+def is_prepared(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def source_key(raw: RawData) -> str:
+    """Changes when an annotation changes, or a photo's size or time does. No photo is read."""
+
+    def stamp(image: Path | bytes) -> object:
+        if isinstance(image, bytes):
+            return image.hex()
+        status = image.stat()
+        return str(image), status.st_size, status.st_mtime_ns
+
+    rows = [fingerprint((r.id, r.split, r.captions, r.labels, stamp(r.image))) for r in raw.records]
+    return fingerprint((FORMAT, rows, raw.skipped))
+
+
+def write_manifest(folder: Path, source_format: str, shards: list[Shard], skipped: list[Skipped]) -> None:
+    write_json(folder / SKIPPED, [entry._asdict() for entry in skipped])
+    listed = [asdict(shard) | {"path": shard.path.name} for shard in shards if shard.rows]
+    manifest = {"format": FORMAT, "source_format": source_format, "skipped": len(skipped), "shards": listed}
+    write_json(folder / MANIFEST, manifest)
+
+
+def open_prepared(folder: Path) -> PreparedData:
+    path = folder / MANIFEST
+    manifest = read_json(path)
+    try:
+        check_format(path, manifest["format"], FORMAT)
+        shards = tuple(Shard(**entry | {"path": folder / entry["path"]}) for entry in manifest["shards"])
+        data = PreparedData(folder, manifest["source_format"], shards, manifest["skipped"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged ({error!r}); delete the folder and prepare it again.") from None
+    for shard in shards:
+        if not shard.path.is_file():
+            raise InputError(f"{shard.path}: missing; delete {folder} and prepare it again.")
+    return data

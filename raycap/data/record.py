@@ -1,0 +1,36 @@
+"""What every reader produces."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One image. `image` is its file, or the file's bytes."""
+
+    id: str
+    image: Path | bytes
+    split: Split
+    captions: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+class Skipped(NamedTuple):
+    """An image that was left out, and why."""
+
+    id: str
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class RawData:
+    """A data set as its annotation files describe it. No image has been opened yet."""
+
+    format: str
+    source: str
+    records: list[Record]
+    skipped: list[Skipped] = field(default_factory=list)

@@ -1,0 +1,80 @@
+"""Parquet shards: one row for each image, with the image file's bytes inside."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raycap.data.images import UnreadableImageError, open_image
+from raycap.data.record import Record, Skipped, Split
+from raycap.files import file_fingerprint, writing
+
+SHARD_ROWS = 256
+SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("split", pa.string()),
+        ("image", pa.binary()),
+        ("captions", pa.list_(pa.string())),
+        ("labels", pa.list_(pa.string())),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A file whose rows share a split, and either all have captions or all have none."""
+
+    path: Path
+    split: Split
+    captioned: bool
+    rows: int
+    digest: str
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        with pq.ParquetFile(self.path) as file:
+            return file.read(list(columns), use_threads=False).slice(0, self.rows)
+
+
+def column(shards: Sequence[Shard], name: str) -> Iterator[Any]:
+    """One column's values, a shard at a time."""
+    for shard in shards:
+        yield from shard.read([name])[name].to_pylist()
+
+
+def group_into_shards(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """File names, each with the records that go into it."""
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.split + ("" if record.captions else "-uncaptioned"), []).append(record)
+    return {
+        f"{name}-{start // SHARD_ROWS:05d}.parquet": group[start : start + SHARD_ROWS]
+        for name, group in sorted(groups.items())
+        for start in range(0, len(group), SHARD_ROWS)
+    }
+
+
+def write_shard(path: Path, records: Sequence[Record]) -> tuple[Shard, list[Skipped]]:
+    """Store the records whose image decodes, and name the others."""
+    rows, skipped = [], []
+    for record in records:
+        try:
+            image = record.image if isinstance(record.image, bytes) else record.image.read_bytes()
+            open_image(image)
+        except (OSError, UnreadableImageError) as error:
+            skipped.append(Skipped(record.id, str(record.image), str(error)))
+        else:
+            rows.append({name: getattr(record, name) for name in SCHEMA.names} | {"image": image})
+    write_table(path, pa.Table.from_pylist(rows, SCHEMA))
+    return Shard(
+        path, records[0].split, bool(records[0].captions), len(rows), file_fingerprint(path)
+    ), skipped
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    # JPEG bytes and features hardly compress, and streams read them many times.
+    with writing(path) as scratch:
+        pq.write_table(table, scratch, compression="none", use_dictionary=False, write_statistics=False)

@@ -1,0 +1,53 @@
+"""The order in which a stage sees its rows, as a pure function of the shards and a seed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from raycap.data.shards import Shard
+
+_SHARDS_PER_WINDOW = 4
+
+
+class Window(NamedTuple):
+    """A few shards that are read together and shuffled, and how many of their rows are used."""
+
+    number: int
+    shards: tuple[int, ...]
+    rows: int
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Exactly `steps` batches, from as many passes over the shards as that takes.
+
+    Each pass shuffles the shards and then the rows within each window, so every row comes once a
+    pass and no reader holds more than a window.
+    """
+
+    shards: tuple[Shard, ...]
+    columns: tuple[str, ...]
+    steps: int
+    batch_size: int
+    seed: int
+
+    def windows(self) -> Iterator[Window]:
+        wanted = self.steps * self.batch_size
+        chance = np.random.default_rng(self.seed)
+        numbers = count()
+        while wanted:
+            order = chance.permutation(len(self.shards))
+            for group in np.array_split(order, -(-len(order) // _SHARDS_PER_WINDOW)):
+                if rows := min(wanted, sum(self.shards[index].rows for index in group)):
+                    yield Window(next(numbers), tuple(group.tolist()), rows)
+                    wanted -= rows
+
+    def read(self, window: Window) -> pa.Table:
+        table = pa.concat_tables(self.shards[index].read(self.columns) for index in window.shards)
+        return table.take(
+            np.random.default_rng((self.seed, window.number)).permutation(len(table))[: window.rows]
+        )
