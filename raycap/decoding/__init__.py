@@ -1,0 +1,1 @@
+"""Ways to get captions out of a captioner."""

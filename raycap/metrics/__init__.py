@@ -1,0 +1,1 @@
+"""Scores for captions and for drawings."""

@@ -1,0 +1,1 @@
+"""Losses: a batch in, named losses out."""

@@ -1,0 +1,1 @@
+"""Each job as its settings and a short list of stages."""

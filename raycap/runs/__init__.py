@@ -1,0 +1,1 @@
+"""What a job leaves behind: its folder, cached stages and the MLflow record."""

@@ -1,0 +1,1 @@
+"""Optimisers, and the update that each stage makes from one batch."""
