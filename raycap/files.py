@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from raycap.errors import InputError
 
 
@@ -52,6 +54,20 @@ def read_json(path: Path) -> Any:
         ) from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply for an annotation file; check the path.") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML mapping; an empty file is an empty one."""
+    try:
+        document = yaml.safe_load(read_text(path))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise InputError(f"{path}{place}: not valid YAML ({reason}); correct the file.") from None
+    if not isinstance(document, dict | None):
+        raise InputError(f"{path}: expected lines such as `beta1: 0.5`; correct the file.")
+    return document or {}
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

@@ -39,7 +39,7 @@ def read_data(settings: DataSettings) -> RawData:
     for split in ("train", "val"):
         if not any(record.captions and record.split == split for record in present):
             raise InputError(f"{raw.source}: the {split} split has no captioned image; add at least one.")
-    return replace(raw, records=present, skipped=raw.skipped + missing)
+    return replace(raw, records=present, missing=missing)
 
 
 def check_skipped(source: str, skipped: list[Skipped], total: int, limit: float) -> None:

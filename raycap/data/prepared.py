@@ -70,7 +70,7 @@ def source_key(raw: RawData) -> str:
         return str(image), status.st_size, status.st_mtime_ns
 
     rows = [fingerprint((r.id, r.split, r.captions, r.labels, stamp(r.image))) for r in raw.records]
-    return fingerprint((FORMAT, rows, raw.skipped))
+    return fingerprint((FORMAT, rows, raw.unlisted, raw.missing))
 
 
 def write_manifest(folder: Path, source_format: str, shards: list[Shard], skipped: list[Skipped]) -> None:

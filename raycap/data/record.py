@@ -33,4 +33,7 @@ class RawData:
     format: str
     source: str
     records: list[Record]
-    skipped: list[Skipped] = field(default_factory=list)
+    unlisted: list[Skipped] = field(default_factory=list)
+    """Captioned, but in no split."""
+    missing: list[Skipped] = field(default_factory=list)
+    """In a split, but without a file."""

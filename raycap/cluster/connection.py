@@ -1,0 +1,87 @@
+"""Join the cluster that RAY_ADDRESS names, or else start a private one on this machine."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from raycap.cluster.plan import Node
+from raycap.errors import InputError
+
+_CLOSED_PORT = "http://127.0.0.1:9"
+_CPU_OBJECT_STORE = 768 << 20
+
+
+@contextmanager
+def connected() -> Iterator[list[Node]]:
+    """Yield the cluster's nodes. A connection that the caller has made is used and left open."""
+    address = os.environ.get("RAY_ADDRESS")
+    if not address:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # bind to loopback; read on import
+    import ray
+
+    if ray.is_initialized():
+        yield _nodes()
+        return
+    try:
+        if address:
+            _join(address)
+        else:
+            _start_local()
+        yield _nodes()
+    finally:
+        ray.shutdown()
+
+
+def has_gpus() -> bool:
+    if os.environ.get("RAY_ADDRESS"):
+        with connected() as nodes:
+            return any(node.gpus for node in nodes)
+    import torch
+
+    return torch.cuda.device_count() > 0
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address)
+    except ConnectionError:
+        raise InputError(f"No Ray cluster answers at {address}; start it, or unset RAY_ADDRESS.") from None
+
+
+def _start_local() -> None:
+    import ray
+
+    # Ray's head asks cloud metadata hosts even with usage statistics off. Its processes inherit a
+    # proxy that refuses; they need no network, since the driver has fetched all weights by now.
+    inherited = {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
+    for name, value in (("http", _CLOSED_PORT), ("https", _CLOSED_PORT), ("no", "127.0.0.1,localhost,::1")):
+        inherited |= {f"{name}_proxy": value, f"{name.upper()}_PROXY": value}
+    if os.uname().sysname == "Linux":
+        inherited["GLOO_SOCKET_IFNAME"] = "lo"
+    store = None if has_gpus() else _CPU_OBJECT_STORE
+    with _environment(inherited):
+        ray.init("local", include_dashboard=False, object_store_memory=store)
+
+
+def _nodes() -> list[Node]:
+    import ray
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = True
+    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

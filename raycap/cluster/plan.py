@@ -1,0 +1,71 @@
+"""Every slot that a job takes, planned in one place.
+
+Trainers that take all CPUs leave Ray Data none, and then wait for a batch for ever. So a plan always
+keeps some for readers, or fails at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from raycap.cluster.settings import ClusterSettings
+from raycap.errors import InputError
+
+READER_CPUS = 0.25
+_MOST_USEFUL_THREADS = 16
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Equal processes. `cpus` is what each reserves; its threads may also use what readers leave idle."""
+
+    count: int
+    cpus: float
+    gpus: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    trainers: Slots
+    readers: int
+    extractors: Slots
+    """They finish before the trainers start."""
+
+    def describe(self) -> str:
+        slots = self.trainers
+        each = "1 GPU" if slots.gpus else f"{slots.threads} CPU thread{'s' * (slots.threads > 1)}"
+        return f"{slots.count} workers with {each} each" if slots.count > 1 else f"1 worker with {each}"
+
+
+def plan_slots(nodes: Sequence[Node], settings: ClusterSettings) -> Plan:
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    if settings.device == "cuda" and not gpus:
+        raise InputError("--device is cuda, but the cluster has no GPU; add one, or give --device cpu.")
+    on_gpus = gpus > 0 and settings.device != "cpu"
+    workers = settings.workers or (gpus if on_gpus else 1)
+    room = sum(min(node) for node in nodes) if on_gpus else cpus
+    if workers > room:
+        need = "a GPU and a CPU" if on_gpus else "a CPU"
+        raise InputError(
+            f"Each of {workers} workers needs {need}, and the cluster has room for {room}; "
+            "lower --workers, or add nodes."
+        )
+    if on_gpus:
+        threads = max(min(node.cpus // node.gpus for node in nodes if node.gpus), 1)
+        extractors = Slots(room, 1, 1, threads)
+    else:
+        fitting = [n for n in range(1, _MOST_USEFUL_THREADS + 1) if sum(node.cpus // n for node in nodes) >= workers]
+        threads = max(fitting)
+        # Each extractor holds a backbone, so a large machine gets wider ones and not more of them.
+        width = max(min(node.cpus for node in nodes if node.cpus) // 4, 1)
+        extractors = Slots(sum(node.cpus // width for node in nodes), width, 0, width)
+    # Ray takes fractions only below 1.
+    reserved = 1 - READER_CPUS if threads == 1 else 1 if on_gpus else threads - 1
+    readers = min(int((cpus - workers * reserved) / READER_CPUS), 2 * workers if on_gpus else workers)
+    return Plan(Slots(workers, reserved, int(on_gpus), threads), readers, extractors)

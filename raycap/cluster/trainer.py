@@ -1,0 +1,88 @@
+"""Run a program on the workers of one TorchTrainer, and bring its events to the driver."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import ray
+import ray.train
+import ray.train.torch
+from ray.util.queue import Queue
+
+from raycap.cluster.loop import Worker
+from raycap.cluster.plan import Plan
+from raycap.cluster.process import take_slot
+from raycap.cluster.streams import stream_dataset
+from raycap.data.stream import Stream
+from raycap.errors import RaycapError, TrainingError
+from raycap.runs.events import Event, Failed
+from raycap.runs.home import cache
+
+_PREFETCH_BYTES = {"cpu": 128 << 20, "gpu": 2 << 30}
+
+
+def fit(
+    program: Callable[[Worker], None], streams: Mapping[str, Stream], plan: Plan, on_event: Callable[[Event], None]
+) -> None:
+    """All stages share one `fit()`, since each costs half a minute of process starts and imports.
+
+    Events take a queue: `ray.train.report` would make every worker wait for the controller's next poll.
+    """
+    events = Queue(actor_options={"num_cpus": 0})
+    slots = plan.trainers
+
+    def work() -> None:
+        take_slot(slots)
+        rank = ray.train.get_context().get_world_rank()
+        try:
+            program(Worker(ray.train.torch.get_device(), rank, events.put if rank == 0 else lambda event: None))
+        except (RaycapError, OSError) as error:
+            events.put(Failed(str(error)))
+            raise
+
+    options = ray.train.DataConfig.default_ingest_options()
+    options.preserve_order = True
+    prefetch = _PREFETCH_BYTES["gpu" if slots.gpus else "cpu"] * slots.count
+    options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=prefetch)
+    failures: list[str] = []
+    stopped = threading.Event()
+
+    def relay() -> None:
+        last_round = False
+        while not last_round:
+            last_round = stopped.wait(0.5)
+            for event in events.get_nowait_batch(events.size()):
+                if isinstance(event, Failed):
+                    failures.append(event.message)
+                else:
+                    on_event(event)
+
+    # A new folder each time: Train would silently resume a run whose name it has seen.
+    cache("train", "").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache("train", "")) as storage, ThreadPoolExecutor(1) as thread:
+        trainer = ray.train.torch.TorchTrainer(
+            work,
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=slots.count,
+                use_gpu=bool(slots.gpus),
+                resources_per_worker={"CPU": slots.cpus} | ({"GPU": slots.gpus} if slots.gpus else {}),
+                placement_strategy="PACK" if slots.gpus else "SPREAD",
+            ),
+            datasets={name: stream_dataset(stream, plan.readers) for name, stream in streams.items()},
+            dataset_config=ray.train.DataConfig(execution_options=options),
+            run_config=ray.train.RunConfig(name="raycap", storage_path=storage),
+        )
+        relaying = thread.submit(relay)
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            stopped.set()
+            relaying.result()
+            print(error)  # the workers' tracebacks belong in the log
+            last_line = str(error).strip().rpartition("\n")[2]
+            raise TrainingError(failures[0] if failures else f"A worker failed: {last_line}") from error
+        finally:
+            stopped.set()
+    relaying.result()
+    events.shutdown()

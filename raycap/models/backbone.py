@@ -1,0 +1,142 @@
+"""Frozen timm networks."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import huggingface_hub
+import timm
+import torch
+import torch.nn.functional as F
+from huggingface_hub.errors import LocalEntryNotFoundError
+from torch import Tensor, nn
+
+from raycap.errors import InputError
+
+
+class View(NamedTuple):
+    """What a frozen network makes of pictures."""
+
+    regions: Tensor  # (images, regions, channels)
+    log_posterior: Tensor  # (images, classes)
+
+    @property
+    def pooled(self) -> Tensor:
+        """(images, 1, channels): the whole picture as one region."""
+        return self.regions.mean(dim=1, keepdim=True)
+
+
+def to_pictures(pixels: Tensor) -> Tensor:
+    """From (images, side, side, 3) bytes to (images, 3, side, side) in [-1, 1], as the generator draws."""
+    return pixels.permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def to_pixels(pictures: Tensor) -> Tensor:
+    return ((pictures.float() + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+
+
+def resize(pictures: Tensor, side: int) -> Tensor:
+    if pictures.shape[-1] == side:
+        return pictures
+    return F.interpolate(pictures.float(), side, mode="bilinear", antialias=side < pictures.shape[-1])
+
+
+class Backbone(nn.Module):
+    """A timm model that never learns, but passes gradients on to the pictures."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, pretrained: bool) -> None:
+        super().__init__()
+        config = _config(name)
+        source = {"pretrained_cfg_overlay": {"file": str(fetch_weights(name))}} if pretrained else {}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # random weights must agree between processes too
+            self.network = timm.create_model(name, pretrained=pretrained, **source)
+        self.name = name
+        self.channels: int = self.network.num_features
+        self.own_size: int = config.input_size[-1]
+        self.fixed_size: bool = config.fixed_input_size
+        self.register_buffer("mean", torch.tensor(config.mean).view(1, 3, 1, 1))
+        self.register_buffer("std", torch.tensor(config.std).view(1, 3, 1, 1))
+        self.network.to(memory_format=torch.channels_last)
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, pictures: Tensor, size: int | None = None) -> View:
+        """Look at pictures resized to `size`. A network that takes one size alone gets that size."""
+        pictures = resize(pictures.float(), self.own_size if self.fixed_size or not size else size)
+        inputs = ((pictures + 1) / 2 - self.mean) / self.std
+        features = self.network.forward_features(inputs.contiguous(memory_format=torch.channels_last))
+        logits = self.network.forward_head(features)
+        if features.ndim == 3:
+            regions = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
+        elif getattr(self.network, "output_fmt", None) == "NHWC":
+            regions = features.flatten(1, 2)
+        else:
+            regions = features.flatten(2).transpose(1, 2)
+        return View(regions.float(), logits.float().log_softmax(dim=-1))
+
+
+class Observer(nn.Module):
+    """The one way in which drawings, and photos shrunk to a drawing's size, meet the frozen networks.
+
+    Small pictures mislead a network. Alpha means something only if both of its sides are misled alike.
+    """
+
+    def __init__(self, backbone: Backbone, classifier: Backbone, size: int | None) -> None:
+        super().__init__()
+        self.backbone, self.classifier, self.size = backbone, classifier, size
+
+    @classmethod
+    def around(cls, backbone: Backbone, classifier: str | None, size: int | None, pretrained: bool) -> Self:
+        same = classifier is None or classifier == backbone.name
+        return cls(backbone, backbone if same else Backbone(str(classifier), pretrained), size)
+
+    def forward(self, pictures: Tensor) -> View:
+        """The backbone's regions and the classifier's posterior."""
+        view = self.backbone(pictures, self.size)
+        return view if self.classifier is self.backbone else View(view.regions, self.classify(pictures))
+
+    def classify(self, pictures: Tensor) -> Tensor:
+        return self.classifier(pictures, self.size).log_posterior
+
+
+def check_network(name: str, pretrained: bool, classifies: bool = False) -> None:
+    """Fail now, rather than in a worker, if the network cannot be had or cannot classify."""
+    if classifies and not _config(name).num_classes:
+        raise InputError(
+            f"{name} has no classifier head; give --judging.classifier and --judging.judge ImageNet models."
+        )
+    _config(name)
+    if pretrained:
+        fetch_weights(name)
+
+
+def fetch_weights(name: str) -> Path:
+    """The network's safetensors file. The hub is asked only if the file is not on disk."""
+    repository = _config(name).hf_hub_id
+    if not repository:
+        raise InputError(f"{name} has no weights on the Hugging Face hub; choose another timm model.")
+    try:
+        try:
+            return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors", local_files_only=True))
+        except LocalEntryNotFoundError:
+            return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # the hub's client passes on its HTTP library's errors, of no common class
+        raise InputError(
+            f"Cannot download {repository} ({type(error).__name__}); where huggingface.co is in reach, "
+            f"run: hf download {repository} model.safetensors"
+        ) from None
+
+
+def _config(name: str) -> "timm.models.PretrainedCfg":
+    try:
+        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # a known architecture with an unknown tag
+        config = None
+    if config is None:
+        raise InputError(f"{name} is not a timm model; `timm.list_pretrained()` gives the names.")
+    return config

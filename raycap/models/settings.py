@@ -1,0 +1,80 @@
+"""The sizes of the networks."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from raycap.settings import Rate, Settings
+
+Side = Annotated[int, Field(ge=32, le=1024)]
+
+
+class BackboneSettings(Settings):
+    name: str = "resnet50.a1_in1k"
+    """The frozen timm model that gives image features."""
+    size: Side = 224
+    """Photos are squashed to this many pixels a side."""
+    pretrained: bool = True
+    """False gives every frozen network seeded random weights, to try an architecture without a download."""
+
+
+class CaptionerSettings(Settings):
+    embedding: PositiveInt = 256
+    """Width of the word embeddings. A vector file sets its own."""
+    hidden: PositiveInt = 256
+    """Units of the LSTM."""
+    dropout: Rate = 0.25
+    """Dropout on the LSTM's input and output."""
+    feature_dropout: Rate = 0.3
+    """Dropout on the image features."""
+    min_count: PositiveInt = 5
+    """The vocabulary keeps words seen this often in the training captions."""
+    vectors: str | None = None
+    """A GloVe or word2vec text file that the word embeddings start from."""
+
+
+class TextEncoderSettings(Settings):
+    embedding: PositiveInt = 128
+    """Width of DAMSM's word embeddings."""
+    width: Annotated[int, Field(gt=0, multiple_of=2)] = 128
+    """Width of the space that words and image regions share."""
+    dropout: Rate = 0.3
+    """Dropout on DAMSM's word embeddings and regions."""
+
+
+class DrawingSettings(Settings):
+    size: Annotated[int, Field(ge=8, le=1024)] = 64
+    """Pixels a side of the last stage's drawings; a power of two."""
+    stages: PositiveInt = 2
+    """Generator stages. Each doubles the size and has its own discriminator."""
+    width: PositiveInt = 16
+    """Channels of the generator's hidden image."""
+    noise: PositiveInt = 100
+    """Width of the noise vector."""
+    condition: PositiveInt = 100
+    """Width of the augmented sentence vector."""
+    residual_blocks: NonNegativeInt = 1
+    """Residual blocks in each refinement stage."""
+    discriminator_width: PositiveInt = 24
+    """Channels of each discriminator's first layer."""
+    spectral_norm: bool = True
+    """Spectral norm in the discriminators, in place of AttnGAN's batch norm."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.size >> halvings for halvings in reversed(range(self.stages))]
+
+    @model_validator(mode="after")
+    def _stages_fit(self) -> Self:
+        if self.size.bit_count() != 1 or self.size >> (self.stages - 1) < 8:
+            raise ValueError("size must be a power of two that leaves the first stage 8 pixels or more")
+        return self
+
+
+class JudgingSettings(Settings):
+    classifier: str | None = None
+    """The frozen timm classifier inside alpha. By default the backbone, which saves a forward pass."""
+    judge: str = "resnet18.a1_in1k"
+    """A timm classifier that training never sees, for the Inception score and FID."""
+    size: Side | None = 128
+    """Drawings are enlarged to this size for the frozen networks. None means each network's own size."""

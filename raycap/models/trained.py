@@ -1,0 +1,134 @@
+"""A finished model, and the folder that holds it: `model.json` and `weights.safetensors`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from raycap.data.images import squash
+from raycap.decoding.sampling import sample
+from raycap.decoding.search import beam_search
+from raycap.decoding.settings import SearchSettings
+from raycap.errors import InputError
+from raycap.files import check_format, read_json, write_json, writing
+from raycap.models.attngan import Painter
+from raycap.models.backbone import Backbone, to_pictures, to_pixels
+from raycap.models.captioner import Captioner
+from raycap.decoding.ids import encode_captions
+from raycap.models.damsm import TextEncoder
+from raycap.models.generator import Generator
+from raycap.models.lstm import LSTMCaptioner
+from raycap.models.precision import autocast
+from raycap.models.settings import BackboneSettings, CaptionerSettings, DrawingSettings, TextEncoderSettings
+from raycap.models.weights import load_weights, save_weights
+from raycap.settings import Precision, Settings
+from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Vocabulary
+
+FORMAT = 1
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+class Blueprint(Settings):
+    """All that it takes to build a model's networks again. A captioner alone lacks the last two."""
+
+    backbone: BackboneSettings
+    captioner: CaptionerSettings
+    search: SearchSettings
+    precision: Precision
+    text_encoder: TextEncoderSettings | None = None
+    drawing: DrawingSettings | None = None
+
+
+def photo_features(backbone: Backbone, photos: Sequence[Image.Image], settings: BackboneSettings) -> Tensor:
+    """What a captioner sees of photos, in the feature cache and at inference alike."""
+    pixels = torch.from_numpy(np.stack([squash(photo, settings.size) for photo in photos]))
+    return backbone(to_pictures(pixels.to(backbone.mean.device)), settings.size).pooled
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    blueprint: Blueprint
+    vocabulary: Vocabulary
+    backbone: Backbone
+    captioner: Captioner
+    painter: Painter | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.mean.device
+
+    def autocast(self) -> torch.autocast:
+        return autocast(self.device, self.blueprint.precision)
+
+    @torch.no_grad()
+    def caption(
+        self, photos: Sequence[Image.Image], search: SearchSettings | None = None, sampled: bool = False
+    ) -> list[str]:
+        """Caption RGB photos by beam search, or else with one sample from the model's distribution."""
+        with self.autocast():
+            features = photo_features(self.backbone, photos, self.blueprint.backbone)
+        return self.caption_features(features.half().float(), search, sampled)  # rounded as the cache is
+
+    @torch.no_grad()
+    def caption_features(
+        self, features: Tensor, search: SearchSettings | None = None, sampled: bool = False
+    ) -> list[str]:
+        search = search or self.blueprint.search
+        if sampled:
+            ids = sample(self.captioner, features, 1, search.max_words).ids[:, 0]
+        else:
+            ids = beam_search(self.captioner, features, search).ids
+        return [self.vocabulary.text(row) for row in ids.tolist()]
+
+    def encode(self, captions: Sequence[str]) -> Tensor:
+        tokens = [tokenize(caption) for caption in captions]
+        return encode_captions(tokens, self.vocabulary, self.blueprint.search.max_words).to(self.device)
+
+    @torch.no_grad()
+    def draw(self, captions: Sequence[str], seeds: Sequence[str]) -> Tensor:
+        """(captions, side, side, 3) bytes."""
+        if self.painter is None:
+            raise InputError("This model is a captioner alone; `raycap turbo` trains one that draws.")
+        with self.autocast():
+            return to_pixels(self.painter(self.encode(captions), seeds))
+
+    def save(self, folder: Path) -> None:
+        with writing(folder) as scratch:
+            save_weights(scratch / WEIGHTS, self._networks())
+            settings = self.blueprint.model_dump(mode="json")
+            write_json(scratch / DESCRIPTION, {"format": FORMAT, "settings": settings, "words": self.vocabulary.words})
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device | str = "cpu") -> "TrainedModel":
+        """Needs the folder alone: no download, no cache and no Ray."""
+        path = folder / DESCRIPTION
+        if not path.is_file():
+            raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
+        description = read_json(path)
+        try:
+            check_format(path, description["format"], FORMAT)
+            blueprint, vocabulary = Blueprint(**description["settings"]), Vocabulary(description["words"])
+        except (KeyError, TypeError, ValidationError):
+            raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
+        backbone = Backbone(blueprint.backbone.name, pretrained=False)
+        painter = None
+        if blueprint.text_encoder and blueprint.drawing:
+            text_encoder = TextEncoder(blueprint.text_encoder, len(vocabulary))
+            painter = Painter(text_encoder, Generator(blueprint.drawing, blueprint.text_encoder.width))
+        captioner = LSTMCaptioner(blueprint.captioner, len(vocabulary), backbone.channels)
+        model = cls(blueprint, vocabulary, backbone, captioner, painter)
+        load_weights(folder / WEIGHTS, model._networks())
+        for network in model._networks().values():
+            network.to(device).eval()
+        return model
+
+    def _networks(self) -> dict[str, nn.Module]:
+        painter = {"painter": self.painter} if self.painter else {}
+        return {"backbone": self.backbone, "captioner": self.captioner, **painter}

@@ -1,0 +1,74 @@
+"""Cross-entropy, the self-critical policy gradient, and their mix.
+
+Each is a sum over a caption's words and a mean over images. So XE and the policy gradient share a
+scale, and the mean of equal workers' gradients is the gradient of the whole batch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from raycap.decoding.ids import word_mask
+from raycap.decoding.sampling import Samples, greedy, sample
+from raycap.metrics.ngrams import Caption
+from raycap.metrics.reward import Reward
+from raycap.models.captioner import Captioner
+from raycap.objectives.settings import CaptionLossSettings
+
+
+def cross_entropy(model: Captioner, features: Tensor, captions: Tensor, smoothing: float = 0.0) -> Tensor:
+    """L_XE of (images, captions, length) ids."""
+    logits = model(features, captions).float()
+    total = F.cross_entropy(logits, captions[word_mask(captions)], reduction="sum", label_smoothing=smoothing)
+    return total / captions.shape[:2].numel()
+
+
+def expectation(values: Tensor, log_probability: Tensor, baseline: Tensor | None = None) -> Tensor:
+    """The mean of (images, samples) values, whose gradient is the policy gradient of their expectation.
+
+    Each sample is judged against `baseline`, or else against the mean of its image's other samples.
+    """
+    values = values.detach()
+    if baseline is None:
+        baseline = (values.sum(dim=1, keepdim=True) - values) / (values.shape[1] - 1)
+    return values.mean() + ((values - baseline) * (log_probability - log_probability.detach())).mean()
+
+
+def mixed_loss(cross_entropy: Tensor, reward: Tensor, gamma: float) -> Tensor:
+    """L_mix = gamma L_RL + (1 - gamma) L_XE, with L_RL = -E[r] (Huang et al. 2018, eq. 5)."""
+    return -gamma * reward + (1 - gamma) * cross_entropy
+
+
+class CaptionTerms(NamedTuple):
+    cross_entropy: Tensor
+    reward: Tensor
+    """E[r(Ŝ)], carrying its policy gradient."""
+    caption_loss: Tensor
+    """L_mix."""
+    samples: Samples
+
+
+@dataclass(frozen=True)
+class CaptionObjective:
+    """Captions some features, and measures the result against the references."""
+
+    model: Captioner
+    reward: Reward
+    settings: CaptionLossSettings
+    max_words: int
+    greedy_baseline: bool = False
+
+    def __call__(self, features: Tensor, captions: Tensor, references: Sequence[Sequence[Caption]]) -> CaptionTerms:
+        def rewards(drawn: Samples) -> Tensor:
+            return torch.from_numpy(self.reward(drawn.ids.tolist(), references)).float().to(features.device)
+
+        samples = sample(self.model, features, self.settings.samples, self.max_words + 1)
+        baseline = rewards(greedy(self.model, features, self.max_words + 1)) if self.greedy_baseline else None
+        reward = expectation(rewards(samples), samples.log_probability, baseline)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.settings.gamma < 1):
+            supervised = cross_entropy(self.model, features, captions, self.settings.label_smoothing)
+        return CaptionTerms(supervised, reward, mixed_loss(supervised, reward, self.settings.gamma), samples)

@@ -1,0 +1,120 @@
+"""Rows of the feature cache: made once from photos, and turned into batches many times."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raycap.data.images import open_image, squash
+from raycap.decoding.ids import encode_captions
+from raycap.models.backbone import Backbone, Observer, to_pictures
+from raycap.models.precision import autocast
+from raycap.models.settings import BackboneSettings
+from raycap.models.trained import photo_features
+from raycap.objectives.batch import Batch
+from raycap.settings import Precision, Settings
+from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Vocabulary
+
+FORMAT = 1
+_STORED_AS = {
+    "features": torch.float16,
+    "small_features": torch.float16,
+    "small_regions": torch.float16,
+    "small_log_posterior": torch.float32,
+    "small_pixels": torch.uint8,
+}
+
+
+class SmallView(Settings):
+    """How a photo is shrunk to a drawing's size and shown to the frozen networks."""
+
+    side: int
+    classifier: str | None
+    size: int | None
+
+
+class FeatureRecipe(Settings):
+    """All that decides a photo's cached row."""
+
+    backbone: BackboneSettings
+    precision: Precision
+    small: SmallView | None = None
+
+
+class Extractor:
+    """Turns rows with images into rows with features. Arrays are stored as their raw bytes."""
+
+    def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        pretrained = recipe.backbone.pretrained
+        self.backbone = Backbone(recipe.backbone.name, pretrained).to(device)
+        if small := recipe.small:
+            self.observer = Observer.around(self.backbone, small.classifier, small.size, pretrained).to(device)
+
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        at_once = 8 if self.device.type == "cpu" else 64  # on a CPU, larger batches fall out of the cache
+        parts = [self._arrays(part["image"].to_pylist()) for part in rows.to_batches(at_once)]
+        table = rows.select(["id", "captions", "labels"])
+        for name in parts[0]:
+            values = torch.cat([part[name].to("cpu", _STORED_AS[name]) for part in parts]).numpy()
+            table = table.append_column(name, pa.array([row.tobytes() for row in values], pa.binary()))
+        return table
+
+    @torch.no_grad()
+    def _arrays(self, images: Sequence[bytes]) -> dict[str, Tensor]:
+        photos = [open_image(image) for image in images]
+        with autocast(self.device, self.recipe.precision):
+            arrays = {"features": photo_features(self.backbone, photos, self.recipe.backbone)}
+            if small := self.recipe.small:
+                pixels = torch.from_numpy(np.stack([squash(photo, small.side) for photo in photos]))
+                view = self.observer(to_pictures(pixels.to(self.device)))
+                arrays["small_features"], arrays["small_regions"] = view.pooled, view.regions
+                arrays["small_log_posterior"], arrays["small_pixels"] = view.log_posterior, pixels
+        return arrays
+
+
+class Collator:
+    """Turns cached rows into a `Batch` on a device."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, max_words: int, channels: int, captions_per_image: int, device: torch.device
+    ) -> None:
+        self.vocabulary, self.max_words, self.channels = vocabulary, max_words, channels
+        self.captions_per_image, self.device = captions_per_image, device
+
+    def __call__(self, rows: pa.Table) -> Batch:
+        references = [[tokenize(text) for text in captions] for captions in rows["captions"].to_pylist()]
+        chosen = []
+        for group in references:
+            # An image with too few captions repeats them, so that every image weighs the same.
+            order = torch.randperm(len(group)).tolist()
+            chosen += [group[order[place % len(group)]] for place in range(self.captions_per_image)]
+        ids = encode_captions(chosen, self.vocabulary, self.max_words)
+        return Batch(
+            references=references,
+            captions=ids.unflatten(0, (len(rows), -1)).to(self.device),
+            features=self.regions(rows, "features"),
+            small_features=self.regions(rows, "small_features"),
+            small_regions=self.regions(rows, "small_regions"),
+            small_log_posterior=self._array(rows, "small_log_posterior"),
+            small_pictures=to_pictures(self.pixels(rows)),
+        )
+
+    def regions(self, rows: pa.Table, name: str) -> Tensor:
+        values = self._array(rows, name)
+        return values.float().view(len(rows), values.shape[1] // self.channels, self.channels)
+
+    def pixels(self, rows: pa.Table) -> Tensor:
+        values = self._array(rows, "small_pixels")
+        side = math.isqrt(values.shape[1] // 3)
+        return values.view(len(rows), side, side, 3)
+
+    def _array(self, rows: pa.Table, name: str) -> Tensor:
+        if name not in rows.column_names:
+            return torch.empty(len(rows), 0, dtype=_STORED_AS[name], device=self.device)
+        joined = bytearray().join(value.as_buffer() for value in rows[name])
+        return torch.frombuffer(joined, dtype=_STORED_AS[name]).view(len(rows), -1).to(self.device)

@@ -1,0 +1,189 @@
+"""What each stage does with one batch. A step returns its terms by name, for the log."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raycap.models.attngan import Damsm, Gan
+from raycap.models.backbone import Observer, resize
+from raycap.models.captioner import Captioner
+from raycap.models.damsm import Text
+from raycap.models.discriminator import Discriminator
+from raycap.models.generator import Drawing
+from raycap.objectives.adversarial import discriminator_loss, generator_loss
+from raycap.objectives.batch import Batch
+from raycap.objectives.captioning import CaptionObjective, CaptionTerms, cross_entropy
+from raycap.objectives.matching import matching_loss
+from raycap.objectives.settings import AdversarialSettings, LoopSettings, MatchingSettings
+from raycap.objectives.turbo import Loop, turbo_loss
+from raycap.training.learner import Learner, descend
+
+Terms = dict[str, Tensor]
+Step = Callable[[Batch], Terms]
+Autocast = Callable[[], torch.autocast]
+
+
+@dataclass
+class CrossEntropyStep:
+    captioner: Captioner
+    learner: Learner
+    autocast: Autocast
+    label_smoothing: float
+    shrunk_share: float = 0.0
+    """The share of photos seen at a drawing's size, to get the captioner ready for the left step."""
+
+    def __call__(self, batch: Batch) -> Terms:
+        features = batch.features
+        if self.shrunk_share:
+            shrunk = torch.rand_like(features[:, :1, :1]) < self.shrunk_share
+            features = torch.where(shrunk, batch.small_features, features)
+        with self.autocast():
+            loss = cross_entropy(self.captioner, features, batch.captions, self.label_smoothing)
+        descend(loss, self.learner)
+        return {"cross_entropy": loss}
+
+
+@dataclass
+class SelfCriticalStep:
+    objective: CaptionObjective
+    learner: Learner
+    autocast: Autocast
+
+    def __call__(self, batch: Batch) -> Terms:
+        with self.autocast():
+            terms = self.objective(batch.features, batch.captions, batch.references)
+        descend(terms.caption_loss, self.learner)
+        return _caption_terms(terms)
+
+
+@dataclass
+class MatchingStep:
+    damsm: Damsm
+    learner: Learner
+    autocast: Autocast
+    settings: MatchingSettings
+
+    def __call__(self, batch: Batch) -> Terms:
+        with self.autocast():
+            image, text = self.damsm.image(batch.small_regions), self.damsm.text(batch.captions[:, 0])
+            loss = matching_loss(image, text, self.settings)
+        descend(loss.word + loss.sentence, self.learner)
+        return loss._asdict()
+
+
+class GanStep:
+    """AttnGAN's own training, which goes on inside the loop so that it cannot just fool the classifier."""
+
+    def __init__(
+        self,
+        gan: Gan,
+        damsm: Damsm,
+        observer: Observer,
+        autocast: Autocast,
+        learning_rate: float,
+        adversarial: AdversarialSettings,
+        matching: MatchingSettings,
+    ) -> None:
+        self.gan, self.damsm, self.observer, self.autocast = gan, damsm, observer, autocast
+        self.adversarial, self.matching = adversarial, matching
+        self.generator = Learner.adversarial(gan.generator, learning_rate)
+        self.discriminators = Learner.adversarial(gan.discriminators, learning_rate * adversarial.discriminator_speed)
+        self.updates = 0
+
+    def __call__(self, batch: Batch) -> Terms:
+        regions = None
+        with self.autocast():
+            text = self.damsm.text(batch.captions[:, 0])
+            drawing = self.gan.generator(text, self.gan.generator.noise(len(text.ids)))
+            if self.matching.weight and self.updates % self.matching.every == 0:
+                regions = self.observer.backbone(drawing.pictures[-1], self.observer.size).regions
+        return self.update(batch, text, drawing, regions)
+
+    def update(
+        self,
+        batch: Batch,
+        text: Text,
+        drawing: Drawing,
+        regions: Tensor | None,
+        loop_loss: Tensor | float = 0.0,
+        *others: Learner,
+    ) -> Terms:
+        """Update the discriminators; then the generator and `others`, on its own losses plus `loop_loss`."""
+        stages: list[tuple[Discriminator, Tensor]] = list(zip(self.gan.discriminators, drawing.pictures, strict=True))  # type: ignore[arg-type]
+        with self.autocast():
+            judging = [
+                discriminator_loss(judge, resize(batch.small_pictures, drawn.shape[-1]), drawn, text.sentence, self.adversarial)
+                for judge, drawn in stages
+            ]
+        terms = {"discriminator": torch.stack(judging).sum(), "conditioning_kl": drawing.conditioning_kl}
+        descend(terms["discriminator"], self.discriminators)
+
+        with self.autocast():
+            fooling = [generator_loss(judge, drawn, text.sentence, self.adversarial) for judge, drawn in stages]
+            terms["generator"] = torch.stack(fooling).sum()
+            loss = loop_loss + terms["generator"] + self.adversarial.kl_weight * drawing.conditioning_kl
+            if regions is not None:
+                matching = matching_loss(self.damsm.image(regions), text, self.matching)
+                terms["damsm"] = matching.word + matching.sentence
+                loss = loss + self.matching.weight * terms["damsm"]
+        descend(loss, self.generator, *others)
+        self.gan.update_average(self.adversarial.average_decay)
+        self.updates += 1
+        return terms
+
+
+@dataclass
+class TurboStep:
+    """The left step and then the right step on one batch. Each updates both models."""
+
+    loop: Loop
+    captioner: Learner
+    gan: GanStep
+    settings: LoopSettings
+
+    def __call__(self, batch: Batch) -> Terms:
+        logged = {}
+        for side, half in (("left", self.loop.left), ("right", self.loop.right)):
+            with self.gan.autocast():
+                terms = half(batch)
+            loss = turbo_loss(terms.alpha, terms.captions, self.settings.beta1, self.settings.beta2)
+            own = self.gan.update(batch, terms.text, terms.drawing, terms.view.regions, loss, self.captioner)
+            logged |= _under(side, {"loss": loss, "alpha": terms.alpha, **_caption_terms(terms.captions), **own})
+        return logged
+
+
+@dataclass
+class ControlStep:
+    """As many updates of each model as `TurboStep` makes, with nothing passing between the two.
+
+    The captioner sees the shrunk photo where the left step shows it a drawing. It keeps the reward,
+    which needs no loop, unless `with_reward` is off.
+    """
+
+    objective: CaptionObjective
+    captioner: Learner
+    gan: GanStep
+    settings: LoopSettings
+    with_reward: bool = True
+
+    def __call__(self, batch: Batch) -> Terms:
+        logged = {}
+        for side, features in (("left", batch.small_features), ("right", batch.features)):
+            with self.gan.autocast():
+                terms = self.objective(features, batch.captions, batch.references)
+            loss = terms.caption_loss
+            if self.with_reward:
+                loss = turbo_loss(0.0, terms, self.settings.beta1, self.settings.beta2)
+            descend(loss, self.captioner)
+            logged |= _under(side, {"loss": loss, **_caption_terms(terms), **self.gan(batch)})
+        return logged
+
+
+def _caption_terms(terms: CaptionTerms) -> Terms:
+    return {"reward": terms.reward, "cross_entropy": terms.cross_entropy, "caption_loss": terms.caption_loss}
+
+
+def _under(prefix: str, terms: Terms) -> Terms:
+    return {f"{prefix}/{name}": value for name, value in terms.items()}
