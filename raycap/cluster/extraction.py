@@ -10,6 +10,7 @@ import torch
 
 from raycap.cluster.plan import Slots
 from raycap.cluster.process import take_slot
+from raycap.cluster.streams import numbered
 from raycap.data.shards import SCHEMA, Shard, write_table
 from raycap.files import fingerprint
 from raycap.runs.events import Progress
@@ -40,11 +41,12 @@ def feature_shards(
     if work:
         done, total = 0, sum(shard.rows for shard, _ in work)
         show(Progress("features", done, total))
-        finished = ray.data.from_items([{"id": index} for index in range(len(work))], override_num_blocks=len(work))
-        finished = finished.map_batches(
+        finished = numbered(len(work)).map_batches(
             _ShardExtractor,
             fn_constructor_args=(recipe, work, slots),
-            compute=ray.data.ActorPoolStrategy(size=min(slots.count, len(work)), max_tasks_in_flight_per_actor=1),
+            compute=ray.data.ActorPoolStrategy(
+                size=min(slots.count, len(work)), max_tasks_in_flight_per_actor=1
+            ),
             batch_size=1,
             num_cpus=slots.cpus,
             num_gpus=slots.gpus,

@@ -8,6 +8,7 @@ from typing import Any
 
 import ray
 
+from raycap.cluster.streams import numbered
 from raycap.data.discovery import check_skipped
 from raycap.data.prepared import write_manifest
 from raycap.data.record import RawData, Skipped
@@ -29,7 +30,7 @@ def ingest(raw: RawData, folder: Path, max_skipped: float, show: Callable[[Progr
         shards: list[Shard] = []
         damaged: list[Skipped] = []
         show(Progress("shards", 0, len(groups)))
-        for row in ray.data.range(len(groups), override_num_blocks=len(groups)).map(write).iter_rows():
+        for row in numbered(len(groups)).map(write).iter_rows():
             shard, skipped = json.loads(row["written"])
             shards.append(Shard(**shard | {"path": Path(shard["path"])}))
             damaged += [Skipped(*entry) for entry in skipped]

@@ -26,7 +26,12 @@ class Worker:
     """Tells the driver. It does nothing on any worker but the first."""
 
     def train(
-        self, name: str, steps: int, batch_size: int, step: Callable[[pa.Table], Terms], picture: Callable[[int], None]
+        self,
+        name: str,
+        steps: int,
+        batch_size: int,
+        step: Callable[[pa.Table], Terms],
+        picture: Callable[[int], None],
     ) -> None:
         """Call `step` on this worker's part of each batch of the named stream, and `picture` now and then."""
         self.emit(Progress(name, 0, steps))
@@ -46,7 +51,9 @@ class Worker:
                 picture(done)
                 meter.resume()
         if done != steps:
-            raise TrainingError(f"The {name} stream ended after {done} of {steps} batches; delete the feature cache.")
+            raise TrainingError(
+                f"The {name} stream ended after {done} of {steps} batches; delete the feature cache."
+            )
 
 
 class _Meter:
@@ -77,7 +84,10 @@ class _Meter:
 
     def speeds(self, batch_size: int) -> dict[str, float]:
         seconds = self.waiting + self.working
-        return {"images_per_second": self.steps * batch_size / seconds, "data_wait_share": self.waiting / seconds}
+        return {
+            "images_per_second": self.steps * batch_size / seconds,
+            "data_wait_share": self.waiting / seconds,
+        }
 
 
 def _check_finite(stage: str, step: int, terms: dict[str, float]) -> None:

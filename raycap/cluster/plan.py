@@ -60,7 +60,9 @@ def plan_slots(nodes: Sequence[Node], settings: ClusterSettings) -> Plan:
         threads = max(min(node.cpus // node.gpus for node in nodes if node.gpus), 1)
         extractors = Slots(room, 1, 1, threads)
     else:
-        fitting = [n for n in range(1, _MOST_USEFUL_THREADS + 1) if sum(node.cpus // n for node in nodes) >= workers]
+        fitting = [
+            n for n in range(1, _MOST_USEFUL_THREADS + 1) if sum(node.cpus // n for node in nodes) >= workers
+        ]
         threads = max(fitting)
         # Each extractor holds a backbone, so a large machine gets wider ones and not more of them.
         width = max(min(node.cpus for node in nodes if node.cpus) // 4, 1)

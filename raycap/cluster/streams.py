@@ -7,6 +7,11 @@ from raycap.cluster.plan import READER_CPUS
 from raycap.data.stream import Stream
 
 
+def numbered(count: int) -> "ray.data.Dataset":
+    """A block for each `id` below `count`. `ray.data.range` would need a free CPU for its own tasks."""
+    return ray.data.from_items([{"id": number} for number in range(count)], override_num_blocks=count)
+
+
 def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
     """All of a stage's passes in one execution, since each execution takes seconds to start."""
     windows = list(stream.windows())
@@ -14,6 +19,10 @@ def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
     def read(numbers: pa.Table) -> pa.Table:
         return pa.concat_tables(stream.read(windows[number]) for number in numbers["id"].to_pylist())
 
-    return ray.data.range(len(windows), override_num_blocks=len(windows)).map_batches(
-        read, batch_size=None, batch_format="pyarrow", num_cpus=READER_CPUS, compute=ray.data.TaskPoolStrategy(readers)
+    return numbered(len(windows)).map_batches(
+        read,
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=READER_CPUS,
+        compute=ray.data.TaskPoolStrategy(readers),
     )

@@ -23,7 +23,10 @@ _PREFETCH_BYTES = {"cpu": 128 << 20, "gpu": 2 << 30}
 
 
 def fit(
-    program: Callable[[Worker], None], streams: Mapping[str, Stream], plan: Plan, on_event: Callable[[Event], None]
+    program: Callable[[Worker], None],
+    streams: Mapping[str, Stream],
+    plan: Plan,
+    on_event: Callable[[Event], None],
 ) -> None:
     """All stages share one `fit()`, since each costs half a minute of process starts and imports.
 
@@ -36,7 +39,9 @@ def fit(
         take_slot(slots)
         rank = ray.train.get_context().get_world_rank()
         try:
-            program(Worker(ray.train.torch.get_device(), rank, events.put if rank == 0 else lambda event: None))
+            program(
+                Worker(ray.train.torch.get_device(), rank, events.put if rank == 0 else lambda event: None)
+            )
         except (RaycapError, OSError) as error:
             events.put(Failed(str(error)))
             raise

@@ -1,6 +1,7 @@
 """The one way from an image file to pixels, for training and for `raycap caption`."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +40,24 @@ def open_image(source: Path | bytes) -> Image.Image:
 def squash(image: Image.Image, side: int) -> NDArray[np.uint8]:
     """Resize to (side, side, 3) without cropping, since a caption may name what is at the edge."""
     return np.array(image.resize((side, side), Image.Resampling.BICUBIC))
+
+
+def find_photos(paths: Sequence[Path]) -> dict[str, Path]:
+    """Files by name. Those in a folder are named by their path inside it; hidden ones are passed over."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder; check the path.")
+        named = {path.name: path}
+        if path.is_dir():
+            files = (
+                file for file in sorted(path.rglob("*")) if file.suffix.lower() in SUFFIXES and file.is_file()
+            )
+            named = {file.relative_to(path).as_posix(): file for file in files}
+            named = {name: file for name, file in named.items() if "/." not in f"/{name}"}
+        if not named:
+            raise InputError(f"{path}: holds no photos; check the path.")
+        for name, file in named.items():
+            if found.setdefault(name, file) != file:
+                raise InputError(f"{file} and {found[name]} would share an id; give the folder above both.")
+    return found

@@ -31,9 +31,32 @@ def read_results(path: Path) -> dict[str, str]:
     return captions
 
 
-def read_references(path: Path) -> dict[str, list[str]]:
-    """Captions by image id, from a COCO caption file or a Karpathy file."""
+def read_scored_pairs(results: Path, references: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Captions and references under the same ids. A result may name its image by file, as `caption` does."""
+    captions = read_results(results)
+    known, files = _read_references(references)
+    matched: dict[str, str] = {}
+    for index, (given, caption) in enumerate(captions.items()):
+        image_id = given if given in known else files.get(given, given)
+        if not known.get(image_id):
+            raise InputError(
+                f"{results}, [{index}]: image {given} has no caption in {references}; "
+                "give the references of the same split."
+            )
+        if image_id in matched:
+            raise InputError(
+                f"{results}, [{index}]: a second caption for image {image_id}; keep one for each image."
+            )
+        matched[image_id] = caption
+    return matched, known
+
+
+def _read_references(path: Path) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Captions by id and ids by file name, from a COCO caption file or a Karpathy file."""
     document = Entry.read(path)
-    if document.has("annotations") or not document.has("images"):
-        return captions_by_image(document)
-    return {karpathy_id(image): list(karpathy_captions(image)) for image in document.entries("images")}
+    images = list(document.entries("images")) if document.has("images") else []
+    if images and images[0].has("sentences"):
+        captions = {karpathy_id(image): list(karpathy_captions(image)) for image in images}
+        return captions, {image.text("filename"): karpathy_id(image) for image in images}
+    files = {image.text("file_name"): image.id("id") for image in images if image.has("file_name")}
+    return captions_by_image(document), files

@@ -7,16 +7,42 @@ from raycap.data.shards import Shard, column
 from raycap.evaluation.scenes import names_colour_and_shape
 from raycap.metrics.captions import Scores, score_captions
 
-_DANGLING = frozenset("a an the of in on with at to by for from into over under near through".split())
+_DANGLING = frozenset(
+    [
+        "a",
+        "an",
+        "the",
+        "of",
+        "in",
+        "on",
+        "with",
+        "at",
+        "to",
+        "by",
+        "for",
+        "from",
+        "into",
+        "over",
+        "under",
+        "near",
+        "through",
+    ]
+)
 
 
-def score_validation(captions: Mapping[str, str], shards: Sequence[Shard], scenes: bool, java: bool) -> Scores:
+def score_validation(
+    captions: Mapping[str, str], shards: Sequence[Shard], scenes: bool, java: bool
+) -> Scores:
     """The usual scores, and two that show a collapse: distinct captions, and captions that break off."""
     references = dict(zip(column(shards, "id"), column(shards, "captions"), strict=True))
     scores = score_captions({image_id: captions[image_id] for image_id in references}, references, java)
     scores.values["distinct_captions"] = len(set(captions.values())) / len(captions)
-    scores.values["dangling_endings"] = fmean(text.rpartition(" ")[2] in _DANGLING for text in captions.values())
+    scores.values["dangling_endings"] = fmean(
+        text.rpartition(" ")[2] in _DANGLING for text in captions.values()
+    )
     if scenes:
         texts = (captions[image_id] for image_id in references)
-        scores.values["colour_and_shape"] = fmean(map(names_colour_and_shape, texts, column(shards, "labels")))
+        scores.values["colour_and_shape"] = fmean(
+            map(names_colour_and_shape, texts, column(shards, "labels"))
+        )
     return scores

@@ -17,7 +17,7 @@ _TILE, _MARGIN, _LINE = 128, 8, 14
 
 
 def loop_grid(model: TrainedModel, shard: Shard, collate: Collator) -> Image.Image:
-    """The first images of a shard: the photo, the drawing of its reference, and that of the model's caption."""
+    """A shard's first photos, each with the drawings of its reference and of the model's caption."""
     rows = shard.read(["id", "captions", "features", "small_pixels"]).slice(0, _IMAGES)
     ids, references = rows["id"].to_pylist(), [group[0] for group in rows["captions"].to_pylist()]
     captions = model.caption_features(collate.regions(rows, "features"))
@@ -25,7 +25,10 @@ def loop_grid(model: TrainedModel, shard: Shard, collate: Collator) -> Image.Ima
     return _grid(
         "Left to right: photo, drawing of the reference, drawing of the model's caption",
         np.stack([column.cpu().numpy() for column in pictures], axis=1),
-        [(f"Reference: {reference}", f"Model: {caption}") for reference, caption in zip(references, captions, strict=True)],
+        [
+            (f"Reference: {reference}", f"Model: {caption}")
+            for reference, caption in zip(references, captions, strict=True)
+        ],
     )
 
 

@@ -7,7 +7,10 @@ def comparison_table(scores: Mapping[str, Mapping[str, float]]) -> str:
     """Plain text with a column for each model and a row for each score."""
     names = list(dict.fromkeys(name for values in scores.values() for name in values))
     rows = [["", *scores]]
-    rows += [[name, *(f"{values[name]:.3f}" if name in values else "-" for values in scores.values())] for name in names]
+    rows += [
+        [name, *(f"{values[name]:.3f}" if name in values else "-" for values in scores.values())]
+        for name in names
+    ]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
         name.ljust(first) + "".join(cell.rjust(width + 3) for cell, width in zip(cells, widths, strict=True))

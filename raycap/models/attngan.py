@@ -25,12 +25,16 @@ class Gan(nn.Module):
         super().__init__()
         self.generator = Generator(settings, text_width)
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
-        self.discriminators = nn.ModuleList(Discriminator(settings, size, text_width) for size in settings.sizes)
+        self.discriminators = nn.ModuleList(
+            Discriminator(settings, size, text_width) for size in settings.sizes
+        )
 
     @torch.no_grad()
     def update_average(self, decay: float) -> None:
         """Batch norm's statistics are averaged with the weights that they belong to."""
-        for mean, live in zip(self.average.state_dict().values(), self.generator.state_dict().values(), strict=True):
+        for mean, live in zip(
+            self.average.state_dict().values(), self.generator.state_dict().values(), strict=True
+        ):
             if mean.is_floating_point():
                 mean.lerp_(live, 1 - decay)
 
@@ -45,5 +49,7 @@ class Painter(nn.Module):
     def forward(self, ids: Tensor, seeds: Sequence[str]) -> Tensor:
         """The last stage's pictures. Each has its own seed, so none depends on its batch mates."""
         numbers = (int.from_bytes(hashlib.sha256(seed.encode()).digest()[:7]) for seed in seeds)
-        noise = torch.cat([self.generator.noise(1, torch.Generator().manual_seed(number)) for number in numbers])
+        noise = torch.cat(
+            [self.generator.noise(1, torch.Generator().manual_seed(number)) for number in numbers]
+        )
         return self.generator(self.text_encoder(ids), noise).pictures[-1]

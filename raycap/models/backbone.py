@@ -122,7 +122,9 @@ def fetch_weights(name: str) -> Path:
         raise InputError(f"{name} has no weights on the Hugging Face hub; choose another timm model.")
     try:
         try:
-            return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors", local_files_only=True))
+            return Path(
+                huggingface_hub.hf_hub_download(repository, "model.safetensors", local_files_only=True)
+            )
         except LocalEntryNotFoundError:
             return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client passes on its HTTP library's errors, of no common class

@@ -18,7 +18,9 @@ class Discriminator(nn.Module):
             layer = nn.Conv2d(inputs, outputs, 4 if halve else 3, 2 if halve else 1, padding=1)
             if settings.spectral_norm:
                 return nn.Sequential(spectral_norm(layer), nn.LeakyReLU(0.2))
-            return nn.Sequential(layer, nn.BatchNorm2d(outputs) if inputs > 3 else nn.Identity(), nn.LeakyReLU(0.2))
+            return nn.Sequential(
+                layer, nn.BatchNorm2d(outputs) if inputs > 3 else nn.Identity(), nn.LeakyReLU(0.2)
+            )
 
         widths = [settings.discriminator_width << halving for halving in range(int(math.log2(size // 4)))]
         code = widths[:4][-1]

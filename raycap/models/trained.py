@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from raycap.data.images import squash
+from raycap.decoding.ids import encode_captions
 from raycap.decoding.sampling import sample
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
@@ -19,7 +20,6 @@ from raycap.files import check_format, read_json, write_json, writing
 from raycap.models.attngan import Painter
 from raycap.models.backbone import Backbone, to_pictures, to_pixels
 from raycap.models.captioner import Captioner
-from raycap.decoding.ids import encode_captions
 from raycap.models.damsm import TextEncoder
 from raycap.models.generator import Generator
 from raycap.models.lstm import LSTMCaptioner
@@ -103,7 +103,10 @@ class TrainedModel:
         with writing(folder) as scratch:
             save_weights(scratch / WEIGHTS, self._networks())
             settings = self.blueprint.model_dump(mode="json")
-            write_json(scratch / DESCRIPTION, {"format": FORMAT, "settings": settings, "words": self.vocabulary.words})
+            write_json(
+                scratch / DESCRIPTION,
+                {"format": FORMAT, "settings": settings, "words": self.vocabulary.words},
+            )
 
     @classmethod
     def load(cls, folder: Path, device: torch.device | str = "cpu") -> "TrainedModel":

@@ -36,6 +36,10 @@ def load_weights(path: Path, networks: Mapping[str, nn.Module]) -> None:
                 }
                 network.load_state_dict(state)
     except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(f"{path}: cannot be read ({error}); restore it, or delete it and train again.") from None
+        raise InputError(
+            f"{path}: cannot be read ({error}); restore it, or delete it and train again."
+        ) from None
     except RuntimeError:
-        raise InputError(f"{path}: its weights do not fit the model's settings; restore both from one run.") from None
+        raise InputError(
+            f"{path}: its weights do not fit the model's settings; restore both from one run."
+        ) from None

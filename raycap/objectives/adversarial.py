@@ -24,7 +24,9 @@ def discriminator_loss(
     return penalty(torch.cat(accepted)) + penalty(-torch.cat(rejected))
 
 
-def generator_loss(judge: Discriminator, drawn: Tensor, sentence: Tensor, settings: AdversarialSettings) -> Tensor:
+def generator_loss(
+    judge: Discriminator, drawn: Tensor, sentence: Tensor, settings: AdversarialSettings
+) -> Tensor:
     code = judge(shift(drawn, settings.shift))
     logits = torch.stack([judge.unconditional(code), judge.conditional(code, sentence)])
     return (-logits if settings.loss == "hinge" else F.softplus(-logits)).mean(dim=1).sum()

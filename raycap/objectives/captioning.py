@@ -62,7 +62,9 @@ class CaptionObjective:
     max_words: int
     greedy_baseline: bool = False
 
-    def __call__(self, features: Tensor, captions: Tensor, references: Sequence[Sequence[Caption]]) -> CaptionTerms:
+    def __call__(
+        self, features: Tensor, captions: Tensor, references: Sequence[Sequence[Caption]]
+    ) -> CaptionTerms:
         def rewards(drawn: Samples) -> Tensor:
             return torch.from_numpy(self.reward(drawn.ids.tolist(), references)).float().to(features.device)
 

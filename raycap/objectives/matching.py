@@ -27,7 +27,9 @@ def word_scores(regions: Tensor, text: Text, settings: MatchingSettings) -> Tens
     attention = (settings.gamma1 * similarity.masked_fill(padding, -math.inf).softmax(dim=2)).softmax(dim=3)
     # The cosine of a word and its region context, without building a context for every pair.
     gram = regions @ regions.transpose(1, 2)
-    context_norm = (torch.einsum("icwr,irs->icws", attention, gram) * attention).sum(3).clamp(min=1e-12).sqrt()
+    context_norm = (
+        (torch.einsum("icwr,irs->icws", attention, gram) * attention).sum(3).clamp(min=1e-12).sqrt()
+    )
     cosine = (attention * similarity).sum(3) / (context_norm * text.words.norm(dim=2)).clamp(min=1e-8)
     return (settings.gamma2 * cosine).masked_fill(~text.mask, -math.inf).logsumexp(dim=2)
 

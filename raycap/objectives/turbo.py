@@ -50,7 +50,9 @@ class Loop:
         drawing = self.generator(text, self.generator.noise(len(text.ids)))
         view = self.observer(drawing.pictures[-1])
         alpha = divergence(batch.small_log_posterior, view.log_posterior).mean()
-        return LoopTerms(alpha, self.caption(view.pooled, batch.captions, batch.references), text, drawing, view)
+        return LoopTerms(
+            alpha, self.caption(view.pooled, batch.captions, batch.references), text, drawing, view
+        )
 
     def right(self, batch: Batch) -> LoopTerms:
         """I* → Ŝ → Î. Alpha reaches the captioner as a cost of each sample.
@@ -67,7 +69,9 @@ class Loop:
         posteriors = [view.log_posterior]
         with torch.no_grad():
             for ids in others:
-                posteriors.append(self.observer.classify(self.generator(self.text_encoder(ids), noise).pictures[-1]))
+                posteriors.append(
+                    self.observer.classify(self.generator(self.text_encoder(ids), noise).pictures[-1])
+                )
         # (images, samples)
         alphas = divergence(batch.small_log_posterior[:, None], torch.stack(posteriors, dim=1))
         through_pixels = (alphas - alphas.detach())[:, 0].mean()  # zero, with the generator's gradient

@@ -20,7 +20,9 @@ def lasting_path(text: str | Path) -> Path:
     """An absolute path for output, outside the folder that Ray deletes when a submitted job ends."""
     path = local_path(text)
     if "working_dir_files" in path.parts:
-        raise InputError(f"{text}: lies in the job's temporary folder, which Ray deletes; give an absolute path.")
+        raise InputError(
+            f"{text}: lies in the job's temporary folder, which Ray deletes; give an absolute path."
+        )
     return path
 
 

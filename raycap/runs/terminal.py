@@ -72,8 +72,8 @@ def quiet_terminal(log: Path) -> Iterator[Terminal]:
     sys.stdout.flush()
     sys.stderr.flush()
     with (
-        open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as screen,
-        open(os.dup(2), "w") as errors,
+        os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as screen,
+        os.fdopen(os.dup(2), "w") as errors,
         log.open("a") as file,
     ):
         width = os.get_terminal_size(1).columns if screen.isatty() else None

@@ -34,13 +34,21 @@ class Tracker:
         experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME", f"raycap-{job}")
         home().mkdir(parents=True, exist_ok=True)
         # Without this a database store would keep its artifacts under the working directory.
-        artifacts = None if self._is_server or self.uri.startswith("databricks") else str(home() / "mlflow-artifacts")
+        artifacts = (
+            None if self._is_server or self.uri.startswith("databricks") else str(home() / "mlflow-artifacts")
+        )
         try:
             with FileLock(home() / "mlflow.lock"):  # MLflow races when two processes create one store
                 self.client = MlflowClient(self.uri)
                 known = self.client.get_experiment_by_name(experiment_name)
-                experiment = known.experiment_id if known else self.client.create_experiment(experiment_name, artifacts)
-            self.run_id: str = self.client.create_run(experiment, run_name=name, tags=_code_version()).info.run_id
+                experiment = (
+                    known.experiment_id
+                    if known
+                    else self.client.create_experiment(experiment_name, artifacts)
+                )
+            self.run_id: str = self.client.create_run(
+                experiment, run_name=name, tags=_code_version()
+            ).info.run_id
         except Exception as error:  # each kind of store raises its own driver's errors
             reason = str(error).partition("\n")[0][:200]
             raise InputError(f"MLflow at {self._shown_uri}: {reason}; check MLFLOW_TRACKING_URI.") from None
@@ -58,7 +66,9 @@ class Tracker:
         if self._is_server:
             return self._shown_uri
         program = Path(sys.executable).with_name("mlflow")
-        return shlex.join([str(program) if program.exists() else "mlflow", "ui", "--backend-store-uri", self._shown_uri])
+        return shlex.join(
+            [str(program) if program.exists() else "mlflow", "ui", "--backend-store-uri", self._shown_uri]
+        )
 
     def log_settings(self, settings: dict[str, Any]) -> None:
         params = [Param(name, str(value)) for name, value in flatten(settings).items()]
@@ -99,7 +109,16 @@ def _code_version() -> dict[str, str]:
     checkout = Path(raycap.__file__).parents[1]
     if (checkout / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
-            command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            command = [
+                "git",
+                "-C",
+                str(checkout),
+                "describe",
+                "--always",
+                "--dirty",
+                "--abbrev=40",
+                "--exclude=*",
+            ]
             commit, _, dirty = subprocess.check_output(command, text=True).strip().partition("-")
             tags |= {"mlflow.source.git.commit": commit, "mlflow.source.git.dirty": str(bool(dirty))}
     return tags

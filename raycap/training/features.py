@@ -53,7 +53,9 @@ class Extractor:
         pretrained = recipe.backbone.pretrained
         self.backbone = Backbone(recipe.backbone.name, pretrained).to(device)
         if small := recipe.small:
-            self.observer = Observer.around(self.backbone, small.classifier, small.size, pretrained).to(device)
+            self.observer = Observer.around(self.backbone, small.classifier, small.size, pretrained).to(
+                device
+            )
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         at_once = 8 if self.device.type == "cpu" else 64  # on a CPU, larger batches fall out of the cache
@@ -81,7 +83,12 @@ class Collator:
     """Turns cached rows into a `Batch` on a device."""
 
     def __init__(
-        self, vocabulary: Vocabulary, max_words: int, channels: int, captions_per_image: int, device: torch.device
+        self,
+        vocabulary: Vocabulary,
+        max_words: int,
+        channels: int,
+        captions_per_image: int,
+        device: torch.device,
     ) -> None:
         self.vocabulary, self.max_words, self.channels = vocabulary, max_words, channels
         self.captions_per_image, self.device = captions_per_image, device

@@ -89,7 +89,9 @@ class GanStep:
         self.gan, self.damsm, self.observer, self.autocast = gan, damsm, observer, autocast
         self.adversarial, self.matching = adversarial, matching
         self.generator = Learner.adversarial(gan.generator, learning_rate)
-        self.discriminators = Learner.adversarial(gan.discriminators, learning_rate * adversarial.discriminator_speed)
+        self.discriminators = Learner.adversarial(
+            gan.discriminators, learning_rate * adversarial.discriminator_speed
+        )
         self.updates = 0
 
     def __call__(self, batch: Batch) -> Terms:
@@ -111,17 +113,27 @@ class GanStep:
         *others: Learner,
     ) -> Terms:
         """Update the discriminators; then the generator and `others`, on its own losses plus `loop_loss`."""
-        stages: list[tuple[Discriminator, Tensor]] = list(zip(self.gan.discriminators, drawing.pictures, strict=True))  # type: ignore[arg-type]
+        stages: list[tuple[Discriminator, Tensor]] = list(
+            zip(self.gan.discriminators, drawing.pictures, strict=True)
+        )  # type: ignore[arg-type]
         with self.autocast():
             judging = [
-                discriminator_loss(judge, resize(batch.small_pictures, drawn.shape[-1]), drawn, text.sentence, self.adversarial)
+                discriminator_loss(
+                    judge,
+                    resize(batch.small_pictures, drawn.shape[-1]),
+                    drawn,
+                    text.sentence,
+                    self.adversarial,
+                )
                 for judge, drawn in stages
             ]
         terms = {"discriminator": torch.stack(judging).sum(), "conditioning_kl": drawing.conditioning_kl}
         descend(terms["discriminator"], self.discriminators)
 
         with self.autocast():
-            fooling = [generator_loss(judge, drawn, text.sentence, self.adversarial) for judge, drawn in stages]
+            fooling = [
+                generator_loss(judge, drawn, text.sentence, self.adversarial) for judge, drawn in stages
+            ]
             terms["generator"] = torch.stack(fooling).sum()
             loss = loop_loss + terms["generator"] + self.adversarial.kl_weight * drawing.conditioning_kl
             if regions is not None:
@@ -150,7 +162,9 @@ class TurboStep:
                 terms = half(batch)
             loss = turbo_loss(terms.alpha, terms.captions, self.settings.beta1, self.settings.beta2)
             own = self.gan.update(batch, terms.text, terms.drawing, terms.view.regions, loss, self.captioner)
-            logged |= _under(side, {"loss": loss, "alpha": terms.alpha, **_caption_terms(terms.captions), **own})
+            logged |= _under(
+                side, {"loss": loss, "alpha": terms.alpha, **_caption_terms(terms.captions), **own}
+            )
         return logged
 
 

@@ -1,0 +1,33 @@
+"""The `raycap` command. Each command imports torch and Ray only once its input has been checked."""
+
+import sys
+from collections.abc import Sequence
+
+import raycap
+from raycap.cli import inference, jobs, score
+from raycap.cli.options import Parser
+from raycap.errors import RaycapError
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="raycap", description=raycap.__doc__)
+    parser.add_argument("--version", action="version", version=raycap.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (jobs, inference, score):
+        module.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        parsed = build_parser().parse_args(arguments)
+        parsed.run(parsed)
+    except RaycapError as error:
+        sys.exit(f"raycap: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"raycap: {error.filename}: {error.strerror}; check the path, its permissions and the disk.")
+    except KeyboardInterrupt:
+        print("raycap: stopped.", file=sys.stderr)
+        sys.exit(130)

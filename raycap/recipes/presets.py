@@ -1,0 +1,59 @@
+"""What each preset changes in the defaults. A job takes the groups that it has."""
+
+from typing import Any
+
+_SMALL_NETWORKS: dict[str, Any] = {
+    "java_metrics": False,
+    "backbone": {"name": "resnet18.a1_in1k", "size": 96},
+    "captioner": {"embedding": 96, "hidden": 96, "dropout": 0.1, "feature_dropout": 0.1},
+    "text_encoder": {"embedding": 32, "width": 32, "dropout": 0.1},
+    "drawing": {"size": 32, "noise": 16, "condition": 16, "discriminator_width": 16},
+    "judging": {"judge": "resnet50.a1_in1k", "size": 64},
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": _SMALL_NETWORKS
+    | {
+        "max_images": 480,
+        "xe": {"steps": 40, "batch_size": 32},
+        "scst": {"steps": 4, "batch_size": 8},
+        "damsm": {"steps": 8, "batch_size": 16},
+        "gan": {"steps": 8, "batch_size": 8},
+        "turbo": {"steps": 3, "batch_size": 8},
+    },
+    "demo": _SMALL_NETWORKS
+    | {
+        "xe": {"steps": 600, "learning_rate": 5e-3},
+        "scst": {"steps": 150},
+        "damsm": {"steps": 300, "batch_size": 32, "learning_rate": 5e-3},
+        "gan": {"steps": 700, "learning_rate": 1e-3},
+        "adversarial": {"average_decay": 0.97},
+        "turbo": {"steps": 50},
+    },
+    "laptop": {},
+    # The turbo paper gives no schedule, so the steps are about 30, 10, 50, 120 and 5 passes over COCO.
+    "paper": {
+        "device": "cuda",
+        "samples": 5,
+        "captions_per_image": 5,
+        "captioner": {"embedding": 300, "hidden": 512, "dropout": 0.5, "feature_dropout": 0.1},
+        "search": {"beam_size": 5},
+        "text_encoder": {"embedding": 300, "width": 256, "dropout": 0.5},
+        "drawing": {
+            "size": 256,
+            "stages": 3,
+            "width": 48,
+            "residual_blocks": 3,
+            "discriminator_width": 96,
+            "spectral_norm": False,
+        },
+        "judging": {"classifier": "inception_v3.tf_in1k", "size": None},
+        "matching": {"weight": 50.0, "every": 1},
+        "adversarial": {"loss": "logistic", "shift": 0.0, "average_decay": 0.999},
+        "xe": {"steps": 35_000, "batch_size": 96, "learning_rate": 5e-4},
+        "scst": {"steps": 24_000, "batch_size": 48, "learning_rate": 5e-5},
+        "damsm": {"steps": 120_000, "batch_size": 48},
+        "gan": {"steps": 425_000, "batch_size": 32, "learning_rate": 2e-4},
+        "turbo": {"steps": 18_000, "batch_size": 32, "learning_rate": 5e-5},
+    },
+}

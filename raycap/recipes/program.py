@@ -1,0 +1,140 @@
+"""What every worker does: train the stages that are not in the cache, and evaluate the compared ones."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from raycap.cluster.loop import Worker
+from raycap.data.results import write_results
+from raycap.data.stream import Stream
+from raycap.evaluation.validation import caption_shards
+from raycap.files import fingerprint, writing
+from raycap.models.weights import load_weights, save_weights
+from raycap.recipes.stage import Recipe, Stage
+from raycap.recipes.workshop import Corpus, Networks, Workshop
+from raycap.runs.events import Pictured, Scored
+from raycap.runs.folder import RunFolder, flatten
+from raycap.runs.home import cache, source_fingerprint
+from raycap.training.peers import wait_for_all
+
+_DECIDE_EVERY_STAGE = ("seed", "precision", "captions_per_image", "search.max_words", "captioner.min_count")
+_CODE_THAT_TRAINS = ("text", "data", "metrics", "decoding", "models", "objectives", "training", "recipes")
+
+
+@dataclass(frozen=True)
+class Program:
+    """The driver decides every path, so all workers agree on what is cached."""
+
+    recipe: Recipe[Any]
+    corpus: Corpus
+    run: RunFolder
+    checkpoints: dict[str, Path]
+    streams: dict[str, Stream]
+    """Of the stages that have to train."""
+
+    @classmethod
+    def plan(cls, recipe: Recipe[Any], corpus: Corpus, run: RunFolder, workers: int) -> "Program":
+        values = flatten(recipe.settings.model_dump())
+        shared = [
+            source_fingerprint(*_CODE_THAT_TRAINS),
+            [
+                (shard.path.parent.name, shard.path.name) for shard in corpus.train
+            ],  # the features and the content
+            corpus.lexicon.vectors_version,
+            workers,
+        ]
+        checkpoints: dict[str, Path] = {}
+        streams = {}
+        for stage in recipe.stages():
+            wanted = {*stage.settings, *_DECIDE_EVERY_STAGE}
+            settings = {
+                name: value for name, value in values.items() if {name, name.partition(".")[0]} & wanted
+            }
+            earlier = [checkpoints[other.name].name for other in stage.after]
+            key = fingerprint([shared, settings, stage.schedule.model_dump(), earlier])
+            checkpoints[stage.name] = cache("stages", f"{stage.name}-{key}.safetensors")
+            if not checkpoints[stage.name].exists():
+                batch_size = -(-stage.schedule.batch_size // workers) * workers
+                seed = _seed(
+                    recipe.settings.seed, len(stage.after), stage.trains
+                )  # a control gets the same batches
+                streams[stage.name] = Stream(
+                    corpus.train, ("captions", *stage.columns), stage.schedule.steps, batch_size, seed
+                )
+        return cls(recipe, corpus, run, checkpoints, streams)
+
+    def __call__(self, worker: Worker) -> None:
+        workshop = self.recipe.workshop(self.corpus, worker.device)
+        stages = self.recipe.stages()
+        for stage in stages:
+            if stage.name in self.streams:
+                self._train(stage, workshop, worker)
+            if worker.rank == 0:
+                self.run.keep_checkpoint(stage.name, self.checkpoints[stage.name])
+            if stage.compared:
+                self._evaluate(stage, workshop, worker, is_result=stage is stages[-1])
+
+    def networks(self, stage: Stage, workshop: Workshop[Any], trained: bool = False) -> Networks:
+        """The networks as the stage starts with them, or as it leaves them."""
+        networks = Networks()
+        sources = {name: other for other in (*stage.after, *[stage] * trained) for name in other.trains}
+        for name in dict.fromkeys((*sources, *stage.trains)):
+            torch.manual_seed(_seed(self.recipe.settings.seed, name))  # equal on all workers
+            networks.add_module(name, network := workshop.build(name))
+            if name in sources:
+                load_weights(self.checkpoints[sources[name].name], {name: network})
+            if trained or name not in stage.trains:
+                network.requires_grad_(False).eval()
+        return networks.to(workshop.device)
+
+    def _train(self, stage: Stage, workshop: Workshop[Any], worker: Worker) -> None:
+        networks, stream = self.networks(stage, workshop), self.streams[stage.name]
+        step = stage.make_step(workshop, networks)
+        torch.manual_seed(_seed(stream.seed, worker.rank))
+
+        def picture(done: int) -> None:
+            if worker.rank == 0:
+                with _evaluating(networks):
+                    grid = self.recipe.picture(workshop, networks)
+                if grid:
+                    with writing(file := self.run.picture(stage.name, done)) as scratch:
+                        grid.save(scratch, "PNG")
+                    worker.emit(Pictured(stage.name, done, file))
+
+        worker.train(
+            stage.name, stream.steps, stream.batch_size, lambda rows: step(workshop.collate(rows)), picture
+        )
+        if worker.rank == 0:
+            save_weights(
+                self.checkpoints[stage.name], {name: getattr(networks, name) for name in stage.trains}
+            )
+        wait_for_all()
+
+    def _evaluate(self, stage: Stage, workshop: Workshop[Any], worker: Worker, is_result: bool) -> None:
+        networks = self.networks(stage, workshop, trained=True)
+        model = workshop.model(networks)
+        if worker.rank == 0:
+            model.save(self.run.model(None if is_result else stage.name))
+        captions = caption_shards(model, self.corpus.val, workshop.collate)
+        if worker.rank == 0:
+            write_results(self.run.captions(stage.name), captions)
+        worker.emit(Scored(stage.name, self.recipe.more_scores(workshop, networks)))
+
+
+def _seed(*parts: object) -> int:
+    return int(fingerprint(parts), 16) >> 1
+
+
+@contextmanager
+def _evaluating(networks: Networks) -> Iterator[None]:
+    training = [module for module in networks.modules() if module.training]
+    networks.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

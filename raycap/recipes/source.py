@@ -1,0 +1,44 @@
+"""A job's data: checked before Ray starts, and prepared once it runs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from raycap.data.discovery import read_data
+from raycap.data.prepared import PreparedData, is_prepared, open_prepared, source_key
+from raycap.data.record import RawData
+from raycap.data.settings import SCENES, DataSettings
+from raycap.errors import InputError
+from raycap.files import local_path
+from raycap.runs.events import Progress
+from raycap.runs.home import cache
+
+Source = RawData | PreparedData
+
+
+def open_source(settings: DataSettings) -> Source:
+    """Read the annotations alone. This needs neither torch nor Ray."""
+    if settings.data != SCENES and is_prepared(folder := local_path(settings.data)):
+        return open_prepared(folder).limited(settings.max_images)
+    return read_data(settings)
+
+
+def prepare_source(
+    source: Source, settings: DataSettings, show: Callable[[Progress], None], folder: Path | None = None
+) -> PreparedData:
+    """The shards, from the cache if they are there. Ray must be running."""
+    from raycap.cluster.ingest import ingest
+
+    if isinstance(source, RawData):
+        cached = cache("data", source_key(source))
+        folder = folder or cached
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(cached.with_suffix(".lock")):
+            if not is_prepared(folder):
+                ingest(source, folder, settings.max_skipped, show)
+        source = open_prepared(folder)
+    for split in ("train", "val"):
+        if not source.captioned(split):
+            raise InputError(f"{settings.data}: no captioned {split} image can be read; add at least one.")
+    return source
