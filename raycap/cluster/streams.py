@@ -1,10 +1,20 @@
 """A stage's stream as a Ray Dataset."""
 
+import time
+
 import pyarrow as pa
 import ray
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raycap.cluster.plan import READER_CPUS
 from raycap.data.stream import Stream
+
+
+class _Pause(ExecutionCallback):
+    """Ray Data's scheduler waits only while a task runs. Behind a full buffer it spins, and takes a core."""
+
+    def on_execution_step(self, executor: object) -> None:
+        time.sleep(0.05)
 
 
 def numbered(count: int) -> "ray.data.Dataset":
@@ -19,10 +29,12 @@ def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
     def read(numbers: pa.Table) -> pa.Table:
         return pa.concat_tables(stream.read(windows[number]) for number in numbers["id"].to_pylist())
 
-    return numbered(len(windows)).map_batches(
+    dataset = numbered(len(windows)).map_batches(
         read,
         batch_size=None,
         batch_format="pyarrow",
         num_cpus=READER_CPUS,
         compute=ray.data.TaskPoolStrategy(readers),
     )
+    dataset.context.custom_execution_callback_classes.append(_Pause)
+    return dataset

@@ -39,7 +39,7 @@ def open_image(source: Path | bytes) -> Image.Image:
 
 def squash(image: Image.Image, side: int) -> NDArray[np.uint8]:
     """Resize to (side, side, 3) without cropping, since a caption may name what is at the edge."""
-    return np.array(image.resize((side, side), Image.Resampling.BICUBIC))
+    return np.array(image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
 
 
 def find_photos(paths: Sequence[Path]) -> dict[str, Path]:

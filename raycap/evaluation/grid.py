@@ -43,7 +43,7 @@ def _grid(title: str, pictures: NDArray[np.uint8], texts: Sequence[Sequence[str]
         x, y = _MARGIN + cell % _COLUMNS * width, top + cell // _COLUMNS * height
         for place, tile in enumerate(tiles):
             sheet.paste(Image.fromarray(tile).resize((_TILE, _TILE)), (x + place * _TILE, y))
-        lines = [line for text in paragraphs for line in textwrap.wrap(text, width // 6, max_lines=2)]
+        lines = [line for text in paragraphs for line in textwrap.wrap(text, width // 7, max_lines=2)]
         for number, line in enumerate(lines):
             pen.text((x, y + _TILE + number * _LINE), line, "black", font)
     return sheet

@@ -36,7 +36,7 @@ class DocumentFrequencies:
         """TF-IDF of each row. An unseen n-gram counts as seen once."""
         place = np.searchsorted(self.keys, ngrams.key).clip(max=len(self.keys) - 1)
         seen = np.where(self.keys[place] == ngrams.key, self.counts[place], 1.0)
-        return ngrams.count * np.log(self.images / seen)
+        return np.log(self.images / seen) * ngrams.count
 
 
 def cider(candidates: NGrams, references: NGrams, frequencies: DocumentFrequencies) -> NDArray[np.float64]:

@@ -38,11 +38,13 @@ def frechet_distance(first: Matrix, second: Matrix) -> float:
     if min(len(first), len(second)) < 2:
         raise InputError("FID needs at least 2 images on each side; use more images.")
     first, second = first.astype(np.float64), second.astype(np.float64)
-    a, b = (
-        np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r") for rows in (first, second)
-    )
+    a, b = _covariance_factor(first), _covariance_factor(second)
     spread = (a**2).sum() + (b**2).sum() - 2 * np.linalg.norm(a @ b.T, "nuc")
     return float(((first.mean(0) - second.mean(0)) ** 2).sum() + spread)
+
+
+def _covariance_factor(rows: Matrix) -> Matrix:
+    return np.asarray(np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r"))
 
 
 def r_precision(images: Matrix, texts: Matrix, captions: Sequence[str], seed: int = 0) -> float:

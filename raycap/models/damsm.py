@@ -37,7 +37,9 @@ class TextEncoder(nn.Module):
         with torch.autocast(ids.device.type, enabled=False):  # cuDNN would run it in float16
             outputs, (last, _) = self.lstm(packed)
         words, _ = pad_packed_sequence(outputs, batch_first=True, total_length=ids.shape[1])
-        return Text(words, last.transpose(0, 1).flatten(1), mask, ids)
+        # DAMSM's cosines ignore the sentence's length; the GAN takes it up sooner at unit scale.
+        sentence = last.transpose(0, 1).flatten(1)
+        return Text(words, F.rms_norm(sentence, sentence.shape[1:]), mask, ids)
 
 
 class ImageEncoder(nn.Module):

@@ -76,6 +76,7 @@ class Generator(nn.Module):
     def __init__(self, settings: DrawingSettings, text_width: int) -> None:
         super().__init__()
         self.noise_widths = (settings.noise, settings.condition)
+        self.condition_noise = settings.condition_noise
         doublings = int(math.log2(settings.sizes[0] // 4))
         widths = [settings.width << min(left, 4) for left in range(doublings, -1, -1)]
         self.conditioning = ConditioningAugmentation(text_width, settings.condition)
@@ -88,7 +89,7 @@ class Generator(nn.Module):
         )
         self.refinements = nn.ModuleList(Refinement(settings, text_width) for _ in settings.sizes[1:])
         self.painters = nn.ModuleList(nn.Conv2d(settings.width, 3, 3, padding=1) for _ in settings.sizes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def noise(self, count: int, source: torch.Generator | None = None) -> Tensor:
         """All the randomness of `count` drawings. It is drawn on the CPU, so a seed works on any device."""
@@ -96,7 +97,7 @@ class Generator(nn.Module):
 
     def forward(self, text: Text, noise: Tensor) -> Drawing:
         z, augmentation_noise = noise.split(list(self.noise_widths), dim=1)
-        condition, divergence = self.conditioning(text.sentence, augmentation_noise)
+        condition, divergence = self.conditioning(text.sentence, self.condition_noise * augmentation_noise)
         hidden, attention = [self.first(torch.cat([z, condition], dim=1))], []
         for refinement in self.refinements:
             refined, weights = refinement(hidden[-1], text)

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from raycap.settings import Rate, Settings
+from raycap.settings import Rate, Settings, Share
 
 Side = Annotated[int, Field(ge=32, le=1024)]
 
@@ -53,6 +53,8 @@ class DrawingSettings(Settings):
     """Width of the noise vector."""
     condition: PositiveInt = 100
     """Width of the augmented sentence vector."""
+    condition_noise: Share = 0.1
+    """Scales conditioning augmentation's noise, which at AttnGAN's 1 hides the sentence for a long time."""
     residual_blocks: NonNegativeInt = 1
     """Residual blocks in each refinement stage."""
     discriminator_width: PositiveInt = 24

@@ -81,7 +81,11 @@ class Program:
     def networks(self, stage: Stage, workshop: Workshop[Any], trained: bool = False) -> Networks:
         """The networks as the stage starts with them, or as it leaves them."""
         networks = Networks()
-        sources = {name: other for other in (*stage.after, *[stage] * trained) for name in other.trains}
+        sources = {
+            name: other
+            for other in (*stage.pictured_with, *stage.after, *[stage] * trained)
+            for name in other.trains
+        }
         for name in dict.fromkeys((*sources, *stage.trains)):
             torch.manual_seed(_seed(self.recipe.settings.seed, name))  # equal on all workers
             networks.add_module(name, network := workshop.build(name))

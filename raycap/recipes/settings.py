@@ -30,7 +30,7 @@ class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
     preset: Preset = "laptop"
     """The settings to start from. By default `demo` on the scenes, else RAYCAP_PRESET, else `paper` where
     the cluster has GPUs, else `laptop`."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the weights, the order of the data and all sampling."""
     java_metrics: bool = True
     """Add METEOR and SPICE to the scores, where they can run."""
@@ -42,7 +42,7 @@ class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
 
 
 class PretrainSettings(JobSettings):
-    gamma: Share = Field(1.0, description=CaptionLossSettings.model_fields["gamma"].description)
+    gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
     baseline: Literal["mean", "greedy"] = "mean"
     """What a sample's reward is judged against: the image's other samples, or its greedy caption."""
     scst: DecayedSchedule = DecayedSchedule(steps=600, batch_size=32, learning_rate=3e-4)
@@ -50,7 +50,7 @@ class PretrainSettings(JobSettings):
 
 
 class TurboSettings(LoopSettings, JobSettings):
-    samples: int = Field(3, ge=2, description=CaptionLossSettings.model_fields["samples"].description)
+    samples: int = Field(default=3, ge=2, description=CaptionLossSettings.model_fields["samples"].description)
     control: Literal["reward", "supervised"] = "reward"
     """The baseline captioner's loss: turbo's without alpha, or the caption loss alone as in the paper."""
     shrunk_share: Share = 0.2

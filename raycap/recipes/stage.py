@@ -31,6 +31,8 @@ class Stage:
     """From the workshop and the networks."""
     after: tuple["Stage", ...] = ()
     """Stages whose checkpoints it starts from."""
+    pictured_with: tuple["Stage", ...] = ()
+    """Stages whose networks it needs for its pictures alone."""
     compared: bool = False
     """Whether it gets scores, a column in the table and a model folder."""
 

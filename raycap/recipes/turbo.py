@@ -48,7 +48,8 @@ class Turbo(Recipe[TurboSettings]):
             ("gan",),
             ("drawing", "adversarial", "matching"),
             _gan,
-            (xe, damsm),
+            after=(damsm,),
+            pictured_with=(xe,),
         )
         turbo = Stage(
             "turbo",

@@ -11,7 +11,8 @@ from functools import lru_cache
 
 # pycocoevalcap means to drop brackets, but looks for "-LRB-" in lower-cased text, so they stay.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
-_DROPPED = frozenset("'\"`.?!,:;-‘’“”„«»–—…。、，！？")
+# Stanford keeps "|". Here it goes, since "|||" separates captions on their way to METEOR.
+_DROPPED = frozenset("'\"`.?!,:;|-‘’“”„«»–—…。、，！？")
 _TWO_WORDS = {
     "cannot": ("can", "not"),
     "gimme": ("gim", "me"),
@@ -71,6 +72,7 @@ def tokenize(text: str) -> list[str]:
 
 
 def detokenize(tokens: Iterable[str]) -> str:
-    """Join tokens into readable text."""
+    """Join tokens into readable text that tokenizes back to them."""
     brackets = {name: bracket for bracket, name in _BRACKETS.items()}
-    return re.sub(rf"(?<=\w) (?={_CLITIC})", "", " ".join(brackets.get(token, token) for token in tokens))
+    words = (token.upper() if "&" in token else brackets.get(token, token) for token in tokens)
+    return re.sub(rf"(?<=\w) (?={_CLITIC})", "", " ".join(words))

@@ -37,7 +37,11 @@ def _parse(path: Path, number: int, values: list[str]) -> NDArray[np.float32]:
             return vector
     except ValueError:
         pass
-    raise InputError(
+    raise _not_vectors(path, number)
+
+
+def _not_vectors(path: Path, number: int) -> InputError:
+    return InputError(
         f"{path}, line {number}: expected a word and then numbers; give a GloVe or word2vec text file."
     )
 
@@ -52,7 +56,9 @@ def _rows(path: Path) -> Iterator[tuple[int, str, list[str]]]:
                 is_count_line = number == 1 and len(fields) == 2 and all(map(str.isdigit, fields))
                 if is_count_line or fields == [""]:
                     continue
-                width = width or max(len(fields) - 1, 1)
+                width = width or len(fields) - 1
+                if not width:
+                    raise _not_vectors(path, number)
                 if len(fields) <= width:
                     raise InputError(
                         f"{path}, line {number}: expected a word and {width} numbers with spaces "

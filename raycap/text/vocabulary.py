@@ -29,7 +29,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
-    def __contains__(self, word: str) -> bool:
+    def __contains__(self, word: object) -> bool:
         return word in self.ids
 
     def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:

@@ -1,7 +1,8 @@
 """What each stage does with one batch. A step returns its terms by name, for the log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -113,9 +114,9 @@ class GanStep:
         *others: Learner,
     ) -> Terms:
         """Update the discriminators; then the generator and `others`, on its own losses plus `loop_loss`."""
-        stages: list[tuple[Discriminator, Tensor]] = list(
-            zip(self.gan.discriminators, drawing.pictures, strict=True)
-        )  # type: ignore[arg-type]
+        stages = list(
+            zip(cast(Iterable[Discriminator], self.gan.discriminators), drawing.pictures, strict=True)
+        )
         with self.autocast():
             judging = [
                 discriminator_loss(
@@ -135,7 +136,8 @@ class GanStep:
                 generator_loss(judge, drawn, text.sentence, self.adversarial) for judge, drawn in stages
             ]
             terms["generator"] = torch.stack(fooling).sum()
-            loss = loop_loss + terms["generator"] + self.adversarial.kl_weight * drawing.conditioning_kl
+            own = terms["generator"] + self.adversarial.kl_weight * drawing.conditioning_kl
+            loss = loop_loss + self.adversarial.weight * own
             if regions is not None:
                 matching = matching_loss(self.damsm.image(regions), text, self.matching)
                 terms["damsm"] = matching.word + matching.sentence
@@ -156,7 +158,7 @@ class TurboStep:
     settings: LoopSettings
 
     def __call__(self, batch: Batch) -> Terms:
-        logged = {}
+        logged: Terms = {}
         for side, half in (("left", self.loop.left), ("right", self.loop.right)):
             with self.gan.autocast():
                 terms = half(batch)
@@ -183,7 +185,7 @@ class ControlStep:
     with_reward: bool = True
 
     def __call__(self, batch: Batch) -> Terms:
-        logged = {}
+        logged: Terms = {}
         for side, features in (("left", batch.small_features), ("right", batch.features)):
             with self.gan.autocast():
                 terms = self.objective(features, batch.captions, batch.references)

@@ -1,0 +1,32 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+# Put before each command that starts Ray or MLflow, for a sandbox.
+SANDBOX ?=
+
+.PHONY: demo test test-fast lint install weights
+
+demo: install
+	$(SANDBOX) $(BIN)/python jobs/turbo.py --data scenes
+
+test: weights
+	$(SANDBOX) $(BIN)/pytest -q
+
+test-fast: install
+	$(SANDBOX) $(BIN)/pytest -q -m "not ray and not slow"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+# The backbones of the demo and the tests, so that both can then run with no network.
+weights: install
+	$(BIN)/python -c 'from raycap.models.backbone import fetch_weights as get; get("resnet18.a1_in1k"); get("resnet50.a1_in1k")'
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,50 @@
+"""Bad input gets one line, before anything heavy is even imported."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests import tiny
+
+SCRIPT = """
+import sys
+from raycap.cli import main
+try:
+    main()
+finally:
+    print(sorted({"ray", "torch", "mlflow"} & sys.modules.keys()))
+"""
+
+
+def raycap(folder, *arguments):
+    return subprocess.run(
+        [sys.executable, "-c", SCRIPT, *arguments], capture_output=True, text=True, cwd=folder
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["turbo", "--beta1", "2"], "--beta1 is 2, but it should be less than or equal to 1"),
+        (["turbo", "--beta3", "1"], "unrecognized arguments: --beta3"),
+        (["turbo", "--data", "nowhere"], "nowhere: no such file or folder"),
+        (["turbo", "--data", "."], "no data set here"),
+        (["turbo", "--data", "coco"], "captions_val2017.json, line 1, column 13: not valid JSON"),
+        (["pretrain", "--captioner.vectors", "glove.txt"], "glove.txt: No such file"),
+        (["pretrain", "--config", "c.yaml"], "c.yaml: No such file"),
+        (["prepare", "scenes", "--out", "coco"], "not an empty folder"),
+        (["caption", "model", "photo.jpg"], "photo.jpg: no such file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, arguments, message):
+    (tiny.write_coco(tmp_path / "coco") / "annotations/captions_val2017.json").write_text('{"images": [')
+    result = raycap(tmp_path, *arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "[]\n", 1)
+    assert message in result.stderr
+    assert not (tmp_path / "home").exists()
+
+
+def test_help_describes_the_settings_without_heavy_imports(tmp_path):
+    result = raycap(tmp_path, "turbo", "--help")
+    assert "--drawing.spectral-norm true|false" in result.stdout and result.stdout.endswith("[]\n")

@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raycap.cluster.plan import READER_CPUS, Node, plan_slots
+from raycap.cluster.settings import ClusterSettings
+from raycap.errors import InputError
+
+nodes = st.builds(Node, st.integers(1, 64), st.sampled_from([0, 0, 1, 8]))
+
+
+@given(st.lists(nodes, min_size=1, max_size=4), st.data())
+def test_trainers_fit_the_nodes_and_leave_room_for_a_reader(cluster, data):
+    room = sum(min(node) for node in cluster) or sum(node.cpus for node in cluster)
+    plan = plan_slots(cluster, ClusterSettings(workers=data.draw(st.integers(1, room))))
+    for slots in (plan.trainers, plan.extractors):
+        places = sum(min(node.cpus // slots.cpus, node.gpus if slots.gpus else 999) for node in cluster)
+        assert places >= slots.count >= 1
+        assert slots.cpus < 1 or slots.cpus == int(slots.cpus)
+    spare = sum(node.cpus for node in cluster) - plan.trainers.count * plan.trainers.cpus
+    assert spare >= plan.readers * READER_CPUS > 0
+
+
+def test_gpus_get_a_worker_each_unless_told_otherwise():
+    cluster = [Node(8, 0), Node(32, 4)]
+    trainers = plan_slots(cluster, ClusterSettings()).trainers
+    assert (trainers.count, trainers.gpus) == (4, 1)
+    assert plan_slots(cluster, ClusterSettings(device="cpu")).trainers.gpus == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"workers": 3}, "room for 2"), ({"device": "cuda"}, "no GPU")]
+)
+def test_what_cannot_fit_fails_at_once(settings, message):
+    with pytest.raises(InputError, match=message):
+        plan_slots([Node(2, 0)], ClusterSettings(**settings))

@@ -1,0 +1,114 @@
+"""Two real Ray Train workers."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from raycap.cluster.connection import connected
+from raycap.cluster.plan import plan_slots
+from raycap.cluster.settings import ClusterSettings
+from raycap.cluster.trainer import fit
+from raycap.data.stream import Stream
+from raycap.evaluation.validation import caption_shards
+from raycap.files import read_json, write_json
+from raycap.objectives.batch import Batch
+from raycap.runs.events import Progress
+from tests import tiny
+
+pytestmark = pytest.mark.ray
+OPTIONS = {"captioner.dropout": 0, "captioner.feature_dropout": 0, "shrunk_share": 0}
+
+
+def set_up(corpus):
+    recipe = tiny.recipe(OPTIONS)
+    workshop = recipe.workshop(corpus, tiny.CPU)
+    torch.manual_seed(0)
+    return recipe, workshop, tiny.networks(workshop)
+
+
+def xe_step(corpus, part):
+    """The gradient that the optimiser got, and the weights after its step."""
+    recipe, workshop, networks = set_up(corpus)
+    batch = Batch(**{name: value[part] for name, value in vars(workshop.collate(tiny.rows(corpus))).items()})
+    step, gradients = tiny.step(recipe, "xe", workshop, networks), {}
+    step.learner.clip = False  # clipping would hide a gradient of the wrong size
+    step.learner.optimiser.register_step_pre_hook(
+        lambda *_: gradients.update(
+            {f"grad.{n}": p.grad.clone() for n, p in networks.captioner.named_parameters()}
+        )
+    )
+    step(batch)
+    return gradients | networks.captioner.state_dict()
+
+
+def program(corpus, folder, worker):
+    save_file(xe_step(corpus, slice(worker.rank, None, 2)), folder / f"xe-{worker.rank}")
+
+    recipe, workshop, networks = set_up(corpus)
+    step, seen = tiny.step(recipe, "turbo", workshop, networks), []
+    torch.manual_seed(worker.rank)
+
+    def train(rows):
+        seen.append(rows["id"].to_pylist())
+        return step(workshop.collate(rows))
+
+    worker.train("turbo", 3, 4, train, lambda done: None)
+    save_file(
+        {name: value.contiguous() for name, value in networks.state_dict().items()},
+        folder / f"turbo-{worker.rank}",
+    )
+    model = workshop.model(networks.eval())
+    captions = [
+        list(caption_shards(model, shards, workshop.collate))
+        for shards in (corpus.val, corpus.train + corpus.val)
+    ]
+    write_json(folder / f"seen-{worker.rank}", {"batches": seen, "captioned": captions})
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    corpus = tiny.corpus(folder, tiny.recipe(OPTIONS), train=6, val=1)
+    stream, events = Stream(corpus.train, tuple(tiny.rows(corpus).column_names), 3, 4, seed=0), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYCAP_HOME", str(folder))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
+        with connected() as nodes:
+            plan = plan_slots(nodes, ClusterSettings(workers=2, device="cpu"))
+            fit(partial(program, corpus, folder), {"turbo": stream}, plan, events.append)
+    return folder, corpus, events
+
+
+def test_two_workers_xe_step_equals_one_workers_on_the_same_batch(trained):
+    folder, corpus, _ = trained
+    whole, half = xe_step(corpus, slice(None)), xe_step(corpus, slice(0, None, 2))
+    assert not torch.allclose(whole["grad.output.bias"], half["grad.output.bias"], atol=1e-3)
+    for rank in range(2):
+        torch.testing.assert_close(load_file(folder / f"xe-{rank}"), whole, atol=2e-5, rtol=1e-4)
+
+
+def test_two_workers_hold_equal_weights_after_turbo_steps(trained):
+    folder, corpus, _ = trained
+    first, second = (load_file(folder / f"turbo-{rank}") for rank in range(2))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    start = set_up(corpus)[2].state_dict()
+    moved = {".".join(name.split(".")[:2]) for name in start if not torch.equal(start[name], first[name])}
+    assert {"captioner.lstm", "gan.generator", "gan.average", "gan.discriminators"} <= moved
+
+
+def test_workers_share_out_the_stream_in_equal_batches(trained):
+    folder, corpus, events = trained
+    batches = [batch for rank in range(2) for batch in read_json(folder / f"seen-{rank}")["batches"]]
+    assert [len(batch) for batch in batches] == [2] * 6
+    assert sorted(key for batch in batches for key in batch) == sorted(
+        2 * tiny.rows(corpus)["id"].to_pylist()
+    )
+    assert [event.step for event in events if isinstance(event, Progress)] == [0, 1, 2, 3]
+
+
+def test_one_or_seven_images_on_two_workers_get_a_caption_each(trained):
+    assert [len(ids) for ids in read_json(trained[0] / "seen-1")["captioned"]] == [1, 7]

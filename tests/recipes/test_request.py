@@ -1,0 +1,63 @@
+import pytest
+
+from raycap.errors import InputError
+from raycap.recipes.presets import PRESETS
+from raycap.recipes.request import Request, setting_fields
+from raycap.recipes.settings import PretrainSettings, TurboSettings
+from raycap.runs.folder import RunFolder, flatten
+
+KINDS = (TurboSettings, PretrainSettings)
+
+
+def test_options_beat_the_file_which_beats_the_preset(tmp_path):
+    (tmp_path / "c.yaml").write_text("preset: smoke\nbeta1: 0.1\nbeta2: 0.2\nxe:\n  learning-rate: 1e-2\n")
+    settings = Request({"beta1": "0.85"}, str(tmp_path / "c.yaml")).resolve(TurboSettings)
+    assert (settings.beta1, settings.beta2, settings.xe.learning_rate) == (0.85, 0.2, 0.01)
+    assert settings.xe.steps == PRESETS["smoke"]["xe"]["steps"]
+
+
+def test_the_preset_follows_the_data_the_environment_and_the_cluster(monkeypatch):
+    photos = Request({"data": "photos"})
+    assert Request().resolve(TurboSettings, "paper").preset == "demo"
+    assert photos.leaves_preset_open()
+    assert (photos.resolve(TurboSettings).preset, photos.resolve(TurboSettings, "paper").preset) == (
+        "laptop",
+        "paper",
+    )
+    monkeypatch.setenv("RAYCAP_PRESET", "smoke")
+    monkeypatch.setenv("RAYCAP_DATA", "/photos")
+    settings = Request().resolve(TurboSettings, "paper")
+    assert (settings.preset, settings.data) == ("smoke", "/photos")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_runs_config_gives_its_settings_back(tmp_path, kind, preset):
+    settings, run = Request({"preset": preset, "gamma": 0.25}).resolve(kind), RunFolder(tmp_path / "run")
+    run.claim(settings.model_dump(mode="json"))
+    assert Request(config=str(run.config)).resolve(kind) == settings
+
+
+def test_every_setting_is_described_and_every_preset_entry_is_a_setting():
+    fields = [field for kind in KINDS for field in setting_fields(kind)]
+    assert [name for name, info in fields if not info.description] == []
+    assert {name for preset in PRESETS.values() for name in flatten(preset)} <= dict(fields).keys()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("beta_1: 0.5", r"c\.yaml: beta_1: no such setting; did you mean beta"),
+        ("xe:\n  steps: 0", r"c\.yaml: xe\.steps is 0, but it should be greater than 0"),
+        ("beta1: .nan", "beta1 is nan"),
+        ("drawing:\n  size: 48", "power of two"),
+        ("judging:\n  judge: resnet18.a1_in1k", "would see the judge"),
+        ("preset: huge", "choose one of"),
+        ("a: b\n  c: d", r"c\.yaml, line 2: not valid YAML"),
+        ("beta1: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        Request(config=str(tmp_path / "c.yaml")).resolve(TurboSettings)

@@ -1,0 +1,63 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+from raycap.text.tokenizer import detokenize, tokenize
+from raycap.text.vocabulary import END, UNKNOWN, Vocabulary
+
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Stanford's tokenizer needs Java")
+CASES = {
+    "A black-and-white dog's T-shirt, café.": "a black-and-white dog 's t-shirt café",
+    "They can't, won't and cannot.": "they ca n't wo n't and can not",
+    'A "STOP" sign (red) on Main St. at 5:30!': "a stop sign -lrb- red -rrb- on main st. at 5:30",
+    "U.S. flags cost $1,000 & more...": "u.s. flags cost $ 1,000 & more",
+    "An AT&T van -- it’s five o'clock": "an at&t van it 's five o'clock",
+    "नमस्ते दुनिया Собака 東京": "नमस्ते दुनिया собака 東京",
+}
+
+
+def stanford(texts):
+    tokenized = PTBTokenizer().tokenize({index: [{"caption": text}] for index, text in enumerate(texts)})
+    return [tokenized[index][0] for index in range(len(texts))]
+
+
+@pytest.mark.parametrize(("text", "tokens"), CASES.items())
+def test_tokens_are_the_penn_treebanks(text, tokens):
+    assert " ".join(tokenize(text)) == tokens
+
+
+@needs_java
+def test_the_expected_tokens_are_stanfords():
+    assert stanford(list(CASES)) == list(CASES.values())
+
+
+@needs_java
+def test_hardly_any_real_caption_differs_from_stanfords_tokens(real_data):
+    annotations = json.loads((real_data / "results/captions_val2017.json").read_text())["annotations"]
+    texts = [" ".join(annotation["caption"].split()) for annotation in annotations]
+    different = sum(
+        " ".join(tokenize(text)) != tokens for text, tokens in zip(texts, stanford(texts), strict=True)
+    )
+    assert different <= len(texts) // 5000
+
+
+@given(st.text())
+def test_no_token_is_empty_or_holds_white_space(text):
+    assert all(token.split() == [token] for token in tokenize(text))
+
+
+@pytest.mark.parametrize("tokens", CASES.values())
+def test_a_written_caption_tokenizes_back(tokens):
+    assert tokenize(detokenize(tokens.split())) == tokens.split()
+
+
+def test_rare_words_are_unknown_and_a_cut_caption_has_no_end():
+    vocabulary = Vocabulary.from_captions([["a", "dog"], ["a", "cat"], ["a", "dog"]], min_count=2)
+    assert vocabulary.words[2:] == ("a", "dog")
+    assert vocabulary.encode(["a", "cat"], max_words=2) == [2, UNKNOWN, END]
+    assert vocabulary.encode(["a", "dog", "a", "dog"], max_words=2) == [2, 3, 2]
+    assert vocabulary.text([2, 3, END, 3]) == "a dog"

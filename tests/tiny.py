@@ -1,0 +1,101 @@
+"""Real networks and real rows, at sizes that take milliseconds."""
+
+import json
+from functools import cache
+
+import torch
+
+from raycap.data.scenes import draw_scenes
+from raycap.data.shards import SCHEMA, write_shard, write_table
+from raycap.models.lstm import LSTMCaptioner
+from raycap.models.settings import CaptionerSettings
+from raycap.recipes.request import Request
+from raycap.recipes.settings import TurboSettings
+from raycap.recipes.turbo import Turbo
+from raycap.recipes.workshop import Corpus, Lexicon, Networks
+from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Vocabulary
+from raycap.training.features import Extractor
+
+CPU = torch.device("cpu")
+OPTIONS = {
+    "preset": "smoke",
+    "precision": "float32",
+    "backbone.name": "test_convnext.r160_in1k",
+    "backbone.size": 32,
+    "backbone.pretrained": False,
+    "judging.judge": "test_resnet.r160_in1k",
+    "judging.size": 32,
+    "captioner.embedding": 8,
+    "captioner.hidden": 12,
+    "text_encoder.width": 8,
+    "drawing.size": 16,
+    "drawing.width": 4,
+    "drawing.discriminator_width": 4,
+    "search.max_words": 10,
+}
+
+
+def captioner(words, channels=6, sharpness=3.0):
+    """Its output layer is scaled up, so that its captions differ clearly in probability."""
+    settings = CaptionerSettings(embedding=5, hidden=7, dropout=0, feature_dropout=0)
+    model = LSTMCaptioner(settings, words, channels)
+    model.output.weight.data *= sharpness
+    return model
+
+
+@cache
+def scenes(count):
+    return draw_scenes(count).records
+
+
+def recipe(options=None, base=OPTIONS):
+    return Turbo(Request(base | (options or {})).resolve(TurboSettings))
+
+
+def corpus(folder, recipe, train=4, val=2):
+    """Feature shards of a few scenes."""
+    extract, shards = Extractor(recipe.features(), CPU), []
+    records = scenes(train + val)
+    for name, part in (("train", records[:train]), ("val", records[train : train + val])):
+        shard, _ = write_shard(folder / f"{name}.parquet", part)
+        write_table(shard.path, extract(shard.read(SCHEMA.names)))
+        shards.append((shard,))
+    vocabulary = Vocabulary.from_captions((tokenize(text) for r in records for text in r.captions), 1)
+    return Corpus(*shards, Lexicon(vocabulary, {}), "scenes")
+
+
+def networks(workshop):
+    """As the loop starts with them: DAMSM is frozen."""
+    built = Networks()
+    for name in ("captioner", "damsm", "gan"):
+        built.add_module(name, workshop.build(name))
+    built.damsm.requires_grad_(False).eval()
+    return built.to(workshop.device)
+
+
+def rows(corpus):
+    small = ["small_features", "small_regions", "small_log_posterior", "small_pixels"]
+    return corpus.train[0].read(["id", "captions", "features", *small])
+
+
+def step(recipe, name, workshop, networks):
+    return next(stage for stage in recipe.stages() if stage.name == name).make_step(workshop, networks)
+
+
+def write_coco(root, train=8, val=3, year=2017):
+    """Scenes in COCO's layout, with ids from 0."""
+    (root / "annotations").mkdir(parents=True)
+    numbered = list(enumerate(scenes(train + val)))
+    for split, part in (("train", numbered[:train]), ("val", numbered[train : train + val])):
+        (root / f"{split}{year}").mkdir()
+        for number, record in part:
+            (root / f"{split}{year}" / f"{number}.jpg").write_bytes(record.image)
+        document = {
+            "images": [{"id": number, "file_name": f"{number}.jpg"} for number, _ in part],
+            "annotations": [
+                {"image_id": n, "caption": text} for n, record in part for text in record.captions
+            ],
+        }
+        (root / "annotations" / f"captions_{split}{year}.json").write_text(json.dumps(document))
+    return root
