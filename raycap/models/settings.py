@@ -49,7 +49,7 @@ class DrawingSettings(Settings):
     """Generator stages. Each doubles the size and has its own discriminator."""
     width: PositiveInt = 16
     """Channels of the generator's hidden image."""
-    noise: PositiveInt = 100
+    noise: PositiveInt = 16
     """Width of the noise vector."""
     condition: PositiveInt = 100
     """Width of the augmented sentence vector."""

@@ -32,6 +32,10 @@ def generator_loss(
     return (-logits if settings.loss == "hinge" else F.softplus(-logits)).mean(dim=1).sum()
 
 
+def layout_loss(drawn: Tensor, real: Tensor) -> Tensor:
+    return F.mse_loss(F.adaptive_avg_pool2d(drawn, 4), F.adaptive_avg_pool2d(real, 4))
+
+
 def shift(pictures: Tensor, share: float) -> Tensor:
     """Move the batch by a random offset, so that a discriminator cannot learn few photos by heart."""
     side = pictures.shape[-1]

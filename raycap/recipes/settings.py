@@ -58,11 +58,11 @@ class TurboSettings(LoopSettings, JobSettings):
     text_encoder: TextEncoderSettings = TextEncoderSettings()
     drawing: DrawingSettings = DrawingSettings()
     judging: JudgingSettings = JudgingSettings()
-    matching: MatchingSettings = MatchingSettings(every=4)
+    matching: MatchingSettings = MatchingSettings(every=2)
     adversarial: AdversarialSettings = AdversarialSettings()
-    damsm: DecayedSchedule = DecayedSchedule(steps=600, batch_size=48, learning_rate=2e-3)
+    damsm: DecayedSchedule = DecayedSchedule(steps=800, batch_size=48, learning_rate=2e-3)
     """Pre-training of DAMSM."""
-    gan: Schedule = Schedule(steps=2000, batch_size=16, learning_rate=4e-4)
+    gan: Schedule = Schedule(steps=2000, batch_size=16, learning_rate=6e-4)
     """Pre-training of the generator and discriminators."""
     turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=16, learning_rate=2e-4)
     """The loop, and its control. Each step updates each model twice."""

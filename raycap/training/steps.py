@@ -13,7 +13,7 @@ from raycap.models.captioner import Captioner
 from raycap.models.damsm import Text
 from raycap.models.discriminator import Discriminator
 from raycap.models.generator import Drawing
-from raycap.objectives.adversarial import discriminator_loss, generator_loss
+from raycap.objectives.adversarial import discriminator_loss, generator_loss, layout_loss
 from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, cross_entropy
 from raycap.objectives.matching import matching_loss
@@ -137,6 +137,10 @@ class GanStep:
             ]
             terms["generator"] = torch.stack(fooling).sum()
             own = terms["generator"] + self.adversarial.kl_weight * drawing.conditioning_kl
+            if self.adversarial.layout_weight:
+                errors = [layout_loss(drawn, batch.small_pictures) for drawn in drawing.pictures]
+                terms["layout"] = torch.stack(errors).sum()
+                own = own + self.adversarial.layout_weight * terms["layout"]
             loss = loop_loss + self.adversarial.weight * own
             if regions is not None:
                 matching = matching_loss(self.damsm.image(regions), text, self.matching)
