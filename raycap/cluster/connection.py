@@ -59,7 +59,7 @@ def _start_local() -> None:
     for name, value in (("http", _CLOSED_PORT), ("https", _CLOSED_PORT), ("no", "127.0.0.1,localhost,::1")):
         inherited |= {f"{name}_proxy": value, f"{name.upper()}_PROXY": value}
     if os.uname().sysname == "Linux":
-        inherited["GLOO_SOCKET_IFNAME"] = "lo"
+        inherited |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     store = None if has_gpus() else _CPU_OBJECT_STORE
     with _environment(inherited):
         ray.init("local", include_dashboard=False, object_store_memory=store)

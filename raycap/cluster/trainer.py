@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ray
 import ray.train
@@ -13,6 +14,7 @@ from ray.util.queue import Queue
 from raycap.cluster.loop import Worker
 from raycap.cluster.plan import Plan
 from raycap.cluster.process import take_slot
+from raycap.cluster.rendezvous import torch_config
 from raycap.cluster.streams import stream_dataset
 from raycap.data.stream import Stream
 from raycap.errors import RaycapError, TrainingError
@@ -74,6 +76,7 @@ def fit(
                 resources_per_worker={"CPU": slots.cpus} | ({"GPU": slots.gpus} if slots.gpus else {}),
                 placement_strategy="PACK" if slots.gpus else "SPREAD",
             ),
+            torch_config=torch_config(Path(storage), on_gpus=bool(slots.gpus)),
             datasets={name: stream_dataset(stream, plan.readers) for name, stream in streams.items()},
             dataset_config=ray.train.DataConfig(execution_options=options),
             run_config=ray.train.RunConfig(name="raycap", storage_path=storage),
@@ -87,6 +90,8 @@ def fit(
             print(error)  # the workers' tracebacks belong in the log
             last_line = str(error).strip().rpartition("\n")[2]
             raise TrainingError(failures[0] if failures else f"A worker failed: {last_line}") from error
+        except SystemExit:  # Train answers Ctrl-C by exiting with status 0
+            raise KeyboardInterrupt from None
         finally:
             stopped.set()
     relaying.result()

@@ -13,7 +13,7 @@ def encode_captions(captions: Sequence[Caption], vocabulary: Vocabulary, max_wor
     """(captions, length) ids, padded with END."""
     rows = [vocabulary.encode(caption, max_words) for caption in captions]
     length = max(map(len, rows))
-    return torch.tensor([row + [END] * (length - len(row)) for row in rows])
+    return torch.tensor([row + [END] * (length - len(row)) for row in rows], device="cpu")
 
 
 def word_mask(ids: Tensor) -> Tensor:

@@ -50,6 +50,6 @@ class Painter(nn.Module):
         """The last stage's pictures. Each has its own seed, so none depends on its batch mates."""
         numbers = (int.from_bytes(hashlib.sha256(seed.encode()).digest()[:7]) for seed in seeds)
         noise = torch.cat(
-            [self.generator.noise(1, torch.Generator().manual_seed(number)) for number in numbers]
+            [self.generator.noise(1, torch.Generator("cpu").manual_seed(number)) for number in numbers]
         )
         return self.generator(self.text_encoder(ids), noise).pictures[-1]

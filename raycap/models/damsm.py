@@ -34,7 +34,7 @@ class TextEncoder(nn.Module):
         mask = word_mask(ids)
         embedded = self.dropout(self.embedding(ids))
         packed = pack_padded_sequence(embedded, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        with torch.autocast(ids.device.type, enabled=False):  # cuDNN would run it in float16
+        with torch.autocast(ids.device.type, enabled=False):  # small, and the matching loss is touchy
             outputs, (last, _) = self.lstm(packed)
         words, _ = pad_packed_sequence(outputs, batch_first=True, total_length=ids.shape[1])
         # DAMSM's cosines ignore the sentence's length; the GAN takes it up sooner at unit scale.

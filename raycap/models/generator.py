@@ -93,7 +93,9 @@ class Generator(nn.Module):
 
     def noise(self, count: int, source: torch.Generator | None = None) -> Tensor:
         """All the randomness of `count` drawings. It is drawn on the CPU, so a seed works on any device."""
-        return torch.randn(count, sum(self.noise_widths), generator=source).to(next(self.parameters()).device)
+        return torch.randn(count, sum(self.noise_widths), generator=source, device="cpu").to(
+            next(self.parameters()).device
+        )
 
     def forward(self, text: Text, noise: Tensor) -> Drawing:
         z, augmentation_noise = noise.split(list(self.noise_widths), dim=1)

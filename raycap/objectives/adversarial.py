@@ -41,5 +41,5 @@ def shift(pictures: Tensor, share: float) -> Tensor:
     side = pictures.shape[-1]
     if not (reach := int(side * share)):
         return pictures
-    top, left = torch.randint(2 * reach + 1, (2,)).tolist()
+    top, left = torch.randint(2 * reach + 1, (2,), device="cpu").tolist()
     return F.pad(pictures, [reach] * 4, mode="replicate")[..., top : top + side, left : left + side]

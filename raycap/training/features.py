@@ -98,7 +98,7 @@ class Collator:
         chosen = []
         for group in references:
             # An image with too few captions repeats them, so that every image weighs the same.
-            order = torch.randperm(len(group)).tolist()
+            order = torch.randperm(len(group), device="cpu").tolist()
             chosen += [group[order[place % len(group)]] for place in range(self.captions_per_image)]
         ids = encode_captions(chosen, self.vocabulary, self.max_words)
         return Batch(

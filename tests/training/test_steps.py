@@ -101,3 +101,16 @@ def test_each_stage_runs_on_a_gpu(tmp_path, stage):
     )
     assert all(value.is_cuda and value.isfinite() for value in step(batch).values())
     assert len(workshop.model(networks.eval()).caption_features(batch.features)) == 4
+
+
+@pytest.mark.parametrize("stage", ["xe", "damsm", "gan", "baseline", "turbo"])
+def test_no_tensor_is_left_to_the_default_device(tmp_path, stage):
+    """On a GPU the default device is the wrong one. Here `meta` is, and a tensor that lands on it fails."""
+    workshop, networks, step, batch = set_up(tmp_path, stage)
+    step(batch)  # PyTorch's optimisers make their own state on the default device
+    rows = tiny.rows(workshop.corpus)
+    with torch.device("meta"):
+        terms = step(workshop.collate(rows))
+        model = workshop.model(networks.eval())
+        assert model.draw(model.caption_features(batch.features), list("abcd")).is_cpu
+    assert all(value.is_cpu for value in terms.values())
