@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raycap.cli.constraints import Constraints, add_constraint_options
 from raycap.cli.options import Commands, add_command, positive
 from raycap.errors import InputError
 from raycap.files import local_path, writing
@@ -32,6 +33,7 @@ def add_commands(commands: Commands) -> None:
     how.add_argument(
         "--sample", action="store_true", help="Sample a caption instead of searching for the best."
     )
+    add_constraint_options(captioning)
     drawing.add_argument("text", help="What to draw.")
     drawing.add_argument("--out", required=True, metavar="FILE.png")
     drawing.add_argument("--count", type=positive, default=1, help="Drawings, side by side.")
@@ -45,15 +47,22 @@ def caption(arguments: Namespace) -> None:
     paths = [local_path(text) for text in arguments.photos]
     files = find_photos(paths)
     out = _output(arguments.out, {".json"}) if arguments.out else None
+    constraints = Constraints.read(arguments)
     model = _load(arguments)
     search = model.blueprint.search
     search = search.model_copy(update={"beam_size": arguments.beam_size or search.beam_size})
+    automaton = constraints and constraints.within(model.vocabulary, search.max_words)
     alone = len(paths) == 1 and paths[0].is_file()
     photos, captions = _readable(files, alone), {}
     while batch := dict(islice(photos, _BATCH)):
-        for name, text in zip(
-            batch, model.caption(list(batch.values()), search, arguments.sample), strict=True
-        ):
+        pictures = list(batch.values())
+        texts = (
+            model.complete(pictures, [automaton] * len(batch), search)
+            if automaton
+            else model.caption(pictures, search, arguments.sample)
+        )
+        for name, text in zip(batch, texts, strict=True):
+            assert text is not None  # the constraints were found satisfiable above
             captions[name] = text
             if not out:
                 print(text if alone else f"{name}\t{text}")

@@ -1,5 +1,6 @@
 """Run a program on the workers of one TorchTrainer, and bring its events to the driver."""
 
+import signal
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
@@ -81,6 +82,7 @@ def fit(
             dataset_config=ray.train.DataConfig(execution_options=options),
             run_config=ray.train.RunConfig(name="raycap", storage_path=storage),
         )
+        on_interrupt = signal.getsignal(signal.SIGINT)
         relaying = thread.submit(relay)
         try:
             trainer.fit()
@@ -94,5 +96,7 @@ def fit(
             raise KeyboardInterrupt from None
         finally:
             stopped.set()
+            if signal.getsignal(signal.SIGINT) is not on_interrupt:  # Train leaves its own handler behind
+                signal.signal(signal.SIGINT, on_interrupt)
     relaying.result()
     events.shutdown()

@@ -1,4 +1,9 @@
-"""Batched beam search."""
+"""Batched constrained beam search (Anderson et al. 2018, Algorithm 2). Plain search is its one-state case.
+
+Each state of an image's automaton has its own beam. The model runs on live hypotheses alone, and one
+is dropped once it cannot reach acceptance in the words left or beat the best finished caption. None
+of that changes the answer.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,6 +13,7 @@ from torch import Tensor
 
 from raycap.decoding.protocol import Decoder
 from raycap.decoding.settings import SearchSettings
+from raycap.decoding.tables import Tables
 from raycap.text.vocabulary import END
 
 
@@ -17,39 +23,93 @@ class Found(NamedTuple):
     score: Tensor
     """(images,): the log-probability, after the length penalty."""
 
+    @property
+    def exists(self) -> Tensor:
+        """(images,): False where the automaton accepts no caption within the length limit."""
+        return self.score > -math.inf
+
+
+class _Hypotheses(NamedTuple):
+    """Flat over all images. `parent` is the row of the last step that a hypothesis extends."""
+
+    image: Tensor
+    state: Tensor
+    score: Tensor
+    word: Tensor
+    parent: Tensor
+
+    def at(self, rows: Tensor) -> "_Hypotheses":
+        return _Hypotheses(*(part[rows] for part in self))
+
 
 @torch.no_grad()
-def beam_search(model: Decoder, features: Tensor, settings: SearchSettings) -> Found:
-    """The best caption for each image.
+def beam_search(
+    model: Decoder, features: Tensor, settings: SearchSettings, tables: Tables | None = None
+) -> Found:
+    """The best caption for each image among those that its automaton accepts.
 
-    A caption ends only when END wins a place in the beam, or at the length limit. Scoring END for
-    every hypothesis would find likelier but useless captions, such as "a man".
+    A caption ends only when END wins a place in its state's beam, or at the length limit. Scoring END
+    for every hypothesis would find likelier but useless captions, such as "a man".
     """
-    images, beams, steps = len(features), settings.beam_size, settings.max_words + 1
-    every = torch.arange(images, device=features.device)
+    tables = tables or Tables.unconstrained(len(features), features.device)
+    steps, every = settings.max_words + 1, torch.arange(len(features), device=features.device)
+    zeros = torch.zeros_like(every)
+    live = _Hypotheses(every, zeros, zeros.float(), zeros + END, every)
     memory = model.encode(features)
-    state = model.start(memory, every.repeat_interleave(beams))
-    ids = every.new_full((images * beams, steps), END)
-    scores = torch.full((images, beams), -math.inf, device=features.device)
-    scores[:, 0] = 0
-    best = Found(ids[::beams].clone(), torch.full_like(scores[:, 0], -math.inf))
+    state = model.start(memory, every)
+    ids = every.new_full((len(features), steps), END)
+    best = Found(ids.clone(), torch.full_like(live.score, -math.inf))
 
     for step in range(steps):
-        log_probabilities, state = model.step(memory, state, ids[:, step - 1])  # END before the first word
-        if step == steps - 1:
-            log_probabilities = log_probabilities[:, END : END + 1]
-        vocab = log_probabilities.shape[1]
-        # (images, beams * vocab)
-        scores, choice = (scores.view(-1, 1) + log_probabilities).view(images, -1).topk(beams)
-        rows, words = (every[:, None] * beams + choice // vocab).flatten(), choice % vocab
-        ids, state = ids[rows], model.reorder(state, rows)
-        ids[:, step] = words.flatten()
+        log_probabilities, state = model.step(memory, state, live.word)
+        grown = _extensions(live, log_probabilities, tables, settings.beam_size, settings.max_words - step)
+        grown = grown.at(
+            _best_of_each(
+                grown.image * tables.distance.shape[1] + grown.state, grown.score, settings.beam_size
+            )
+        )
 
-        ended = scores.masked_fill(words != END, -math.inf) / (step + 1) ** settings.length_penalty
-        score, beam = ended.max(dim=1)
-        better = (score > best.score)[:, None]
-        best = Found(torch.where(better, ids[every * beams + beam], best.ids), score.maximum(best.score))
-        scores = scores.masked_fill(words == END, -math.inf)
-        if (scores.amax(dim=1) / steps**settings.length_penalty <= best.score).all():
+        ended = grown.at((grown.word == END).nonzero()[:, 0])
+        ended = ended._replace(score=ended.score / (step + 1) ** settings.length_penalty)
+        ended = ended.at(_best_of_each(ended.image, ended.score, 1))
+        ended = ended.at((ended.score > best.score[ended.image]).nonzero()[:, 0])
+        best.ids[ended.image], best.score[ended.image] = ids[ended.parent], ended.score
+
+        could_win = grown.score / steps**settings.length_penalty > best.score[grown.image]
+        live = grown.at(((grown.word != END) & could_win).nonzero()[:, 0])
+        if not len(live.image):
             break
+        ids, state = ids[live.parent], model.reorder(state, live.parent)
+        ids[:, step] = live.word
     return best
+
+
+def _extensions(
+    live: _Hypotheses, log_probabilities: Tensor, tables: Tables, beams: int, words_left: int
+) -> _Hypotheses:
+    """All that could win a place: the best words of the default edge, each named word, and END."""
+    at = (live.image, live.state)
+    named = tables.words[live.image]  # (rows, named)
+    end = named.new_full((len(named), 1), END)
+    special = torch.cat([named, end], dim=1)
+    others = log_probabilities.scatter(1, special, -math.inf).topk(min(beams, log_probabilities.shape[1]))
+
+    # (rows, beams + named + 1)
+    words = torch.cat([others.indices, special], dim=1)
+    scores = live.score[:, None] + torch.cat([others.values, log_probabilities.gather(1, special)], dim=1)
+    default = tables.default_target[at][:, None].expand_as(others.indices)
+    states = torch.cat([default, tables.named_target[at], live.state[:, None]], dim=1)
+    allowed = (tables.distance[live.image[:, None], states] < words_left) & (words != END)
+    allowed[:, -1] = tables.distance[at] == 0
+    rows, columns = (allowed & (scores > -math.inf)).nonzero(as_tuple=True)
+    return _Hypotheses(
+        live.image[rows], states[rows, columns], scores[rows, columns], words[rows, columns], rows
+    )
+
+
+def _best_of_each(group: Tensor, score: Tensor, count: int) -> Tensor:
+    """The indices of the `count` highest scores of each group."""
+    by_score = score.argsort(descending=True, stable=True)
+    group, by_group = group[by_score].sort(stable=True)
+    rank = torch.arange(len(group), device=group.device) - torch.searchsorted(group, group)
+    return by_score[by_group[rank < count]]

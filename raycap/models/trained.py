@@ -11,10 +11,12 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from raycap.data.images import squash
+from raycap.decoding.automata import Automaton
 from raycap.decoding.ids import encode_captions
 from raycap.decoding.sampling import sample
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
+from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import check_format, read_json, write_json, writing
 from raycap.models.attngan import Painter
@@ -72,9 +74,7 @@ class TrainedModel:
         self, photos: Sequence[Image.Image], search: SearchSettings | None = None, sampled: bool = False
     ) -> list[str]:
         """Caption RGB photos by beam search, or else with one sample from the model's distribution."""
-        with self.autocast():
-            features = photo_features(self.backbone, photos, self.blueprint.backbone)
-        return self.caption_features(features.half().float(), search, sampled)  # rounded as the cache is
+        return self.caption_features(self._features(photos), search, sampled)
 
     @torch.no_grad()
     def caption_features(
@@ -86,6 +86,28 @@ class TrainedModel:
         else:
             ids = beam_search(self.captioner, features, search).ids
         return [self.vocabulary.text(row) for row in ids.tolist()]
+
+    @torch.no_grad()
+    def complete(
+        self,
+        photos: Sequence[Image.Image],
+        automata: Sequence[Automaton],
+        search: SearchSettings | None = None,
+    ) -> list[str | None]:
+        """For each photo the best caption that its automaton accepts, or None where it accepts none."""
+        if len(photos) != len(automata):
+            raise ValueError(
+                f"Got {len(photos)} photos and {len(automata)} automata; give one for each photo."
+            )
+        tables = Tables.of(automata, self.vocabulary, self.device)
+        found = beam_search(self.captioner, self._features(photos), search or self.blueprint.search, tables)
+        rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
+        return [self.vocabulary.text(ids) if exists else None for ids, exists in rows]
+
+    def _features(self, photos: Sequence[Image.Image]) -> Tensor:
+        with self.autocast():
+            features = photo_features(self.backbone, photos, self.blueprint.backbone)
+        return features.half().float()  # rounded as the cache is
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         tokens = [tokenize(caption) for caption in captions]

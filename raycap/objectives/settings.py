@@ -44,15 +44,15 @@ class AdversarialSettings(Settings):
     loss: Literal["logistic", "hinge"] = "hinge"
     """AttnGAN's logistic loss, or the hinge loss, which is steadier in short runs."""
     weight: PositiveFloat = 10.0
-    """Weight of the GAN, KL and layout terms in the generator's loss. Gradients that come back through a frozen
-    network are far larger than a discriminator's, and in a short run they drown it at a weight of 1."""
+    """Weight of the GAN, KL and layout terms in the generator's loss. Gradients through a frozen network are
+    far larger than a discriminator's, and in a short run they drown it at a weight of 1."""
     kl_weight: NonNegativeFloat = 0.02
     """Weight of conditioning augmentation's KL divergence, beside the GAN term."""
     layout_weight: NonNegativeFloat = 10.0
     """Weight of the error in a drawing's 4 by 4 colour layout, beside the GAN term. AttnGAN has no such
     term; it teaches a short run that beaches are blue long before a discriminator can."""
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
-    """Real and drawn pictures are shifted by up to this share of a side before a discriminator sees them."""
+    """Pictures are shifted by up to this share of a side before a discriminator sees them."""
     average_decay: Rate = 0.99
     """Decay of the generator's weight average, which is the model that draws in the end."""
     discriminator_speed: PositiveFloat = 1.0

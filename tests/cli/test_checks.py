@@ -48,3 +48,11 @@ def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, arguments, message
 def test_help_describes_the_settings_without_heavy_imports(tmp_path):
     result = raycap(tmp_path, "turbo", "--help")
     assert "--drawing.spectral-norm true|false" in result.stdout and result.stdout.endswith("[]\n")
+
+
+def test_no_job_imports_ray_before_it_can_be_told_to_stay_on_loopback():
+    script = "import sys, raycap.cli, raycap.recipes.job, raycap.recipes.turbo, raycap.recipes.pretrain"
+    assert (
+        subprocess.check_output([sys.executable, "-c", f"{script}; print('ray' in sys.modules)"])
+        == b"False\n"
+    )

@@ -6,6 +6,7 @@ from PIL import Image
 
 from raycap.cli import main
 from raycap.data.images import open_image
+from raycap.decoding.constraints import contains, gap
 from raycap.evaluation.validation import caption_shards
 from raycap.models.trained import TrainedModel
 from tests import tiny
@@ -18,6 +19,7 @@ def saved(tmp_path, monkeypatch):
     workshop = recipe.workshop(tiny.corpus(tmp_path, recipe, val=3), tiny.CPU)
     networks = tiny.networks(workshop).eval()
     networks.captioner.output.weight.data *= 20
+    networks.captioner.output.bias.data[0] = -99  # no empty captions
     model = workshop.model(networks)
     model.save(tmp_path / "first")
     shutil.move(tmp_path / "first", tmp_path / "model")
@@ -71,3 +73,41 @@ def test_the_python_api_takes_any_pillow_picture(saved, tmp_path):
     model = TrainedModel.load(tmp_path / "model")
     grey = Image.new("L", (9, 5), 90)
     assert model.caption([grey]) == model.caption([grey.convert("RGB")])
+
+
+def test_captions_keep_to_must_never_and_a_pattern(saved, tmp_path, capsys):
+    (tmp_path / "synonyms.txt").write_text("fence, wall\n")
+    banned = saved["train-4.jpg"].split()[0]
+    constraints = ["--must", "fence", "--must", "on a", "--never", banned, "--pattern", "there is .*"]
+    assert banned not in ("wall", "on", "a", "there", "is")
+    main(["caption", "model", "photos", "--synonyms", "synonyms.txt", *constraints])
+    captions = [line.split("\t")[1] + " " for line in capsys.readouterr().out.splitlines()]
+    assert len(captions) == 3
+    for text in captions:
+        assert (
+            text.startswith("there is ")
+            and " wall " in text
+            and " on a " in text
+            and banned not in text.split()
+        )
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [
+        (["--must", "zebra"], "vocabulary lacks 'zebra';"),
+        (["--must", "wall", "--never", "wall"], "cannot be satisfied: they contradict"),
+        (["--must", "a wall " * 6], "cannot be satisfied: they need 12 words"),
+        (["--must", "wall", "--sample"], "--sample cannot"),
+    ],
+)
+def test_constraints_that_cannot_be_met_give_no_caption(saved, capsys, constraints, message):
+    with pytest.raises(SystemExit, match=message):
+        main(["caption", "model", "photos", *constraints])
+    assert capsys.readouterr().out == ""
+
+
+def test_completion_says_none_for_just_the_photo_whose_automaton_cannot_be_met(saved, tmp_path):
+    photos = [open_image(tmp_path / "photos/train-4.jpg")] * 2
+    completed = TrainedModel.load(tmp_path / "model").complete(photos, [contains("zebra"), gap()])
+    assert completed == [None, saved["train-4.jpg"]]
