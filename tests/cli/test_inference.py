@@ -18,7 +18,7 @@ def saved(tmp_path, monkeypatch):
     recipe = tiny.recipe()
     workshop = recipe.workshop(tiny.corpus(tmp_path, recipe, val=3), tiny.CPU)
     networks = tiny.networks(workshop).eval()
-    networks.captioner.output.weight.data *= 20
+    networks.captioner.image[-1].weight.data *= 30  # so that photos get captions of their own
     networks.captioner.output.bias.data[0] = -99  # no empty captions
     model = workshop.model(networks)
     model.save(tmp_path / "first")
@@ -77,9 +77,9 @@ def test_the_python_api_takes_any_pillow_picture(saved, tmp_path):
 
 def test_captions_keep_to_must_never_and_a_pattern(saved, tmp_path, capsys):
     (tmp_path / "synonyms.txt").write_text("fence, wall\n")
-    banned = saved["train-4.jpg"].split()[0]
+    used = {word for text in saved.values() for word in text.split()}
+    banned = min(used - {"wall", "on", "a", "there", "is"})
     constraints = ["--must", "fence", "--must", "on a", "--never", banned, "--pattern", "there is .*"]
-    assert banned not in ("wall", "on", "a", "there", "is")
     main(["caption", "model", "photos", "--synonyms", "synonyms.txt", *constraints])
     captions = [line.split("\t")[1] + " " for line in capsys.readouterr().out.splitlines()]
     assert len(captions) == 3
