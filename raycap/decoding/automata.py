@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from raycap.errors import InputError
 
-MAX_STATES = 2000
+MAX_STATES = 1000
 """The most states while building. A search keeps a beam for each, so useful automata have a few dozen."""
 
 S = TypeVar("S", bound=Hashable)

@@ -105,7 +105,7 @@ def test_a_bad_pattern_is_refused_at_its_place(text, place):
         pattern(text)
 
 
-@pytest.mark.parametrize(("text", "limit"), [(".* a .{15}", "2000 states"), ("(" * 999, "20 deep")])
+@pytest.mark.parametrize(("text", "limit"), [(".* a .{15}", "1000 states"), ("(" * 999, "20 deep")])
 def test_a_pattern_past_a_limit_is_refused(text, limit):
     with pytest.raises(InputError, match=limit):
         pattern(text)
