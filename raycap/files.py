@@ -57,7 +57,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """Read a YAML mapping; an empty file is an empty one."""
+    """Read a YAML mapping."""
     try:
         document = yaml.safe_load(read_text(path))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -65,9 +65,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         place = f", line {mark.line + 1}" if mark else ""
         reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
         raise InputError(f"{path}{place}: not valid YAML ({reason}); correct the file.") from None
-    if not isinstance(document, dict | None):
+    if not isinstance(document, dict):
         raise InputError(f"{path}: expected lines such as `beta1: 0.5`; correct the file.")
-    return document or {}
+    return document
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

@@ -22,6 +22,7 @@ _DECIDE_FEATURES = ("preset", "max_", "device", "precision", "backbone.", "judgi
 def add_commands(commands: Commands) -> None:
     for name, run, kind in (("turbo", turbo, TurboSettings), ("pretrain", pretrain, PretrainSettings)):
         parser = add_command(commands, name, run)
+        parser.usage = "%(prog)s [--data DATA] [--out RUN] [--preset NAME] [--config FILE] [--SETTING X ...]"
         parser.add_argument(
             "--out", metavar="RUN", help="The run folder. By default a new one in RAYCAP_HOME."
         )

@@ -114,42 +114,43 @@ class GanStep:
         *others: Learner,
     ) -> Terms:
         """Update the discriminators; then the generator and `others`, on its own losses plus `loop_loss`."""
-        stages = list(
-            zip(cast(Iterable[Discriminator], self.gan.discriminators), drawing.pictures, strict=True)
-        )
         with self.autocast():
-            judging = [
-                discriminator_loss(
-                    judge,
-                    resize(batch.small_pictures, drawn.shape[-1]),
-                    drawn,
-                    text.sentence,
-                    self.adversarial,
-                )
-                for judge, drawn in stages
-            ]
-        terms = {"discriminator": torch.stack(judging).sum(), "conditioning_kl": drawing.conditioning_kl}
-        descend(terms["discriminator"], self.discriminators)
-
+            judging = self._discriminator_loss(batch, text, drawing)
+        descend(judging, self.discriminators)
         with self.autocast():
-            fooling = [
-                generator_loss(judge, drawn, text.sentence, self.adversarial) for judge, drawn in stages
-            ]
-            terms["generator"] = torch.stack(fooling).sum()
-            own = terms["generator"] + self.adversarial.kl_weight * drawing.conditioning_kl
-            if self.adversarial.layout_weight:
-                errors = [layout_loss(drawn, batch.small_pictures) for drawn in drawing.pictures]
-                terms["layout"] = torch.stack(errors).sum()
-                own = own + self.adversarial.layout_weight * terms["layout"]
-            loss = loop_loss + self.adversarial.weight * own
-            if regions is not None:
-                matching = matching_loss(self.damsm.image(regions), text, self.matching)
-                terms["damsm"] = matching.word + matching.sentence
-                loss = loss + self.matching.weight * terms["damsm"]
-        descend(loss, self.generator, *others)
+            loss, terms = self._generator_loss(batch, text, drawing, regions)
+        descend(loop_loss + loss, self.generator, *others)
         self.gan.update_average(self.adversarial.average_decay)
         self.updates += 1
-        return terms
+        return {"discriminator": judging, **terms}
+
+    def _stages(self, drawing: Drawing) -> Iterable[tuple[Discriminator, Tensor]]:
+        return zip(cast(Iterable[Discriminator], self.gan.discriminators), drawing.pictures, strict=True)
+
+    def _discriminator_loss(self, batch: Batch, text: Text, drawing: Drawing) -> Tensor:
+        losses = []
+        for judge, drawn in self._stages(drawing):
+            real = resize(batch.small_pictures, drawn.shape[-1])
+            losses.append(discriminator_loss(judge, real, drawn, text.sentence, self.adversarial))
+        return torch.stack(losses).sum()
+
+    def _generator_loss(
+        self, batch: Batch, text: Text, drawing: Drawing, regions: Tensor | None
+    ) -> tuple[Tensor, Terms]:
+        settings = self.adversarial
+        fooling = [generator_loss(*stage, text.sentence, settings) for stage in self._stages(drawing)]
+        terms = {"generator": torch.stack(fooling).sum(), "conditioning_kl": drawing.conditioning_kl}
+        loss = terms["generator"] + settings.kl_weight * drawing.conditioning_kl
+        if settings.layout_weight:
+            errors = [layout_loss(drawn, batch.small_pictures) for drawn in drawing.pictures]
+            terms["layout"] = torch.stack(errors).sum()
+            loss = loss + settings.layout_weight * terms["layout"]
+        loss = settings.weight * loss
+        if regions is not None:
+            matching = matching_loss(self.damsm.image(regions), text, self.matching)
+            terms["damsm"] = matching.word + matching.sentence
+            loss = loss + self.matching.weight * terms["damsm"]
+        return loss, terms
 
 
 @dataclass

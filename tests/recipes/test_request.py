@@ -52,6 +52,7 @@ def test_every_setting_is_described_and_every_preset_entry_is_a_setting():
         ("beta1: .nan", "beta1 is nan"),
         ("drawing:\n  size: 48", "power of two"),
         ("judging:\n  judge: resnet18.a1_in1k", "would see the judge"),
+        ("", "expected lines such as"),
         ("preset: huge", "choose one of"),
         ("a: b\n  c: d", r"c\.yaml, line 2: not valid YAML"),
         ("beta1: !!python/object/apply:os.getcwd []", "not valid YAML"),
