@@ -6,7 +6,7 @@ from raycap.settings import Settings
 
 
 class SearchSettings(Settings):
-    beam_size: PositiveInt = 3
+    beam_size: PositiveInt = 5
     """Hypotheses kept at each step; 1 is greedy decoding."""
     max_words: PositiveInt = 16
     """The longest caption, in training and in decoding."""

@@ -38,7 +38,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "samples": 5,
         "captions_per_image": 5,
         "captioner": {"embedding": 300, "hidden": 512, "dropout": 0.5, "feature_dropout": 0.1},
-        "search": {"beam_size": 5},
+        "search": {"length_penalty": 0.0},
         "text_encoder": {"embedding": 300, "width": 256, "dropout": 0.5},
         "drawing": {
             "size": 256,

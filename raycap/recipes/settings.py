@@ -36,7 +36,7 @@ class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
     """Add METEOR and SPICE to the scores, where they can run."""
     backbone: BackboneSettings = BackboneSettings()
     captioner: CaptionerSettings = CaptionerSettings()
-    search: SearchSettings = SearchSettings()
+    search: SearchSettings = SearchSettings(length_penalty=0.5)
     xe: DecayedSchedule = DecayedSchedule(steps=1200, batch_size=64, learning_rate=3e-3)
     """Cross-entropy pre-training of the captioner."""
 
