@@ -6,6 +6,7 @@ import random
 
 from PIL import Image, ImageDraw
 
+from raycap.data.prepared import split_limit
 from raycap.data.record import RawData, Record, Split
 from raycap.data.settings import SCENES
 
@@ -48,7 +49,7 @@ _CAPTIONS = (
 
 def draw_scenes(train_images: int) -> RawData:
     """Training scenes, and a quarter as many for validation. A scene's id is its seed."""
-    counts: dict[Split, int] = {"train": train_images, "val": max(train_images // 4, 1)}
+    counts: dict[Split, int] = {"train": train_images, "val": split_limit("val", train_images)}
     records = [_scene(f"{split}-{index}", split) for split in counts for index in range(counts[split])]
     return RawData(SCENES, SCENES, records)
 

@@ -106,11 +106,11 @@ class Observer(nn.Module):
 
 def check_network(name: str, pretrained: bool, classifies: bool = False) -> None:
     """Fail now, rather than in a worker, if the network cannot be had or cannot classify."""
-    if classifies and not _config(name).num_classes:
+    config = _config(name)
+    if classifies and not config.num_classes:
         raise InputError(
             f"{name} has no classifier head; give --judging.classifier and --judging.judge ImageNet models."
         )
-    _config(name)
     if pretrained:
         fetch_weights(name)
 

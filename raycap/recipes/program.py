@@ -41,9 +41,8 @@ class Program:
         values = flatten(recipe.settings.model_dump())
         shared = [
             source_fingerprint(*_CODE_THAT_TRAINS),
-            [
-                (shard.path.parent.name, shard.path.name) for shard in corpus.train
-            ],  # the features and the content
+            # A shard's folder names its features, and its file its content.
+            [(shard.path.parent.name, shard.path.name) for shard in corpus.train],
             corpus.lexicon.vectors_version,
             workers,
         ]
@@ -59,9 +58,8 @@ class Program:
             checkpoints[stage.name] = cache("stages", f"{stage.name}-{key}.safetensors")
             if not checkpoints[stage.name].exists():
                 batch_size = -(-stage.schedule.batch_size // workers) * workers
-                seed = _seed(
-                    recipe.settings.seed, len(stage.after), stage.trains
-                )  # a control gets the same batches
+                # Not by name, so that a control gets the same batches.
+                seed = _seed(recipe.settings.seed, len(stage.after), stage.trains)
                 streams[stage.name] = Stream(
                     corpus.train, ("captions", *stage.columns), stage.schedule.steps, batch_size, seed
                 )
