@@ -22,9 +22,11 @@ lint: install
 
 install: .venv/installed
 
-# The backbones of the demo and the tests, so that both can then run with no network.
+# The pre-trained models of the demo and the tests, so that both can then run with no network.
 weights: install
 	$(BIN)/python -c 'from raycap.models.backbone import fetch_weights as get; get("resnet18.a1_in1k"); get("resnet50.a1_in1k")'
+	$(BIN)/hf download --quiet facebook/dinov2-small model.safetensors
+	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 model.safetensors tokenizer.json
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

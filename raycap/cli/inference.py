@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from raycap.errors import InputError
 from raycap.files import local_path, writing
 
 if TYPE_CHECKING:
+    import torch
     from PIL import Image
 
     from raycap.models.trained import TrainedModel
@@ -28,6 +29,12 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     captioning.add_argument("photos", nargs="+", help="Photos, or folders of them.")
     captioning.add_argument("--out", metavar="FILE.json", help="Write COCO results, with file names for ids.")
+    captioning.add_argument(
+        "--attention", metavar="FOLDER", help="Write a picture of where Up-Down looks for each word."
+    )
+    captioning.add_argument(
+        "--features", help="The photos' bottom-up features, for a model that learnt from such."
+    )
     how = captioning.add_mutually_exclusive_group()
     how.add_argument("--beam-size", type=positive, help="By default the model's own; 1 is greedy decoding.")
     how.add_argument(
@@ -52,17 +59,25 @@ def caption(arguments: Namespace) -> None:
     search = model.blueprint.search
     search = search.model_copy(update={"beam_size": arguments.beam_size or search.beam_size})
     automaton = constraints and constraints.within(model.vocabulary, search.max_words)
+    features_of = _feature_source(model, arguments.features)
     alone = len(paths) == 1 and paths[0].is_file()
     photos, captions = _readable(files, alone), {}
     while batch := dict(islice(photos, _BATCH)):
-        pictures = list(batch.values())
+        features = features_of(batch)
         texts = (
-            model.complete(pictures, [automaton] * len(batch), search)
+            model.complete_features(features, [automaton] * len(batch), search)
             if automaton
-            else model.caption(pictures, search, arguments.sample)
+            else model.caption_features(features, search, arguments.sample)
         )
-        for name, text in zip(batch, texts, strict=True):
-            assert text is not None  # the constraints were found satisfiable above
+        for name, own, text in zip(batch, features, texts, strict=True):
+            if text is None:
+                raise InputError(
+                    f"{files[name]}: the model's search settings rule out every accepted caption."
+                )
+            if arguments.attention:
+                _write_attention(
+                    model, batch[name], own, text, local_path(arguments.attention) / f"{name}.png"
+                )
             captions[name] = text
             if not out:
                 print(text if alone else f"{name}\t{text}")
@@ -97,6 +112,36 @@ def draw(arguments: Namespace) -> None:
     with writing(out) as scratch:
         Image.fromarray(pixels.cpu().numpy()).save(scratch, Image.registered_extensions()[out.suffix.lower()])
     print(f"Wrote {out}")
+
+
+def _feature_source(
+    model: "TrainedModel", given: str | None
+) -> Callable[[dict[str, "Image.Image"]], "torch.Tensor"]:
+    import torch
+
+    from raycap.data.bottom_up import BottomUp
+
+    if not given:
+        return lambda photos: model.features(list(photos.values()))
+    if model.backbone:
+        raise InputError("This model makes its own features; leave out --features.")
+    source = BottomUp.open(local_path(given))
+
+    def read(photos: dict[str, "Image.Image"]) -> torch.Tensor:
+        regions = [torch.tensor(source.place(name).read(model.blueprint.channels)) for name in photos]
+        return torch.nn.utils.rnn.pad_sequence(regions, batch_first=True).half().float().to(model.device)
+
+    return read
+
+
+def _write_attention(
+    model: "TrainedModel", photo: "Image.Image", features: "torch.Tensor", text: str, path: Path
+) -> None:
+    from raycap.evaluation.attention import attention_maps, attention_picture
+
+    picture = attention_picture(photo, text, attention_maps(model, features, text))
+    with writing(path) as scratch:
+        picture.save(scratch, "PNG")
 
 
 def _readable(files: dict[str, Path], alone: bool) -> Iterator[tuple[str, "Image.Image"]]:

@@ -1,4 +1,4 @@
-"""`raycap turbo`, `raycap pretrain` and `raycap prepare`."""
+"""`raycap turbo`, `raycap ps3`, `raycap pretrain` and `raycap prepare`."""
 
 import os
 from argparse import Namespace
@@ -8,8 +8,9 @@ from raycap.cli.options import Commands, add_command, add_settings, request
 from raycap.cluster.connection import has_gpus
 from raycap.data.prepared import PreparedData
 from raycap.errors import InputError
+from raycap.models.settings import HUB
 from raycap.recipes.request import Request, S
-from raycap.recipes.settings import PretrainSettings, TurboSettings
+from raycap.recipes.settings import PretrainSettings, PS3Settings, TurboSettings
 from raycap.recipes.source import Source, open_source
 from raycap.runs.folder import RunFolder, check_unused
 from raycap.runs.home import lasting_path
@@ -20,7 +21,11 @@ _DECIDE_FEATURES = ("preset", "max_", "device", "precision", "backbone.", "judgi
 
 
 def add_commands(commands: Commands) -> None:
-    for name, run, kind in (("turbo", turbo, TurboSettings), ("pretrain", pretrain, PretrainSettings)):
+    for name, run, kind in (
+        ("turbo", turbo, TurboSettings),
+        ("ps3", ps3, PS3Settings),
+        ("pretrain", pretrain, PretrainSettings),
+    ):
         parser = add_command(commands, name, run)
         parser.usage = "%(prog)s [--data DATA] [--out RUN] [--preset NAME] [--config FILE] [--SETTING X ...]"
         parser.add_argument(
@@ -41,6 +46,21 @@ def turbo(arguments: Namespace) -> None:
     from raycap.recipes.turbo import Turbo
 
     run_job(Turbo(settings), source, run)
+
+
+def ps3(arguments: Namespace) -> None:
+    """Teach a captioner new objects from labels alone, beside a control without them."""
+    run = RunFolder.choose(arguments.out, "ps3")
+    settings, source = _checked("ps3", request(arguments), PS3Settings)
+    labelled = None
+    if settings.labelled:
+        labelled = open_source(
+            settings.model_copy(update={"data": settings.labelled}), False, settings.class_names
+        )
+    from raycap.recipes.job import run_job
+    from raycap.recipes.ps3 import PS3
+
+    run_job(PS3(settings, source, labelled), source, run)
 
 
 def pretrain(arguments: Namespace) -> None:
@@ -70,8 +90,9 @@ def prepare(arguments: Namespace) -> None:
 def _checked(job: str, asked: Request, kind: type[S]) -> tuple[S, Source]:
     """Settings first, then files, and only then the cluster, which may decide the preset."""
     settings = asked.resolve(kind)
-    if settings.captioner.vectors:
-        check_vectors(Path(settings.captioner.vectors))
+    for vectors in settings.captioner.vector_sources:
+        if not vectors.startswith(HUB):
+            check_vectors(Path(vectors))
     source = open_source(settings)
     if settings.device != "cpu" and asked.leaves_preset_open():
         with quiet_terminal(Path(os.devnull)):

@@ -48,6 +48,7 @@ def add_settings(parser: Parser, kind: type[Settings], only: tuple[str, ...] = (
         choices = get_args(info.annotation) if get_origin(info.annotation) is Literal else ()
         choices = ("true", "false") if info.annotation is bool else choices
         shown = "" if defaults[name] is None or name == "preset" else f" [{defaults[name]}]"
+        flag: dict[str, Any] = {"nargs": "?", "const": "true"} if defaults[name] is False else {}
         sections[group].add_argument(
             option_name(name),
             dest=_PREFIX + name,
@@ -55,6 +56,7 @@ def add_settings(parser: Parser, kind: type[Settings], only: tuple[str, ...] = (
             type=(lambda text: None if text.lower() == "none" else text)
             if type(None) in get_args(info.annotation)
             else str,
+            **flag,
             metavar="|".join(choices) or "X",
             help=f"{info.description}{shown}".replace("%", "%%"),
         )

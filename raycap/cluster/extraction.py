@@ -11,11 +11,12 @@ import torch
 from raycap.cluster.plan import Slots
 from raycap.cluster.process import take_slot
 from raycap.cluster.streams import numbered
+from raycap.data.bottom_up import BottomUp
 from raycap.data.shards import SCHEMA, Shard, write_table
-from raycap.files import fingerprint
+from raycap.errors import InputError
 from raycap.runs.events import Progress
 from raycap.runs.home import cache
-from raycap.training.features import FORMAT, Extractor, FeatureRecipe
+from raycap.training.features import Extractor, FeatureRecipe, given_features
 
 
 class _ShardExtractor:
@@ -35,8 +36,8 @@ def feature_shards(
     shards: Sequence[Shard], recipe: FeatureRecipe, slots: Slots, show: Callable[[Progress], None]
 ) -> tuple[Shard, ...]:
     """For each shard, the shard with its features. Only those not in the cache are computed."""
-    folder = cache("features", fingerprint([FORMAT, recipe.model_dump()]))
-    featured = [replace(shard, path=folder / f"{shard.digest}-{shard.rows}.parquet") for shard in shards]
+    folder = cache("features", recipe.name)
+    featured = _in_folder(shards, folder)
     work = [(shard, new.path) for shard, new in zip(shards, featured, strict=True) if not new.path.exists()]
     if work:
         done, total = 0, sum(shard.rows for shard, _ in work)
@@ -54,4 +55,33 @@ def feature_shards(
         for batch in finished.iter_batches(batch_size=1, prefetch_batches=0):
             done += work[batch["id"][0]][0].rows
             show(Progress("features", done, total))
-    return tuple(featured)
+    return featured
+
+
+def given_feature_shards(
+    shards: Sequence[Shard], source: BottomUp, show: Callable[[Progress], None]
+) -> tuple[Shard, ...]:
+    """The same for a user's bottom-up features, with a Ray Data task for each shard."""
+    featured = _in_folder(shards, cache("features", f"bottom-up-{source.version}"))
+    work = [(shard, new.path) for shard, new in zip(shards, featured, strict=True) if not new.path.exists()]
+    shared = ray.put(source)
+
+    def convert(row: dict[str, Any]) -> dict[str, str]:
+        shard, target = work[row["id"]]
+        try:
+            write_table(target, given_features(shard.read(["id", "captions", "labels"]), ray.get(shared)))
+        except InputError as error:
+            return {"problem": str(error)}
+        return {"problem": ""}
+
+    if work:
+        show(Progress("features", 0, len(work)))
+        for done, row in enumerate(numbered(len(work)).map(convert).iter_rows(), start=1):
+            if row["problem"]:
+                raise InputError(row["problem"])
+            show(Progress("features", done, len(work)))
+    return featured
+
+
+def _in_folder(shards: Sequence[Shard], folder: Path) -> tuple[Shard, ...]:
+    return tuple(replace(shard, path=folder / f"{shard.digest}-{shard.rows}.parquet") for shard in shards)

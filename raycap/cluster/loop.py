@@ -3,13 +3,15 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 import ray.train
 import torch
 
+from raycap.cluster.plan import NO_SLOTS, Slots
 from raycap.errors import TrainingError
 from raycap.runs.events import Event, Progress
 from raycap.training.peers import average_in_place, worker_count
@@ -24,6 +26,23 @@ class Worker:
     rank: int
     emit: Callable[[Event], None]
     """Tells the driver. It does nothing on any worker but the first."""
+    actors: Slots = NO_SLOTS
+    threads_beside_actors: int = 1
+
+    @contextmanager
+    def beside_actors(self) -> Iterator[None]:
+        """Leave them their cores: threads that wait for one another crawl on a shared core."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.threads_beside_actors)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+    def batches(self, name: str, batch_size: int) -> Iterator[pa.Table]:
+        """This worker's part of each batch of the named stream."""
+        shard = ray.train.get_dataset_shard(name)
+        return iter(shard.iter_batches(batch_size=batch_size // worker_count(), batch_format="pyarrow"))
 
     def train(
         self,
@@ -35,9 +54,7 @@ class Worker:
     ) -> None:
         """Call `step` on this worker's part of each batch of the named stream, and `picture` now and then."""
         self.emit(Progress(name, 0, steps))
-        batches = ray.train.get_dataset_shard(name).iter_batches(
-            batch_size=batch_size // worker_count(), batch_format="pyarrow"
-        )
+        batches = self.batches(name, batch_size)
         log_every, picture_every = min(max(steps // 50, 1), 100), math.ceil(steps / _PICTURES_PER_STAGE)
         meter, done = _Meter(), 0
         for done, rows in enumerate(batches, start=1):

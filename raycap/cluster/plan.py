@@ -4,11 +4,12 @@ Trainers that take all CPUs leave Ray Data none, and then wait for a batch for e
 keeps some for readers, or fails at once.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from raycap.cluster.settings import ClusterSettings
+from raycap.cluster.settings import ClusterSettings, PoolSettings
 from raycap.errors import InputError
 
 READER_CPUS = 0.25
@@ -26,8 +27,11 @@ class Slots:
 
     count: int
     cpus: float
-    gpus: int
+    gpus: float
     threads: int
+
+
+NO_SLOTS = Slots(0, 0, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,18 @@ class Plan:
     readers: int
     extractors: Slots
     """They finish before the trainers start."""
+    actors: Slots = NO_SLOTS
+    threads_beside_actors: int = 1
+    """A trainer's threads while the actors work."""
 
     def describe(self) -> str:
         slots = self.trainers
-        each = "1 GPU" if slots.gpus else f"{slots.threads} CPU thread{'s' * (slots.threads > 1)}"
-        return f"{slots.count} workers with {each} each" if slots.count > 1 else f"1 worker with {each}"
+        each = (
+            f"{slots.gpus:g} GPU" if slots.gpus else f"{slots.threads} CPU thread{'s' * (slots.threads > 1)}"
+        )
+        text = f"{slots.count} workers with {each} each" if slots.count > 1 else f"1 worker with {each}"
+        actors = self.actors.count
+        return f"{text}, and {actors} completion actor{'s' * (actors > 1)}" if actors else text
 
 
 def plan_slots(nodes: Sequence[Node], settings: ClusterSettings) -> Plan:
@@ -70,4 +81,31 @@ def plan_slots(nodes: Sequence[Node], settings: ClusterSettings) -> Plan:
     # Ray takes fractions only below 1.
     reserved = 1 - READER_CPUS if threads == 1 else 1 if on_gpus else threads - 1
     readers = min(int((cpus - workers * reserved) / READER_CPUS), 2 * workers if on_gpus else workers)
-    return Plan(Slots(workers, reserved, int(on_gpus), threads), readers, extractors)
+    plan = Plan(Slots(workers, reserved, int(on_gpus), threads), readers, extractors)
+    return (
+        _with_actors(plan, cpus, gpus if on_gpus else 0, settings)
+        if isinstance(settings, PoolSettings)
+        else plan
+    )
+
+
+def _with_actors(plan: Plan, cpus: int, gpus: int, settings: PoolSettings) -> Plan:
+    """An actor reserves as little as a reader. Its cores are those that the trainers give up for it."""
+    trainers, share = plan.trainers, settings.actor_gpus
+    if share and not gpus:
+        raise InputError("--actor-gpus is above 0, but the job has no GPU; give --actor-gpus 0.")
+    count = min(trainers.count, cpus - trainers.count) if settings.actors is None else settings.actors
+    if not count:
+        return plan
+    room = int((cpus - trainers.count * trainers.cpus) / READER_CPUS) - 1
+    if count > room:
+        raise InputError(f"The cluster's CPUs have room for {room} completion actors; lower --actors.")
+    if share and count > (gpus - trainers.count) * int(1 / share):  # too many for the spare GPUs
+        left = round(1 - math.ceil(count / trainers.count) * share, 4)
+        if left <= 0:
+            raise InputError(f"{count} actors leave the workers no GPU; lower --actors or --actor-gpus.")
+        trainers = replace(trainers, gpus=left)
+    threads = 1 if share else max(trainers.threads * trainers.count // (2 * count), 1)
+    beside = max(min(trainers.threads, (cpus - count * threads) // trainers.count), 1)
+    actors = Slots(count, READER_CPUS, share, threads)
+    return Plan(trainers, min(plan.readers, room + 1 - count), plan.extractors, actors, beside)

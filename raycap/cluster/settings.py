@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
-from raycap.settings import Precision, Settings
+from raycap.settings import Precision, Settings, Share
 
 
 class ClusterSettings(Settings):
@@ -14,3 +14,11 @@ class ClusterSettings(Settings):
     """`auto` takes GPUs where the cluster has them."""
     precision: Precision = "auto"
     """`auto` mixes in bfloat16 where the hardware is fast at it."""
+
+
+class PoolSettings(ClusterSettings):
+    actors: NonNegativeInt | None = None
+    """Completion actors, which all workers share. By default one for each worker, as far as CPUs are spare.
+    With 0, workers complete in their own process."""
+    actor_gpus: Share = 0.0
+    """The part of a GPU that each actor takes. With 0 they run on CPUs."""

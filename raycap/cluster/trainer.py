@@ -42,9 +42,8 @@ def fit(
         take_slot(slots)
         rank = ray.train.get_context().get_world_rank()
         try:
-            program(
-                Worker(ray.train.torch.get_device(), rank, events.put if rank == 0 else lambda event: None)
-            )
+            emit = events.put if rank == 0 else lambda event: None
+            program(Worker(ray.train.torch.get_device(), rank, emit, plan.actors, plan.threads_beside_actors))
         except (RaycapError, OSError) as error:
             events.put(Failed(str(error)))
             raise

@@ -1,10 +1,12 @@
-"""COCO 2014 and 2017 caption files."""
+"""COCO 2014 and 2017 caption and instance files."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from raycap.data.entries import Entry
-from raycap.data.record import RawData, Record, Split
+from raycap.data.record import RawData, Record, Skipped, Split
 from raycap.errors import InputError
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
@@ -21,22 +23,67 @@ def captions_by_image(document: Entry) -> dict[str, list[str]]:
     return dict(captions)
 
 
-def read_coco(root: Path, year: int) -> RawData:
-    """Read `annotations/captions_{train,val}YEAR.json`, with photos in `trainYEAR/` and `valYEAR/`."""
-    records = []
+def instance_file(root: Path, split: str, year: int) -> Path:
+    return root / "annotations" / f"instances_{split}{year}.json"
+
+
+def read_coco(root: Path, year: int, min_object_size: float = 0.0) -> RawData:
+    """Read `annotations/{captions,instances}_{train,val}YEAR.json`, with photos in `{train,val}YEAR/`."""
+    records, absent = [], []
     for split in _SPLITS:
-        document = Entry.read(caption_file(root, split, year))
+        files = caption_file(root, split, year), instance_file(root, split, year)
+        if split == "val" and not caption_file(root, "train", year).exists() and not files[1].exists():
+            continue  # labels alone need no validation part
+        document = Entry.read(files[0]) if caption_file(root, "train", year).exists() else None
         folder = _photo_folder(root, f"{split}{year}")
-        captions = captions_by_image(document)
-        for image in document.entries("images"):
-            image_id, file = image.id("id"), folder / image.text("file_name")
-            records.append(Record(image_id, file, split, tuple(captions.pop(image_id, ()))))
-        if captions:
-            raise InputError(
-                f'{document.path}, annotations: image_id {next(iter(captions))} is not in "images"; '
-                "add the image or remove its captions."
+        objects = read_instances(files[1], min_object_size) if files[1].exists() else {}
+        for image_id, name, captions in _captioned(document) if document else ():
+            records.append(
+                Record(image_id, folder / name, split, captions, objects.pop(image_id, ("", ()))[1])
             )
-    return RawData(f"COCO {year}", str(root), records)
+        for image_id, (name, labels) in objects.items():
+            if (folder / name).is_file():
+                records.append(Record(image_id, folder / name, split, labels=labels))
+            else:
+                absent.append(Skipped(image_id, str(folder / name), "no such file, and no caption"))
+    return RawData(f"COCO {year}", str(root), records, absent)
+
+
+def read_instances(path: Path, min_object_size: float) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """By image id: its file name, and the classes of its objects that are large enough."""
+    document = Entry.read(path, without=("segmentation", "keypoints"))
+    names = {category.id("id"): category.text("name") for category in document.entries("categories")}
+    areas: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for annotation in document.entries("annotations"):
+        if (category := annotation.id("category_id")) not in names:
+            raise annotation.error(f'category_id {category} is not in "categories"; add it there.')
+        areas[annotation.id("image_id")][names[category]] += _box_area(annotation)
+    objects = {}
+    for image in document.entries("images"):
+        pixels = image.number("width") * image.number("height") if image.has("width") else 0
+        labels = [name for name, area in areas[image.id("id")].items() if area >= min_object_size * pixels]
+        objects[image.id("id")] = (image.text("file_name"), tuple(sorted(labels)))
+    return objects
+
+
+def _box_area(annotation: Entry) -> float:
+    match annotation.value.get("bbox"):
+        case [_, _, int(width) | float(width), int(height) | float(height)]:
+            return width * height
+        case None | []:
+            return math.inf
+    raise annotation.error('expected "bbox" as [x, y, width, height]; correct the entry.')
+
+
+def _captioned(document: Entry) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    captions = captions_by_image(document)
+    for image in document.entries("images"):
+        yield image.id("id"), image.text("file_name"), tuple(captions.pop(image.id("id"), ()))
+    if captions:
+        raise InputError(
+            f'{document.path}, annotations: image_id {next(iter(captions))} is not in "images"; '
+            "add the image or remove its captions."
+        )
 
 
 def _photo_folder(root: Path, name: str) -> Path:

@@ -1,12 +1,14 @@
 """Recognise a data set from its folder, and check it before any long work."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raycap.data.coco import caption_file, read_coco
+from raycap.data.coco import caption_file, instance_file, read_coco
 from raycap.data.flickr import TOKEN_FILE, read_flickr8k
 from raycap.data.karpathy import read_karpathy
+from raycap.data.openimages import is_open_images, read_open_images
 from raycap.data.prepared import split_limit
 from raycap.data.record import RawData, Record, Skipped
 from raycap.data.scenes import draw_scenes
@@ -16,12 +18,15 @@ from raycap.files import fingerprint, local_path
 from raycap.text.tokenizer import tokenize
 
 
-def read_data(settings: DataSettings) -> RawData:
-    """Read the annotations of `settings.data`. Records come in a fixed, shuffled order."""
+def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[str] = ()) -> RawData:
+    """Read the annotations of `settings.data`. Records come in a fixed, shuffled order.
+
+    A data set that is not `captioned` may have labels alone. `classes` narrows Open Images down.
+    """
     if settings.data == SCENES:
         raw = draw_scenes(settings.max_images or 2000)
     else:
-        raw = _read_annotations(local_path(settings.data))
+        raw = _read_annotations(local_path(settings.data), settings, classes)
     for image_id, count in Counter(record.id for record in raw.records).items():
         if count > 1:
             raise InputError(f"{raw.source}: image {image_id} is listed {count} times; keep one entry.")
@@ -36,9 +41,12 @@ def read_data(settings: DataSettings) -> RawData:
         else:
             missing.append(Skipped(record.id, str(record.image), "no such file"))
     check_skipped(raw.source, missing, len(records), settings.max_skipped)
-    for split in ("train", "val"):
+    for split in ("train", "val") if captioned else ():
         if not any(record.captions and record.split == split for record in present):
-            raise InputError(f"{raw.source}: the {split} split has no captioned image; add at least one.")
+            raise InputError(
+                f"{raw.source}: the {split} split has no captioned image; add at least one. "
+                "Labels alone go to `raycap ps3 --labelled`."
+            )
     return replace(raw, records=present, missing=missing)
 
 
@@ -50,7 +58,7 @@ def check_skipped(source: str, skipped: list[Skipped], total: int, limit: float)
         )
 
 
-def _read_annotations(path: Path) -> RawData:
+def _read_annotations(path: Path, settings: DataSettings, classes: Sequence[str]) -> RawData:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; give the folder that holds the data set.")
     if path.is_file():
@@ -58,7 +66,7 @@ def _read_annotations(path: Path) -> RawData:
             raise InputError(f"{path}: not a Karpathy JSON file; give the folder that holds the data set.")
         return read_karpathy(path)
     if caption_file(path, "train", 2017).exists():
-        return read_coco(path, 2017)
+        return read_coco(path, 2017, settings.min_object_size)
     # Before COCO 2014, because whoever keeps both reports on Karpathy's split.
     karpathy = sorted([*path.glob("dataset_*.json"), *path.glob("annotations/dataset_*.json")])
     if len(karpathy) > 1:
@@ -67,13 +75,18 @@ def _read_annotations(path: Path) -> RawData:
     if karpathy:
         return read_karpathy(karpathy[0])
     if caption_file(path, "train", 2014).exists():
-        return read_coco(path, 2014)
+        return read_coco(path, 2014, settings.min_object_size)
     for token_file in (path / TOKEN_FILE, path / "Flickr8k_text" / TOKEN_FILE):
         if token_file.exists():
             return read_flickr8k(path, token_file)
+    for year in (2017, 2014):
+        if instance_file(path, "train", year).exists():
+            return read_coco(path, year, settings.min_object_size)
+    if is_open_images(path):
+        return read_open_images(path, settings, classes)
     raise InputError(
         f"{path}: no data set here; give a folder with annotations/captions_train2017.json (or 2014), "
-        f"dataset_*.json or {TOKEN_FILE}, or one that `raycap prepare` wrote."
+        f"dataset_*.json, {TOKEN_FILE} or class-descriptions*.csv, or one that `raycap prepare` wrote."
     )
 
 

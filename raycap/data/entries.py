@@ -1,6 +1,6 @@
 """Checked access to the entries of a JSON annotation file."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ class Entry:
     place: str = ""
 
     @classmethod
-    def read(cls, path: Path) -> "Entry":
-        return cls(read_json(path), path)
+    def read(cls, path: Path, without: Collection[str] = ()) -> "Entry":
+        return cls(read_json(path, without), path)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, {self.place or 'top level'}: {problem}")
@@ -34,6 +34,9 @@ class Entry:
 
     def text(self, key: str) -> str:
         return str(self._field(key, (str,), "a string"))
+
+    def number(self, key: str) -> float:
+        return float(self._field(key, (int, float), "a number"))
 
     def id(self, key: str) -> str:
         """An id as text, so that 42 and "42" match and "0042" stays as it is."""

@@ -1,9 +1,11 @@
 """A prepared data set: a folder of shards and the manifest that lists them."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from raycap.data.record import RawData, Skipped, Split
+from raycap.data.selection import Texts, shard_texts
 from raycap.data.shards import Shard
 from raycap.errors import InputError
 from raycap.files import check_format, fingerprint, read_json, write_json
@@ -28,6 +30,12 @@ class PreparedData:
     def captioned(self, split: Split) -> tuple[Shard, ...]:
         return tuple(shard for shard in self.shards if shard.captioned and shard.split == split)
 
+    def split(self, split: Split) -> tuple[Shard, ...]:
+        return tuple(shard for shard in self.shards if shard.split == split)
+
+    def texts(self, split: Split) -> Iterator[Texts]:
+        return (texts for shard in self.split(split) for texts in shard_texts(shard))
+
     def limited(self, max_images: int | None) -> "PreparedData":
         """At most `max_images` training images, and a quarter as many of each other split."""
         if max_images is None:
@@ -46,7 +54,7 @@ class PreparedData:
         train, val = (sum(shard.rows for shard in self.captioned(split)) for split in ("train", "val"))
         text = f"{self.source_format}: {train:,} training and {val:,} validation images with captions"
         if others := sum(shard.rows for shard in self.shards if not shard.captioned):
-            text += f", {others:,} without"
+            text = f"{text}, {others:,} without" if train else f"{self.source_format}: {others:,} images"
         if self.skipped:
             text += f"; {self.skipped:,} skipped, named in {self.folder / SKIPPED}"
         return text

@@ -34,6 +34,6 @@ class RawData:
     source: str
     records: list[Record]
     unlisted: list[Skipped] = field(default_factory=list)
-    """Captioned, but in no split."""
+    """Left out with no harm to the rest: in no split, or without both a caption and a file."""
     missing: list[Skipped] = field(default_factory=list)
     """In a split, but without a file."""

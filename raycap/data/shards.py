@@ -35,8 +35,7 @@ class Shard:
     digest: str
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        with pq.ParquetFile(self.path) as file:
-            return file.read(list(columns), use_threads=False).slice(0, self.rows)
+        return read_table(self.path, columns).slice(0, self.rows)
 
 
 def column(shards: Sequence[Shard], name: str) -> Iterator[Any]:
@@ -72,6 +71,11 @@ def write_shard(path: Path, records: Sequence[Record]) -> tuple[Shard, list[Skip
     return Shard(
         path, records[0].split, bool(records[0].captions), len(rows), file_fingerprint(path)
     ), skipped
+
+
+def read_table(path: Path, columns: Sequence[str]) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(list(columns), use_threads=False)
 
 
 def write_table(path: Path, table: pa.Table) -> None:

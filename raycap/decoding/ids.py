@@ -12,8 +12,9 @@ from raycap.text.vocabulary import END, Vocabulary
 def encode_captions(captions: Sequence[Caption], vocabulary: Vocabulary, max_words: int) -> Tensor:
     """(captions, length) ids, padded with END."""
     rows = [vocabulary.encode(caption, max_words) for caption in captions]
-    length = max(map(len, rows))
-    return torch.tensor([row + [END] * (length - len(row)) for row in rows], device="cpu")
+    length = max(map(len, rows), default=0)
+    padded = [row + [END] * (length - len(row)) for row in rows]
+    return torch.tensor(padded, dtype=torch.long, device="cpu").view(len(rows), length)
 
 
 def word_mask(ids: Tensor) -> Tensor:

@@ -62,6 +62,8 @@ def beam_search(
 
     for step in range(steps):
         log_probabilities, state = model.step(memory, state, live.word)
+        if banned := _banned(ids[:, :step], settings):
+            log_probabilities = log_probabilities.scatter(1, torch.cat(banned, dim=1), -math.inf)
         grown = _extensions(live, log_probabilities, tables, settings.beam_size, settings.max_words - step)
         grown = grown.at(
             _best_of_each(
@@ -82,6 +84,17 @@ def beam_search(
         ids, state = ids[live.parent], model.reorder(state, live.parent)
         ids[:, step] = live.word
     return best
+
+
+def _banned(written: Tensor, settings: SearchSettings) -> list[Tensor]:
+    """Words that each row of (rows, words so far) may not take next."""
+    banned = []
+    if written.shape[1] < settings.min_words:
+        banned.append(written.new_full((len(written), 1), END))
+    if settings.block_repeats and written.shape[1]:
+        last = written[:, -1:]
+        banned += [last, torch.where(written[:, :-1] == last, written[:, 1:], last)]
+    return banned
 
 
 def _extensions(

@@ -4,38 +4,25 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from raycap.data.shards import Shard, column
+from raycap.evaluation.novel import NovelObjects
 from raycap.evaluation.scenes import names_colour_and_shape
 from raycap.metrics.captions import Scores, score_captions
 
-_DANGLING = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "of",
-        "in",
-        "on",
-        "with",
-        "at",
-        "to",
-        "by",
-        "for",
-        "from",
-        "into",
-        "over",
-        "under",
-        "near",
-        "through",
-    ]
-)
+_ARTICLES_AND_PREPOSITIONS = "a an the of in on with at to by for from into over under near through"
+_DANGLING = frozenset(_ARTICLES_AND_PREPOSITIONS.split())
 
 
 def score_validation(
-    captions: Mapping[str, str], shards: Sequence[Shard], scenes: bool, java: bool
+    captions: Mapping[str, str],
+    shards: Sequence[Shard],
+    scenes: bool,
+    java: bool,
+    novel: NovelObjects | None = None,
 ) -> Scores:
     """The usual scores, and two that show a collapse: distinct captions, and captions that break off."""
     references = dict(zip(column(shards, "id"), column(shards, "captions"), strict=True))
-    scores = score_captions({image_id: captions[image_id] for image_id in references}, references, java)
+    score = novel.scores if novel else score_captions
+    scores = score({image_id: captions[image_id] for image_id in references}, references, java)
     scores.values["distinct_captions"] = len(set(captions.values())) / len(captions)
     scores.values["dangling_endings"] = fmean(
         text.rpartition(" ")[2] in _DANGLING for text in captions.values()

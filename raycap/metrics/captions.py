@@ -1,12 +1,12 @@
 """All caption scores, from raw text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from raycap.metrics.bleu import corpus_bleu
 from raycap.metrics.cider import DocumentFrequencies, cider
-from raycap.metrics.java import JAVA_METRICS, MetricUnavailableError, java_score
+from raycap.metrics.java import JAVA_METRICS, MetricUnavailableError, java_scores
 from raycap.metrics.ngrams import NGrams
 from raycap.metrics.rouge import rouge_l
 from raycap.text.tokenizer import tokenize
@@ -23,13 +23,32 @@ def score_captions(
     captions: Mapping[str, str], references: Mapping[str, Sequence[str]], java: bool = False
 ) -> Scores:
     """Score each image of `captions`. CIDEr's document frequencies come from these images alone."""
+    (values,), notes = score_subsets(captions, references, [captions.keys()], java)
+    return Scores(values, notes)
+
+
+def score_subsets(
+    captions: Mapping[str, str],
+    references: Mapping[str, Sequence[str]],
+    subsets: Sequence[Container[str]],
+    java: bool = False,
+) -> tuple[list[dict[str, float]], list[str]]:
+    """Scores for each subset of the ids, and notes. Document frequencies come from all of `captions`."""
     candidates = [tokenize(caption) for caption in captions.values()]
     groups = [[tokenize(reference) for reference in references[image_id]] for image_id in captions]
-    ours, theirs = NGrams.of([[candidate] for candidate in candidates]), NGrams.of(groups)
-
-    values = {f"Bleu_{n}": float(value) for n, value in enumerate(corpus_bleu(ours, theirs), start=1)}
-    values["ROUGE_L"] = fmean(map(rouge_l, candidates, groups))
-    values["CIDEr"] = float(cider(ours, theirs, DocumentFrequencies.of([theirs])).mean())
+    places = [[place for place, image_id in enumerate(captions) if image_id in ids] for ids in subsets]
+    scores, frequencies = [], None
+    if any(len(rows) < len(groups) for rows in places):
+        frequencies = DocumentFrequencies.of([NGrams.of(groups)])
+    for rows in places:
+        ours, theirs = (
+            NGrams.of([[candidates[row]] for row in rows]),
+            NGrams.of([groups[row] for row in rows]),
+        )
+        values = {f"Bleu_{n}": float(value) for n, value in enumerate(corpus_bleu(ours, theirs), start=1)}
+        values["ROUGE_L"] = fmean(rouge_l(candidates[row], groups[row]) for row in rows)
+        values["CIDEr"] = float(cider(ours, theirs, frequencies or DocumentFrequencies.of([theirs])).mean())
+        scores.append(values)
     notes = []
     if len(captions) == 1:
         notes.append(
@@ -37,7 +56,8 @@ def score_captions(
         )
     for name in JAVA_METRICS if java else ():
         try:
-            values[name] = java_score(name, candidates, groups)
+            for values, value in zip(scores, java_scores(name, candidates, groups, places), strict=True):
+                values[name] = value
         except MetricUnavailableError as error:
             notes.append(f"No {name}: {error}")
-    return Scores(values, notes)
+    return scores, notes

@@ -30,6 +30,17 @@ def java_score(
     references: Sequence[Sequence[Caption]],
     timeout: float | None = None,
 ) -> float:
+    return java_scores(name, candidates, references, [list(range(len(candidates)))], timeout)[0]
+
+
+def java_scores(
+    name: str,
+    candidates: Sequence[Caption],
+    references: Sequence[Sequence[Caption]],
+    subsets: Sequence[Sequence[int]],
+    timeout: float | None = None,
+) -> list[float]:
+    """A score for each subset of the candidates' places, from one child."""
     if shutil.which("java") is None:
         raise MetricUnavailableError(f"no `java` on PATH; install {_JAVA_NEEDED[name]}.")
     if name == "SPICE" and not _spice_models().exists():
@@ -37,10 +48,10 @@ def java_score(
             "Stanford CoreNLP 3.6 is not downloaded; "
             "run: python -c 'from pycocoevalcap.spice.spice import Spice; Spice()'"
         )
-    timeout = timeout or 120 + _SECONDS_PER_IMAGE[name] * len(candidates)
+    timeout = timeout or 120 + _SECONDS_PER_IMAGE[name] * sum(map(len, subsets))
     with tempfile.TemporaryDirectory() as folder:
         question, answer = Path(folder, "captions.json"), Path(folder, "score.txt")
-        question.write_text(json.dumps([candidates, references]))
+        question.write_text(json.dumps([candidates, references, subsets]))
         command = [sys.executable, "-m", __name__, name, str(question), str(answer)]
         quiet = subprocess.DEVNULL
         child = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
@@ -55,7 +66,7 @@ def java_score(
             child.wait()
         if not answer.exists():
             raise MetricUnavailableError(f"{problem}; put {_JAVA_NEEDED[name]} first on PATH.")
-        return float(answer.read_text())
+        return [float(line) for line in answer.read_text().split()]
 
 
 def _spice_models() -> Path:
@@ -68,13 +79,16 @@ def _score_in_this_process(name: str, question: Path, answer: Path) -> None:
     from pycocoevalcap.meteor.meteor import Meteor
     from pycocoevalcap.spice.spice import Spice
 
-    candidates, references = json.loads(question.read_text())
+    candidates, references, subsets = json.loads(question.read_text())
     scorer = Meteor() if name == "METEOR" else Spice()
-    score, _ = scorer.compute_score(
-        {index: [" ".join(caption) for caption in group] for index, group in enumerate(references)},
-        {index: [" ".join(caption)] for index, caption in enumerate(candidates)},
-    )
-    answer.write_text(repr(float(score)))
+    scores = [
+        scorer.compute_score(
+            {index: [" ".join(caption) for caption in references[index]] for index in subset},
+            {index: [" ".join(candidates[index])] for index in subset},
+        )[0]
+        for subset in subsets
+    ]
+    answer.write_text(" ".join(repr(float(score)) for score in scores))
 
 
 if __name__ == "__main__":

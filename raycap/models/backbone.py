@@ -1,16 +1,17 @@
 """Frozen timm networks."""
 
+import math
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import huggingface_hub
 import timm
 import torch
 import torch.nn.functional as F
-from huggingface_hub.errors import LocalEntryNotFoundError
 from torch import Tensor, nn
 
 from raycap.errors import InputError
+from raycap.models import dinov2
+from raycap.models.hub import fetch
 
 
 class View(NamedTuple):
@@ -23,6 +24,13 @@ class View(NamedTuple):
     def pooled(self) -> Tensor:
         """(images, 1, channels): the whole picture as one region."""
         return self.regions.mean(dim=1, keepdim=True)
+
+    def grid(self, side: int) -> Tensor:
+        """(images, side * side, channels), row by row."""
+        if side == 1:
+            return self.pooled
+        square = self.regions.transpose(1, 2).unflatten(2, (math.isqrt(self.regions.shape[1]), -1))
+        return F.adaptive_avg_pool2d(square, side).flatten(2).transpose(1, 2)
 
 
 def to_pictures(pixels: Tensor) -> Tensor:
@@ -49,14 +57,13 @@ class Backbone(nn.Module):
     def __init__(self, name: str, pretrained: bool) -> None:
         super().__init__()
         config = _config(name)
-        source = {"pretrained_cfg_overlay": {"file": str(fetch_weights(name))}} if pretrained else {}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # random weights must agree between processes too
-            self.network = timm.create_model(name, pretrained=pretrained, **source)
+            self.network = _create(name, pretrained)
         self.name = name
         self.channels: int = self.network.num_features
         self.own_size: int = config.input_size[-1]
-        self.fixed_size: bool = config.fixed_input_size
+        self.fixed_size: bool = config.fixed_input_size and name not in dinov2.ARCHITECTURES
         self.register_buffer("mean", torch.tensor(config.mean).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(config.std).view(1, 3, 1, 1))
         self.network.to(memory_format=torch.channels_last)
@@ -73,6 +80,8 @@ class Backbone(nn.Module):
         logits = self.network.forward_head(features)
         if features.ndim == 3:
             regions = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
+            if self.name in dinov2.ARCHITECTURES:  # its class token knows best what the picture shows
+                regions = regions + features[:, :1]
         elif getattr(self.network, "output_fmt", None) == "NHWC":
             regions = features.flatten(1, 2)
         else:
@@ -117,24 +126,24 @@ def check_network(name: str, pretrained: bool, classifies: bool = False) -> None
 
 def fetch_weights(name: str) -> Path:
     """The network's safetensors file. The hub is asked only if the file is not on disk."""
-    repository = _config(name).hf_hub_id
+    repository = name if name in dinov2.ARCHITECTURES else _config(name).hf_hub_id
     if not repository:
         raise InputError(f"{name} has no weights on the Hugging Face hub; choose another timm model.")
-    try:
-        try:
-            return Path(
-                huggingface_hub.hf_hub_download(repository, "model.safetensors", local_files_only=True)
-            )
-        except LocalEntryNotFoundError:
-            return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # the hub's client passes on its HTTP library's errors, of no common class
-        raise InputError(
-            f"Cannot download {repository} ({type(error).__name__}); where huggingface.co is in reach, "
-            f"run: hf download {repository} model.safetensors"
-        ) from None
+    return fetch(repository, "model.safetensors")
+
+
+def _create(name: str, pretrained: bool) -> Any:
+    if architecture := dinov2.ARCHITECTURES.get(name):
+        network = timm.create_model(architecture, dynamic_img_size=True, dynamic_img_pad=True)
+        if pretrained:
+            network.load_state_dict(dinov2.timm_weights(fetch_weights(name)))
+        return network
+    source = {"pretrained_cfg_overlay": {"file": str(fetch_weights(name))}} if pretrained else {}
+    return timm.create_model(name, pretrained=pretrained, **source)
 
 
 def _config(name: str) -> "timm.models.PretrainedCfg":
+    name = dinov2.ARCHITECTURES.get(name, name)
     try:
         config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # a known architecture with an unknown tag

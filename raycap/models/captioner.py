@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from raycap.models.settings import CaptionerSettings
 from raycap.text.vocabulary import UNKNOWN, Vocabulary
 
 
@@ -17,6 +19,19 @@ class Captioner(nn.Module, ABC):
     """Dropout acts in `forward` alone, so the policy that is sampled and rewarded is the one that decodes."""
 
     embedding: nn.Embedding
+    tied = False
+
+    def add_output(self, settings: CaptionerSettings) -> None:
+        """Tied embeddings start frozen, so that words never seen keep their place among the rest."""
+        self.tied = settings.tied
+        width = settings.embedding if self.tied else self.embedding.num_embeddings
+        self.output = nn.Linear(settings.hidden, width)
+        self.embedding.requires_grad_(not self.tied)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """W h + b, or with tied embeddings E' tanh(W h + b) (Anderson et al. 2018, section 4)."""
+        output = self.output(hidden)
+        return F.linear(output.tanh(), self.embedding.weight) if self.tied else output
 
     @abstractmethod
     def forward(self, features: Tensor, captions: Tensor) -> Tensor:
@@ -36,9 +51,9 @@ class Captioner(nn.Module, ABC):
 
     @torch.no_grad()
     def start_from_vectors(self, vocabulary: Vocabulary, vectors: Mapping[str, NDArray[np.float32]]) -> None:
-        """Copy in pre-trained vectors, scaled to the unit variance of the words that have none."""
+        """Copy in pre-trained vectors. Unless tied, they get the unit variance of the words without one."""
         table = torch.from_numpy(np.stack(list(vectors.values()))).to(self.embedding.weight.device)
-        scale = table.square().mean().sqrt().clamp(min=1e-12)
+        scale = 1.0 if self.tied else table.square().mean().sqrt().clamp(min=1e-12)
         self.embedding.weight[[vocabulary.ids[word] for word in vectors]] = table / scale
 
 

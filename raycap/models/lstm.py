@@ -33,7 +33,7 @@ class LSTMCaptioner(Captioner):
         self.widen = nn.Identity() if settings.embedding == hidden else nn.Linear(settings.embedding, hidden)
         self.image = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, 2 * hidden))
         self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
-        self.output = nn.Linear(hidden, words)
+        self.add_output(settings)
         self.dropout = nn.Dropout(settings.dropout)
         self.feature_dropout = nn.Dropout(settings.feature_dropout)
 
@@ -43,7 +43,7 @@ class LSTMCaptioner(Captioner):
         targets = captions.flatten(0, 1)  # (images * captions, length)
         inputs = self.dropout(self.widen(self.embedding(F.pad(targets, (1, -1), value=END))) + for_input)
         hidden, _ = self.lstm(inputs)
-        return self.output(self.dropout((hidden + for_output)[word_mask(targets)]))
+        return self.logits(self.dropout((hidden + for_output)[word_mask(targets)]))
 
     def encode(self, features: Tensor) -> Memory:
         return Memory(*self.image(_pooled(features)).chunk(2, dim=1))
@@ -55,7 +55,7 @@ class LSTMCaptioner(Captioner):
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
         inputs = self.widen(self.embedding(words)) + memory.for_input[state.image]
         hidden, cell = torch.lstm_cell(inputs, (state.hidden, state.cell), *self.lstm.parameters())
-        logits = self.output(hidden + memory.for_output[state.image])
+        logits = self.logits(hidden + memory.for_output[state.image])
         return next_word_distribution(logits), State(state.image, hidden, cell)
 
 

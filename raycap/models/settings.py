@@ -1,28 +1,39 @@
 """The sizes of the networks."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from raycap.settings import Rate, Settings, Share
 
 Side = Annotated[int, Field(ge=32, le=1024)]
+HUB = "hub:"
+DEFAULT_VECTORS = f"{HUB}sentence-transformers/all-MiniLM-L6-v2"
 
 
 class BackboneSettings(Settings):
     name: str = "resnet50.a1_in1k"
-    """The frozen timm model that gives image features."""
+    """The frozen network for image features: a timm model, or facebook/dinov2-small, -base or -large."""
     size: Side = 224
     """Photos are squashed to this many pixels a side."""
     pretrained: bool = True
     """False gives every frozen network seeded random weights, to try an architecture without a download."""
+    grid: Annotated[int, Field(ge=1, le=32)] = 1
+    """Regions a side that the backbone's map is pooled to. Up-Down needs more than 1."""
+    features: str | None = None
+    """Bottom-up features to use in place of a backbone: a TSV file, or a folder of TSV or npz files."""
 
 
 class CaptionerSettings(Settings):
+    kind: Literal["lstm", "updown"] = "lstm"
+    """One LSTM on the pooled image, or Up-Down, which attends to regions."""
     embedding: PositiveInt = 256
-    """Width of the word embeddings. A vector file sets its own."""
+    """Width of the word embeddings. Pre-trained vectors set their own."""
     hidden: PositiveInt = 256
-    """Units of the LSTM."""
+    """Units of each LSTM."""
+    attention: PositiveInt = 128
+    """Width of Up-Down's attention layer."""
     dropout: Rate = 0.25
     """Dropout on the LSTM's input and output."""
     feature_dropout: Rate = 0.3
@@ -30,7 +41,22 @@ class CaptionerSettings(Settings):
     min_count: PositiveInt = 5
     """The vocabulary keeps words seen this often in the training captions."""
     vectors: str | None = None
-    """A GloVe or word2vec text file that the word embeddings start from."""
+    """What the word embeddings start from: GloVe or word2vec text files, or `hub:` and a language model.
+    Several, with commas between them, are joined."""
+    tied: bool = False
+    """Use frozen pre-trained embeddings for the output too, so that new words can be added later. Without
+    `vectors` they come from all-MiniLM-L6-v2."""
+
+    @property
+    def vector_sources(self) -> list[str]:
+        if not self.vectors:
+            return [DEFAULT_VECTORS] if self.tied else []
+        return split_sources(self.vectors)
+
+
+def split_sources(text: str) -> list[str]:
+    """A file whose name holds a comma stays whole."""
+    return [text] if Path(text).expanduser().exists() else [part.strip() for part in text.split(",")]
 
 
 class TextEncoderSettings(Settings):

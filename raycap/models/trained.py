@@ -27,18 +27,19 @@ from raycap.models.generator import Generator
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.precision import autocast
 from raycap.models.settings import BackboneSettings, CaptionerSettings, DrawingSettings, TextEncoderSettings
+from raycap.models.updown import UpDownCaptioner
 from raycap.models.weights import load_weights, save_weights
 from raycap.settings import Precision, Settings
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
 
 class Blueprint(Settings):
-    """All that it takes to build a model's networks again. A captioner alone lacks the last two."""
+    """All that it takes to build a model's networks again. A captioner alone has no drawing parts."""
 
     backbone: BackboneSettings
     captioner: CaptionerSettings
@@ -46,25 +47,31 @@ class Blueprint(Settings):
     precision: Precision
     text_encoder: TextEncoderSettings | None = None
     drawing: DrawingSettings | None = None
+    channels: int | None = None
+    """Of bottom-up features, which take the place of a backbone."""
+
+
+def build_captioner(settings: CaptionerSettings, words: int, channels: int) -> Captioner:
+    return (UpDownCaptioner if settings.kind == "updown" else LSTMCaptioner)(settings, words, channels)
 
 
 def photo_features(backbone: Backbone, photos: Sequence[Image.Image], settings: BackboneSettings) -> Tensor:
     """What a captioner sees of photos, in the feature cache and at inference alike."""
     pixels = torch.from_numpy(np.stack([squash(photo, settings.size) for photo in photos]))
-    return backbone(to_pictures(pixels.to(backbone.mean.device)), settings.size).pooled
+    return backbone(to_pictures(pixels.to(backbone.mean.device)), settings.size).grid(settings.grid)
 
 
 @dataclass(frozen=True)
 class TrainedModel:
     blueprint: Blueprint
     vocabulary: Vocabulary
-    backbone: Backbone
+    backbone: Backbone | None
     captioner: Captioner
     painter: Painter | None = None
 
     @property
     def device(self) -> torch.device:
-        return self.backbone.mean.device
+        return self.captioner.embedding.weight.device
 
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.blueprint.precision)
@@ -74,7 +81,7 @@ class TrainedModel:
         self, photos: Sequence[Image.Image], search: SearchSettings | None = None, sampled: bool = False
     ) -> list[str]:
         """Caption RGB photos by beam search, or else with one sample from the model's distribution."""
-        return self.caption_features(self._features(photos), search, sampled)
+        return self.caption_features(self.features(photos), search, sampled)
 
     @torch.no_grad()
     def caption_features(
@@ -95,16 +102,26 @@ class TrainedModel:
         search: SearchSettings | None = None,
     ) -> list[str | None]:
         """For each photo the best caption that its automaton accepts, or None where it accepts none."""
-        if len(photos) != len(automata):
+        return self.complete_features(self.features(photos), automata, search)
+
+    def complete_features(
+        self, features: Tensor, automata: Sequence[Automaton], search: SearchSettings | None = None
+    ) -> list[str | None]:
+        if len(features) != len(automata):
             raise ValueError(
-                f"Got {len(photos)} photos and {len(automata)} automata; give one for each photo."
+                f"Got {len(features)} photos and {len(automata)} automata; give one for each photo."
             )
         tables = Tables.of(automata, self.vocabulary, self.device)
-        found = beam_search(self.captioner, self._features(photos), search or self.blueprint.search, tables)
+        found = beam_search(self.captioner, features, search or self.blueprint.search, tables)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.text(ids) if exists else None for ids, exists in rows]
 
-    def _features(self, photos: Sequence[Image.Image]) -> Tensor:
+    @torch.no_grad()
+    def features(self, photos: Sequence[Image.Image]) -> Tensor:
+        if self.backbone is None:
+            raise InputError(
+                "This model learnt from bottom-up features; give the photos' own with --features."
+            )
         with self.autocast():
             features = photo_features(self.backbone, photos, self.blueprint.backbone)
         return features.half().float()  # rounded as the cache is
@@ -133,21 +150,15 @@ class TrainedModel:
     @classmethod
     def load(cls, folder: Path, device: torch.device | str = "cpu") -> "TrainedModel":
         """Needs the folder alone: no download, no cache and no Ray."""
-        path = folder / DESCRIPTION
-        if not path.is_file():
-            raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
-        description = read_json(path)
-        try:
-            check_format(path, description["format"], FORMAT)
-            blueprint, vocabulary = Blueprint(**description["settings"]), Vocabulary(description["words"])
-        except (KeyError, TypeError, ValidationError):
-            raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
-        backbone = Backbone(blueprint.backbone.name, pretrained=False)
+        blueprint, vocabulary = read_description(folder)
+        backbone = None if blueprint.channels else Backbone(blueprint.backbone.name, pretrained=False)
         painter = None
         if blueprint.text_encoder and blueprint.drawing:
             text_encoder = TextEncoder(blueprint.text_encoder, len(vocabulary))
             painter = Painter(text_encoder, Generator(blueprint.drawing, blueprint.text_encoder.width))
-        captioner = LSTMCaptioner(blueprint.captioner, len(vocabulary), backbone.channels)
+        captioner = build_captioner(
+            blueprint.captioner, len(vocabulary), backbone.channels if backbone else blueprint.channels or 0
+        )
         model = cls(blueprint, vocabulary, backbone, captioner, painter)
         load_weights(folder / WEIGHTS, model._networks())
         for network in model._networks().values():
@@ -155,5 +166,18 @@ class TrainedModel:
         return model
 
     def _networks(self) -> dict[str, nn.Module]:
-        painter = {"painter": self.painter} if self.painter else {}
-        return {"backbone": self.backbone, "captioner": self.captioner, **painter}
+        networks = {"backbone": self.backbone, "captioner": self.captioner, "painter": self.painter}
+        return {name: network for name, network in networks.items() if network}
+
+
+def read_description(folder: Path) -> tuple[Blueprint, Vocabulary]:
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
+    description = read_json(path)
+    try:
+        check_format(path, description["format"], FORMAT)
+        blueprint, vocabulary = Blueprint(**description["settings"]), Vocabulary(description["words"])
+    except (KeyError, TypeError, ValidationError):
+        raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
+    return blueprint, vocabulary

@@ -21,3 +21,4 @@ class Batch:
     small_regions: Tensor  # (images, regions, channels)
     small_log_posterior: Tensor  # (images, classes): log p(y|I*)
     small_pictures: Tensor  # (images, 3, side, side)
+    labels: Sequence[Sequence[str]] = ()

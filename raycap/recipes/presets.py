@@ -67,3 +67,25 @@ PRESETS: dict[str, dict[str, Any]] = {
         "turbo": {"steps": 18_000, "batch_size": 32, "learning_rate": 5e-5},
     },
 }
+
+# What the PS3 job changes on top.
+PS3_PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {"ps3": {"steps": 12, "batch_size": 16}, "predictor": {"steps": 20}},
+    "demo": {"ps3": {"steps": 300, "learning_rate": 2e-3}, "completion": {"min_words": 7}},
+    "paper": {
+        "actor_gpus": 0.25,
+        "backbone": {"name": "resnet101.a1_in1k", "size": 448, "grid": 6},
+        "captioner": {"kind": "updown", "hidden": 1000, "attention": 512},
+        "rule": {"require_new": False},
+        "completion": {"min_words": 0, "block_repeats": False},
+        "ps3": {
+            "steps": 5000,
+            "batch_size": 100,
+            "partial_share": 0.5,
+            "optimiser": "sgd",
+            "learning_rate": 1e-3,
+            "weight_decay": 0.0,
+        },
+        "predictor": {"steps": 10_000},
+    },
+}

@@ -12,12 +12,14 @@ from pydantic.fields import FieldInfo
 from raycap.data.settings import SCENES
 from raycap.errors import InputError
 from raycap.files import check_format, local_path, read_yaml
-from raycap.recipes.presets import PRESETS
-from raycap.recipes.settings import JobSettings
+from raycap.models.settings import HUB, split_sources
+from raycap.recipes.presets import PRESETS, PS3_PRESETS
+from raycap.recipes.settings import JobSettings, PS3Settings
 from raycap.runs.folder import CONFIG_FORMAT, flatten
 from raycap.settings import Settings
 
 S = TypeVar("S", bound=JobSettings)
+_PATHS = ("backbone.features", "labelled", "labels.words", "start", "synonyms")
 
 
 def setting_fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -56,9 +58,14 @@ class Request:
             raise InputError(f"{source} is {preset}; choose one of {', '.join(PRESETS)}.")
         values = flatten(kind().model_dump())
         values |= {name: value for name, value in flatten(PRESETS[preset]).items() if name in values}
+        values |= flatten(PS3_PRESETS.get(preset, {})) if issubclass(kind, PS3Settings) else {}
         values |= given | {"preset": preset, "data": data if data == SCENES else str(local_path(data))}
+        values |= {name: str(local_path(str(values[name]))) for name in _PATHS if values.get(name)}
         if values["captioner.vectors"]:
-            values["captioner.vectors"] = str(local_path(str(values["captioner.vectors"])))
+            sources = split_sources(str(values["captioner.vectors"]))
+            values["captioner.vectors"] = ",".join(
+                source if source.startswith(HUB) else str(local_path(source)) for source in sources
+            )
         try:
             return kind.model_validate(_nest(values))
         except ValidationError as error:

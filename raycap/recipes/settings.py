@@ -1,12 +1,12 @@
 """Each job's settings, composed from those of its parts. The defaults are the `laptop` preset."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from raycap.cluster.settings import ClusterSettings
-from raycap.data.settings import DataSettings
-from raycap.decoding.settings import SearchSettings
+from raycap.cluster.settings import ClusterSettings, PoolSettings
+from raycap.data.settings import SCENES, DataSettings, LabelSettings
+from raycap.decoding.settings import LabelRule, SearchSettings
 from raycap.models.settings import (
     BackboneSettings,
     CaptionerSettings,
@@ -21,9 +21,18 @@ from raycap.objectives.settings import (
     MatchingSettings,
 )
 from raycap.settings import Share
-from raycap.training.settings import DecayedSchedule, LoopSchedule, Schedule
+from raycap.training.settings import (
+    CompletionSettings,
+    DecayedSchedule,
+    LoopSchedule,
+    PartialSchedule,
+    Schedule,
+)
 
 Preset = Literal["smoke", "demo", "laptop", "paper"]
+Names = Annotated[
+    str | None, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)
+]
 
 
 class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
@@ -39,6 +48,12 @@ class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
     search: SearchSettings = SearchSettings(length_penalty=0.5)
     xe: DecayedSchedule = DecayedSchedule(steps=1200, batch_size=64, learning_rate=3e-3)
     """Cross-entropy pre-training of the captioner."""
+
+    @model_validator(mode="after")
+    def _attention_has_regions(self) -> Self:
+        if self.captioner.kind == "updown" and self.backbone.grid == 1 and not self.backbone.features:
+            raise ValueError("Up-Down needs regions; give --backbone.grid 4, or --backbone.features")
+        return self
 
 
 class PretrainSettings(JobSettings):
@@ -68,9 +83,59 @@ class TurboSettings(LoopSettings, JobSettings):
     """The loop, and its control. Each step updates each model twice."""
 
     @model_validator(mode="after")
-    def _judge_is_a_stranger(self) -> Self:
+    def _networks_fit_the_loop(self) -> Self:
+        if self.backbone.features or self.backbone.grid > 1:
+            raise ValueError(
+                "the loop shows its captioner whole drawings; leave out --backbone.grid and .features"
+            )
         if self.judging.judge in (self.backbone.name, self.judging.classifier):
             raise ValueError(
                 f"training would see the judge, {self.judging.judge}; give another --judging.judge"
             )
+        return self
+
+
+class PS3Settings(PoolSettings, JobSettings):
+    labelled: str | None = None
+    """A second data set, used for its labels alone: Open Images, COCO instances, or a prepared one."""
+    classes: Names = None
+    """The labels to teach, such as Apple,Bird. In Open Images these and the classes below them."""
+    hold_out: Names = None
+    """Objects whose captions are hidden: `coco`, `flickr8k`, or words such as bike/bicycle,boat, where a
+    slash joins synonyms. On the scenes it is `star` by default."""
+    synonyms: str | None = None
+    """A file with a group of synonyms on each line, such as `couch, sofa`."""
+    start: str | None = None
+    """A model folder with tied embeddings to start from, in place of XE. It brings its own backbone and
+    captioner settings."""
+    table: bool = False
+    """Score all seven rows of the paper's Table 1, which takes a label predictor and a second captioner."""
+    backbone: BackboneSettings = BackboneSettings(name="facebook/dinov2-small")
+    captioner: CaptionerSettings = CaptionerSettings(tied=True)
+    labels: LabelSettings = LabelSettings()
+    rule: LabelRule = LabelRule()
+    completion: CompletionSettings = CompletionSettings()
+    ps3: PartialSchedule = PartialSchedule(steps=400, batch_size=64, learning_rate=1e-3)
+    """Training with completed labels, and its control."""
+    predictor: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=128, learning_rate=5e-3)
+    """Training of the table's linear label predictor."""
+
+    @property
+    def class_names(self) -> list[str]:
+        return [name.strip() for name in (self.classes or "").split(",") if name.strip()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scenes_hold_a_shape_out(cls, values: dict[str, Any]) -> dict[str, Any]:
+        chosen = any(values.get(name) for name in ("hold_out", "labelled", "classes"))
+        return values | {"hold_out": "star"} if values.get("data") == SCENES and not chosen else values
+
+    @model_validator(mode="after")
+    def _can_teach(self) -> Self:
+        if not self.captioner.tied:
+            raise ValueError("PS3 needs tied embeddings to say new words; leave out --captioner.tied")
+        if self.completion.min_words > self.search.max_words:
+            raise ValueError("--completion.min-words must not be above --search.max-words")
+        if self.table and not self.hold_out:
+            raise ValueError("--table compares with the hidden captions; give --hold-out too")
         return self

@@ -1,20 +1,64 @@
 """A job is a recipe: settings, and a short list of stages."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
 
+import pyarrow as pa
 import torch
 from PIL import Image
 
+from raycap.data.bottom_up import BottomUp
+from raycap.data.prepared import PreparedData
+from raycap.data.results import read_results
+from raycap.evaluation.captions import score_validation
 from raycap.metrics.captions import Scores
 from raycap.models.backbone import check_network
+from raycap.models.embeddings import fetch_embeddings
+from raycap.models.settings import HUB
+from raycap.recipes.lexicon import Lexicon
+from raycap.recipes.supplies import Supplies
 from raycap.recipes.workshop import Corpus, Networks, S, Workshop
+from raycap.runs.folder import RunFolder
 from raycap.training.features import FeatureRecipe
 from raycap.training.learner import Learner
 from raycap.training.settings import Schedule
 from raycap.training.steps import CrossEntropyStep, Step
+
+if TYPE_CHECKING:
+    from raycap.cluster.loop import Worker
+
+
+class Feed(Protocol):
+    """Gives a stage's step its second argument."""
+
+    def __next__(self) -> Any: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Feeding:
+    worker: "Worker"
+    batches: Iterator[pa.Table]
+    folder: Path
+    """For files that the run keeps as `completions/`."""
+    start: int = 0
+    """Steps that were made before."""
+
+
+@dataclass(frozen=True)
+class SecondStream:
+    reads: str
+    columns: tuple[str, ...]
+    batch_size: int
+    feed: Callable[[Any, Networks, Feeding], AbstractContextManager[Feed]]
 
 
 @dataclass(frozen=True)
@@ -32,16 +76,31 @@ class Stage:
     after: tuple["Stage", ...] = ()
     """Stages whose checkpoints it starts from."""
     pictured_with: tuple["Stage", ...] = ()
-    """Stages whose networks it needs for its pictures alone."""
+    """Stages whose networks it needs for its pictures and scores alone."""
     compared: bool = False
     """Whether it gets scores, a column in the table and a model folder."""
+    reads: str = "train"
+    """The attribute of the corpus that has its shards."""
+    second: SecondStream | None = None
+    inputs: object = None
+    """Whatever else decides its result, as JSON."""
 
 
 class Recipe(ABC, Generic[S]):
     name: ClassVar[str]
+    gives_model: ClassVar[bool] = True
+    order: ClassVar[Sequence[str]] = ()
+    """Of the compared models in the table, where it is not that of their stages."""
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "bottom_up"}
+
+    @cached_property
+    def bottom_up(self) -> BottomUp | None:
+        return BottomUp.open(Path(path)) if (path := self.settings.backbone.features) else None
 
     @abstractmethod
     def stages(self) -> Sequence[Stage]:
@@ -51,13 +110,40 @@ class Recipe(ABC, Generic[S]):
         return FeatureRecipe(backbone=self.settings.backbone, precision=self.settings.precision)
 
     def check_networks(self) -> None:
-        check_network(self.settings.backbone.name, self.settings.backbone.pretrained)
+        if not self.bottom_up:
+            check_network(self.settings.backbone.name, self.settings.backbone.pretrained)
+        for source in self.settings.captioner.vector_sources:
+            if source.startswith(HUB):
+                fetch_embeddings(source.removeprefix(HUB))
+
+    def facts(self) -> tuple[dict[str, int], list[str]]:
+        """What it made of the data: counts for the record, and lines for the user."""
+        return {}, []
+
+    def parts(self, data: PreparedData, supplies: Supplies) -> list[tuple["Recipe[Any]", Corpus]]:
+        """Itself with its corpus, after any recipes that it is compared with."""
+        lexicon = Lexicon.of(data, self.settings.captioner)
+        train, val = supplies.features(data.captioned("train"), data.captioned("val"))
+        return [(self, Corpus(train, val, lexicon, data.source_format))]
 
     def workshop(self, corpus: Corpus, device: torch.device) -> Workshop[S]:
         return Workshop(self.settings, corpus, device)
 
     def picture(self, workshop: Any, networks: Networks) -> Image.Image | None:
         return None
+
+    def samples(self, workshop: Any, item: Any) -> list[dict[str, str]]:
+        """Rows for the user to read, from an item of a second stream."""
+        return []
+
+    def more_captions(self, workshop: Any, networks: Networks) -> dict[str, dict[str, str]]:
+        """By a suffix to the stage's name. One that starts with `_` is compared as a model of its own."""
+        return {}
+
+    def scores(self, name: str, corpus: Any, run: RunFolder) -> Scores:
+        """Of a compared model's stored captions."""
+        captions = read_results(run.captions(name))
+        return score_validation(captions, corpus.val, corpus.is_scenes, self.settings.java_metrics)
 
     def more_scores(self, workshop: Any, networks: Networks) -> Scores:
         """Those that need the networks. Every worker calls this together."""

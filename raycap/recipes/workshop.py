@@ -1,58 +1,28 @@
 """What a worker builds once and all its stages share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Generic, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
-from raycap.data.prepared import PreparedData
 from raycap.data.settings import SCENES
 from raycap.data.shards import Shard, column
-from raycap.errors import InputError
-from raycap.files import fingerprint
 from raycap.metrics.reward import Reward
 from raycap.models.attngan import Damsm, Gan
 from raycap.models.backbone import Backbone
 from raycap.models.captioner import Captioner
-from raycap.models.lstm import LSTMCaptioner
 from raycap.models.precision import autocast
-from raycap.models.settings import CaptionerSettings
-from raycap.models.trained import Blueprint, TrainedModel
+from raycap.models.predictor import LabelPredictor
+from raycap.models.trained import Blueprint, TrainedModel, build_captioner
 from raycap.objectives.captioning import CaptionObjective
+from raycap.recipes.lexicon import Lexicon
 from raycap.recipes.settings import JobSettings
 from raycap.text.tokenizer import tokenize
-from raycap.text.vectors import read_vectors
-from raycap.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from raycap.training.features import Collator
 
 S = TypeVar("S", bound=JobSettings)
-
-
-@dataclass(frozen=True)
-class Lexicon:
-    """The words of the training captions, and their pre-trained vectors if there are any."""
-
-    vocabulary: Vocabulary
-    vectors: dict[str, NDArray[np.float32]]
-
-    @classmethod
-    def of(cls, data: PreparedData, settings: CaptionerSettings) -> "Lexicon":
-        captions = (tokenize(text) for group in column(data.captioned("train"), "captions") for text in group)
-        vocabulary = Vocabulary.from_captions(captions, settings.min_count)
-        if len(vocabulary) == len(SPECIAL_WORDS):
-            raise InputError(
-                f"No word is in the captions {settings.min_count} times; lower --captioner.min-count."
-            )
-        return cls(vocabulary, read_vectors(Path(settings.vectors), vocabulary) if settings.vectors else {})
-
-    @property
-    def vectors_version(self) -> str:
-        return fingerprint({word: vector.tobytes().hex() for word, vector in self.vectors.items()})
 
 
 @dataclass(frozen=True)
@@ -63,6 +33,8 @@ class Corpus:
     val: tuple[Shard, ...]
     lexicon: Lexicon
     source_format: str
+    channels: int | None = field(default=None, kw_only=True)
+    """Of bottom-up features, which take the place of a backbone."""
 
     @property
     def is_scenes(self) -> bool:
@@ -75,20 +47,25 @@ class Networks(nn.Module):
     captioner: Captioner
     damsm: Damsm
     gan: Gan
+    predictor: LabelPredictor
 
 
 class Workshop(Generic[S]):
     def __init__(self, settings: S, corpus: Corpus, device: torch.device) -> None:
         self.settings, self.corpus, self.device = settings, corpus, device
         self.vocabulary = corpus.lexicon.vocabulary
-        self.backbone = Backbone(settings.backbone.name, settings.backbone.pretrained).to(device)
+        self.channels = corpus.channels or self.backbone.channels
         self.collate = Collator(
             self.vocabulary,
             settings.search.max_words,
-            self.backbone.channels,
+            self.channels,
             settings.captions_per_image,
             device,
         )
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return Backbone(self.settings.backbone.name, self.settings.backbone.pretrained).to(self.device)
 
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.settings.precision)
@@ -98,7 +75,7 @@ class Workshop(Generic[S]):
         values = {name: value for name, value in self.settings if name in Blueprint.model_fields}
         if vector := list(self.corpus.lexicon.vectors.values())[:1]:
             values["captioner"] = self.settings.captioner.model_copy(update={"embedding": len(vector[0])})
-        return Blueprint(**values)
+        return Blueprint(**values, channels=self.corpus.channels)
 
     @cached_property
     def reward(self) -> Reward:
@@ -111,9 +88,9 @@ class Workshop(Generic[S]):
 
     def build(self, name: str) -> nn.Module:
         """An untrained network of `Networks`."""
-        blueprint, words, channels = self.blueprint, len(self.vocabulary), self.backbone.channels
+        blueprint, words, channels = self.blueprint, len(self.vocabulary), self.channels
         if name == "captioner":
-            captioner = LSTMCaptioner(blueprint.captioner, words, channels)
+            captioner = build_captioner(blueprint.captioner, words, channels)
             if self.corpus.lexicon.vectors:
                 captioner.start_from_vectors(self.vocabulary, self.corpus.lexicon.vectors)
             return captioner
@@ -124,4 +101,5 @@ class Workshop(Generic[S]):
 
     def model(self, networks: Networks) -> TrainedModel:
         """The networks as a user gets them. They are shared, not copied."""
-        return TrainedModel(self.blueprint, self.vocabulary, self.backbone, networks.captioner)
+        backbone = None if self.corpus.channels else self.backbone
+        return TrainedModel(self.blueprint, self.vocabulary, backbone, networks.captioner)

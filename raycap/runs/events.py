@@ -23,6 +23,13 @@ class Pictured:
 
 
 @dataclass(frozen=True)
+class Sampled:
+    stage: str
+    step: int
+    rows: list[dict[str, str]]
+
+
+@dataclass(frozen=True)
 class Scored:
     stage: str
     scores: Scores
@@ -33,4 +40,4 @@ class Failed:
     message: str
 
 
-Event = Progress | Pictured | Scored | Failed
+Event = Progress | Pictured | Sampled | Scored | Failed

@@ -45,6 +45,9 @@ class RunFolder:
     def captions(self, stage: str) -> Path:
         return self.path / "captions" / f"{stage}.json"
 
+    def mentions(self, stage: str) -> Path:
+        return self.path / "mentions" / f"{stage}.json"
+
     def picture(self, stage: str, step: int) -> Path:
         return self.path / "pictures" / f"{stage}-{step:06d}.png"
 
@@ -72,6 +75,11 @@ class RunFolder:
                 os.link(cached, scratch)
             except OSError:
                 shutil.copyfile(cached, scratch)
+
+    def keep_completions(self, cached: Path) -> None:
+        if cached.exists():
+            with writing(self.path / "completions") as scratch:
+                shutil.copytree(cached, scratch)
 
 
 def check_unused(path: Path) -> None:

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,11 @@ class Tracker:
     def log_picture(self, name: str, file: Path, step: int) -> None:
         with Image.open(file) as picture:
             self.client.log_image(self.run_id, picture.copy(), key=name, step=step, synchronous=True)
+
+    def log_rows(self, name: str, rows: Sequence[Mapping[str, str]], step: int) -> None:
+        """Add to a table, which the UI shows among the artifacts."""
+        columns = {"step": [step] * len(rows)} | {key: [row[key] for row in rows] for key in rows[0]}
+        self.client.log_table(self.run_id, columns, f"samples/{name}.json")
 
     def log_file(self, file: Path, folder: str | None = None) -> None:
         self.client.log_artifact(self.run_id, str(file), folder)

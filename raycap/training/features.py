@@ -8,8 +8,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raycap.data.bottom_up import BottomUp
 from raycap.data.images import open_image, squash
 from raycap.decoding.ids import encode_captions
+from raycap.files import fingerprint
 from raycap.models.backbone import Backbone, Observer, to_pictures
 from raycap.models.precision import autocast
 from raycap.models.settings import BackboneSettings
@@ -43,6 +45,12 @@ class FeatureRecipe(Settings):
     backbone: BackboneSettings
     precision: Precision
     small: SmallView | None = None
+
+    @property
+    def name(self) -> str:
+        """Settings that format 1 began without count only where they are used, so its caches still serve."""
+        unused = {name for name in ("grid", "features") if getattr(self.backbone, name) in (1, None)}
+        return fingerprint([FORMAT, self.model_dump(exclude={"backbone": unused})])
 
 
 class Extractor:
@@ -79,6 +87,13 @@ class Extractor:
         return arrays
 
 
+def given_features(rows: pa.Table, source: BottomUp) -> pa.Table:
+    """What `Extractor` gives, from a user's bottom-up features."""
+    regions = (source.place(name).read(source.channels) for name in rows["id"].to_pylist())
+    stored = pa.array([array.astype(np.float16).tobytes() for array in regions], pa.binary())
+    return rows.select(["id", "captions", "labels"]).append_column("features", stored)
+
+
 class Collator:
     """Turns cached rows into a `Batch` on a device."""
 
@@ -96,7 +111,7 @@ class Collator:
     def __call__(self, rows: pa.Table) -> Batch:
         references = [[tokenize(text) for text in captions] for captions in rows["captions"].to_pylist()]
         chosen = []
-        for group in references:
+        for group in (group or [[]] for group in references):
             # An image with too few captions repeats them, so that every image weighs the same.
             order = torch.randperm(len(group), device="cpu").tolist()
             chosen += [group[order[place % len(group)]] for place in range(self.captions_per_image)]
@@ -109,11 +124,11 @@ class Collator:
             small_regions=self.regions(rows, "small_regions"),
             small_log_posterior=self._array(rows, "small_log_posterior"),
             small_pictures=to_pictures(self.pixels(rows)),
+            labels=rows["labels"].to_pylist() if "labels" in rows.column_names else [[]] * len(rows),
         )
 
     def regions(self, rows: pa.Table, name: str) -> Tensor:
-        values = self._array(rows, name)
-        return values.float().view(len(rows), values.shape[1] // self.channels, self.channels)
+        return read_regions(rows, name, self.channels, self.device)
 
     def pixels(self, rows: pa.Table) -> Tensor:
         values = self._array(rows, "small_pixels")
@@ -121,7 +136,19 @@ class Collator:
         return values.view(len(rows), side, side, 3)
 
     def _array(self, rows: pa.Table, name: str) -> Tensor:
-        if name not in rows.column_names:
-            return torch.empty(len(rows), 0, dtype=_STORED_AS[name], device=self.device)
-        joined = bytearray().join(value.as_buffer() for value in rows[name])
-        return torch.frombuffer(joined, dtype=_STORED_AS[name]).view(len(rows), -1).to(self.device)
+        return _array(rows, name, self.device)
+
+
+def read_regions(rows: pa.Table, name: str, channels: int, device: torch.device) -> Tensor:
+    """(images, regions, channels). An image with fewer regions than others gets regions of zeros."""
+    values = _array(rows, name, device)
+    return values.float().view(len(rows), values.shape[1] // channels, channels)
+
+
+def _array(rows: pa.Table, name: str, device: torch.device) -> Tensor:
+    if name not in rows.column_names:
+        return torch.empty(len(rows), 0, dtype=_STORED_AS[name], device=device)
+    buffers = [value.as_buffer() for value in rows[name]]
+    longest = max(map(len, buffers))
+    joined = bytearray().join(part for buffer in buffers for part in (buffer, bytes(longest - len(buffer))))
+    return torch.frombuffer(joined, dtype=_STORED_AS[name]).view(len(rows), -1).to(device)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from raycap.models.captioner import Captioner
 from raycap.training.peers import average_in_place
-from raycap.training.settings import DecayedSchedule
+from raycap.training.settings import DecayedSchedule, PartialSchedule
 
 _MAX_GRADIENT_NORM = 5.0
 
@@ -29,15 +31,25 @@ class Learner:
     @classmethod
     def cosine(cls, network: nn.Module, schedule: DecayedSchedule, updates_per_step: int = 1) -> "Learner":
         """AdamW with clipping, a warm-up over a twentieth of the stage, and a cosine decay."""
-        updates = schedule.steps * updates_per_step
-
-        def pace(update: int) -> float:
-            return min((update + 1) / max(updates // 20, 1), (1 + math.cos(math.pi * update / updates)) / 2)
-
         optimiser = torch.optim.AdamW(
             network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
         )
-        return cls(network, optimiser, pace, clip=True)
+        return cls(network, optimiser, _cosine(schedule.steps * updates_per_step), clip=True)
+
+    @classmethod
+    def with_embeddings(cls, captioner: Captioner, schedule: PartialSchedule) -> "Learner":
+        """PS3 lets tied embeddings learn too, more slowly and without decay."""
+        embeddings, rate = captioner.embedding.weight, schedule.learning_rate
+        embeddings.requires_grad_(schedule.embedding_speed > 0)
+        groups: list[dict[str, Any]] = [
+            {"params": [parameter for parameter in captioner.parameters() if parameter is not embeddings]},
+            {"params": [embeddings], "lr": rate * schedule.embedding_speed, "weight_decay": 0.0},
+        ]
+        if schedule.optimiser == "sgd":
+            sgd = torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=schedule.weight_decay)
+            return cls(captioner, sgd, lambda update: 1 - update / schedule.steps, clip=True)
+        adamw = torch.optim.AdamW(groups, rate, weight_decay=schedule.weight_decay, fused=True)
+        return cls(captioner, adamw, _cosine(schedule.steps), clip=True)
 
     @classmethod
     def adversarial(cls, network: nn.Module, learning_rate: float) -> "Learner":
@@ -58,6 +70,11 @@ class Learner:
         self.optimiser.step()
         self.schedule.step()
         self.optimiser.zero_grad()
+
+
+def _cosine(updates: int) -> Callable[[int], float]:
+    warm_up = max(updates // 20, 1)
+    return lambda update: min((update + 1) / warm_up, (1 + math.cos(math.pi * update / updates)) / 2)
 
 
 def descend(loss: Tensor, *learners: Learner) -> None:

@@ -1,6 +1,8 @@
 """How long and how fast a stage trains."""
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from raycap.settings import Settings
 
@@ -22,3 +24,35 @@ class DecayedSchedule(Schedule):
 class LoopSchedule(DecayedSchedule):
     drawing_learning_rate: PositiveFloat = 2e-4
     """The generator's learning rate; `learning_rate` is the captioner's."""
+
+
+class PartialSchedule(DecayedSchedule):
+    partial_share: Annotated[float, Field(gt=0, lt=1)] = 0.125
+    """The share of each batch that has labels alone."""
+    embedding_speed: NonNegativeFloat = 0.1
+    """The embeddings' learning rate, as a multiple of the rest's."""
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    """AdamW with a cosine decay, or the paper's SGD with momentum and a linear decay."""
+
+    @property
+    def partial_size(self) -> int:
+        return max(round(self.batch_size * self.partial_share), 1)
+
+    @property
+    def captioned_size(self) -> int:
+        return max(self.batch_size - self.partial_size, 1)
+
+
+class CompletionSettings(Settings):
+    mode: Literal["online", "offline"] = "online"
+    """Complete each batch as it comes, or all partial captions at the start of each round of EM."""
+    rounds: PositiveInt = 3
+    """Rounds of offline EM. They share the stage's steps."""
+    staleness: NonNegativeInt = 8
+    """The most updates by which the weights behind an actor's completion may lag the trainer's."""
+    beam_size: PositiveInt = 5
+    """Hypotheses kept for each state of an automaton."""
+    min_words: NonNegativeInt = 9
+    """The shortest completion. Short ones teach the model to be terse."""
+    block_repeats: bool = True
+    """Keep repeated words and pairs of words out of completions, where they would feed on themselves."""

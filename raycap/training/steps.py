@@ -22,7 +22,8 @@ from raycap.objectives.turbo import Loop, turbo_loss
 from raycap.training.learner import Learner, descend
 
 Terms = dict[str, Tensor]
-Step = Callable[[Batch], Terms]
+Step = Callable[..., Terms]
+"""Takes a batch, and then an item of the stage's second stream if it has one."""
 Autocast = Callable[[], torch.autocast]
 
 

@@ -122,6 +122,6 @@ def test_the_real_data_sets_have_their_stated_sizes(real_data):
         return {(r.id, r.split, r.image) for r in raw.records if r.captions}
 
     coco, flickr = read(real_data / "coco"), read(real_data / "flickr8k")
-    assert [sum(r.split == split for r in coco.records) for split in ("train", "val")] == [1553, 700]
+    assert [sum(part == split for _, part, _ in captioned(coco)) for split in ("train", "val")] == [1553, 700]
     assert captioned(read(real_data / "coco/annotations/dataset_coco.json")) == captioned(coco)
     assert [sum(r.split == split for r in flickr.records) for split in ("train", "val")] == [6000, 1000]

@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import pairwise
 
 import pytest
 import torch
@@ -105,3 +106,21 @@ def test_each_image_of_a_batch_gets_what_it_would_get_alone():
             model, features[image, None], options, Tables.of([automaton], VOCABULARY, tiny.CPU)
         )
         torch.testing.assert_close(tuple(part[image] for part in together), tuple(part[0] for part in alone))
+
+
+@given(st.integers(0, 3), batches, st.integers(0, 4), st.booleans())
+def test_a_least_length_and_blocked_repeats_equal_brute_force(seed, automata, shortest, block):
+    def allowed(ids):
+        pairs = list(pairwise(words := VOCABULARY.decode(ids)))
+        repeats = len(set(pairs)) < len(pairs) or any(first == second for first, second in pairs)
+        return len(words) >= shortest and not (block and repeats)
+
+    captions = list(filter(allowed, all_captions(len(VOCABULARY), 4)))
+    assert search(seed, automata, beam_size=400, max_words=4, min_words=shortest, block_repeats=block) == [
+        max(
+            (ids for ids in captions if automaton.accepts(VOCABULARY.decode(ids))),
+            key=case(seed)[2],
+            default=None,
+        )
+        for automaton in automata
+    ]

@@ -1,0 +1,157 @@
+"""Open Images V4 to V7: image labels, boxes, class names and the class hierarchy."""
+
+import csv
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from raycap.data.entries import Entry
+from raycap.data.images import SUFFIXES
+from raycap.data.record import RawData, Record, Split
+from raycap.data.settings import DataSettings
+from raycap.errors import InputError
+from raycap.files import read_lines
+
+FORMAT = "Open Images"
+_SPLITS: dict[Split, str] = {"train": "train", "val": "validation|val", "test": "test"}
+_CORNERS = ("XMin", "XMax", "YMin", "YMax")
+_COLUMNS = {"ImageID": pa.string(), "LabelName": pa.string(), "Confidence": pa.float64()}
+
+
+def is_open_images(root: Path) -> bool:
+    return bool(_files(root, r".*class-descriptions.*\.csv"))
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: dict[str, str]
+    """By id, such as /m/014j1m."""
+    ancestors: dict[str, set[str]]
+
+    @classmethod
+    def read(cls, root: Path) -> "Classes":
+        names = {}
+        for path in _files(root, r".*class-descriptions.*\.csv"):
+            for number, line in read_lines(path):
+                fields = next(csv.reader([line]))
+                if len(fields) < 2:
+                    raise InputError(
+                        f"{path}, line {number}: expected an id, a comma and a name; correct it."
+                    )
+                names[fields[0].strip()] = fields[1].strip()
+        names.pop("LabelName", None)  # V7's header
+        ancestors: dict[str, set[str]] = defaultdict(set)
+
+        def descend(node: Entry, above: set[str]) -> None:
+            ancestors[label := node.text("LabelName")] |= above
+            for child in node.entries("Subcategory") if node.has("Subcategory") else ():
+                descend(child, above | {label})
+
+        for path in _files(root, r".*hierarchy.*\.json"):
+            descend(Entry.read(path), set())
+        return cls(names, dict(ancestors))
+
+    def chosen(self, wanted: Sequence[str]) -> set[str]:
+        """The ids of these names or ids, and of all classes below them."""
+        ids = set()
+        for name in wanted:
+            found = {key for key, known in self.names.items() if name.casefold() in (key, known.casefold())}
+            if not found:
+                guess = difflib.get_close_matches(name.capitalize(), self.names.values(), n=1)
+                fix = f"did you mean {guess[0]}?" if guess else "the class-descriptions file lists them."
+                raise InputError(f"--classes: Open Images has no class {name!r}; {fix}")
+            ids |= found
+        return ids | {label for label, above in self.ancestors.items() if above & ids}
+
+    def most_specific(self, labels: set[str]) -> set[str]:
+        return labels - {above for label in labels for above in self.ancestors.get(label, ())}
+
+
+def read_open_images(root: Path, settings: DataSettings, wanted: Sequence[str] = ()) -> RawData:
+    """The photos that are there, with their labels. Training photos of no wanted class are left out."""
+    classes = Classes.read(root)
+    chosen, records = classes.chosen(wanted), []
+    for split, spelling in _SPLITS.items():
+        photos = _photos(root, spelling)
+        files = _files(root, rf"(.*-)?({spelling})-annotations-.*(imagelabels|bbox).*\.csv")
+        if photos and not files and split == "train":
+            raise InputError(f"{root}: has no train-annotations-*.csv; put the label or box file there.")
+        for image_id, labels in _labels(files, list(photos), settings).items() if photos and files else ():
+            if unnamed := labels - classes.names.keys():
+                raise InputError(
+                    f"{root}: class {min(unnamed)} of image {image_id} has no name; "
+                    "add the class-descriptions file of the labels' version."
+                )
+            # A chosen class stays, even beside a narrower one that was not chosen.
+            labels = classes.most_specific(labels) | classes.most_specific(labels & chosen)
+            if split != "train" or not chosen or labels & chosen:
+                names = tuple(sorted({classes.names[label] for label in labels}))
+                records.append(Record(image_id, photos[image_id], split, labels=names))
+    if not any(record.labels for record in records):
+        raise InputError(
+            f"{root}: no photo in train/ has a label{' of --classes' * bool(chosen)}; "
+            "photos must be named by their ImageID."
+        )
+    return RawData(FORMAT, str(root), records)
+
+
+def _labels(files: list[Path], ids: list[str], settings: DataSettings) -> dict[str, set[str]]:
+    """Confidence 0 means verified absent, which beats any other row."""
+    present: dict[str, set[str]] = {image_id: set() for image_id in ids}
+    absent, sizes = set(), defaultdict[tuple[str, str], float](float)
+    for path in files:
+        for rows in label_rows(path, "ImageID", ids):
+            for row in rows.to_pylist():
+                key = (row["ImageID"], row["LabelName"])
+                if row["Confidence"] == 0:
+                    absent.add(key)
+                elif row["Confidence"] >= settings.min_confidence:
+                    present[key[0]].add(key[1])
+                    if row["XMin"] is not None:
+                        sizes[key] += (row["XMax"] - row["XMin"]) * (row["YMax"] - row["YMin"])
+    for image_id, label in absent | {key for key, size in sizes.items() if size < settings.min_object_size}:
+        present[image_id].discard(label)
+    return present
+
+
+def label_rows(path: Path, key: str, values: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The rows whose `key` is among `values`. The file is streamed, since it may hold tens of millions."""
+    types = _COLUMNS | dict.fromkeys(_CORNERS, pa.float64())
+    options = pyarrow.csv.ConvertOptions(
+        column_types=types, include_columns=list(types), include_missing_columns=True
+    )
+    kept = pa.array(values, pa.string())
+    # Each block builds the set of `values` again, so blocks are large.
+    blocks = pyarrow.csv.ReadOptions(block_size=16 << 20)
+    try:
+        with path.open("rb") as file:
+            for rows in pyarrow.csv.open_csv(file, blocks, convert_options=options):
+                if lacking := [name for name in _COLUMNS if rows[name].null_count]:
+                    raise InputError(
+                        f"{path}: {lacking[0]} is missing or empty; "
+                        "the header must hold ImageID, LabelName and Confidence."
+                    )
+                yield rows.filter(pc.is_in(rows[key], kept))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{path}: {error}; correct the row, or download the file again.") from None
+
+
+def _photos(root: Path, spelling: str) -> dict[str, Path]:
+    """The official archives unpack to `train_0`, `train_1` and so on."""
+    folders = _files(root, rf"({spelling})(_[0-9a-f]+)?", "images")
+    files = (file for folder in folders for file in sorted(folder.rglob("*")))
+    return {file.stem: file for file in files if file.suffix.lower() in SUFFIXES and file.name[0] != "."}
+
+
+def _files(root: Path, pattern: str, inner: str = "annotations") -> list[Path]:
+    folders = (folder for folder in (root, root / inner) if folder.is_dir())
+    return [
+        path for folder in folders for path in sorted(folder.iterdir()) if re.fullmatch(pattern, path.name)
+    ]

@@ -1,0 +1,71 @@
+"""Pre-trained word embeddings, joined from vector files and hub models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from tokenizers import Tokenizer
+
+from raycap.errors import InputError
+from raycap.files import fingerprint
+from raycap.models.hub import fetch
+from raycap.models.settings import HUB
+from raycap.text.vectors import read_vectors
+from raycap.text.vocabulary import SPECIAL_WORDS
+
+Vectors = dict[str, NDArray[np.float32]]
+_LENGTH = 3.0
+_TABLES = ("word_embeddings.weight", "wte.weight", "embed_tokens.weight", "shared.weight")
+
+
+def joined_vectors(sources: Sequence[str], words: Sequence[str]) -> Vectors:
+    """A vector for each word that any source has. Each source is centred and scaled to one length."""
+    wanted = dict.fromkeys(word for word in words if word not in SPECIAL_WORDS)
+    parts = [
+        _hub_vectors(source.removeprefix(HUB), list(wanted))
+        if source.startswith(HUB)
+        else read_vectors(Path(source), wanted)
+        for source in sources
+    ]
+    known = [word for word in wanted if any(word in part for part in parts)]
+    tables = []
+    for part in parts:
+        centre: NDArray[np.float32] = np.stack(list(part.values())).mean(axis=0)
+        table = np.stack([part.get(word, centre) for word in known]) - centre
+        tables.append(_LENGTH * table / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-12))
+    return dict(zip(known, np.concatenate(tables, axis=1), strict=True))
+
+
+def stand_in(word: str, width: int, length: float) -> NDArray[np.float32]:
+    """A direction of its own for a word that has no vector, the same in every process."""
+    vector = np.random.default_rng(int(fingerprint(word), 16)).standard_normal(width, np.float32)
+    return vector * (length / np.linalg.norm(vector))
+
+
+def fetch_embeddings(repository: str) -> tuple[Path, Path]:
+    return fetch(repository, "tokenizer.json"), fetch(repository, "model.safetensors")
+
+
+def _hub_vectors(repository: str, words: list[str]) -> Vectors:
+    """The mean of each word's pieces in a language model's input table."""
+    tokenizer_file, weights_file = fetch_embeddings(repository)
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer.no_padding()
+    with safe_open(weights_file, "pt") as weights:
+        names = [name for name in list(weights.keys()) if name.endswith(_TABLES)]
+        if not names:
+            raise InputError(f"{repository} has no table of word pieces; give a language model or a file.")
+        table = weights.get_tensor(names[0]).float().numpy()
+    special = {index for index, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+    # The space makes byte-level tokenizers take it for the start of a word.
+    encoded = tokenizer.encode_batch([f" {word}" for word in words], add_special_tokens=False)
+    vectors = {
+        word: table[pieces.ids].mean(axis=0)
+        for word, pieces in zip(words, encoded, strict=True)
+        if pieces.ids and special.isdisjoint(pieces.ids)
+    }
+    if not vectors:
+        raise InputError(f"{repository} knows no word of the captions; give a model of their language.")
+    return vectors

@@ -1,0 +1,102 @@
+"""Real completion actors."""
+
+import copy
+import os
+import signal
+import time
+from functools import partial
+
+import pytest
+import ray
+import torch
+
+from raycap.cluster.connection import connected
+from raycap.cluster.plan import Slots
+from raycap.cluster.pool import Pool, complete_all
+from raycap.models.trained import build_captioner
+from raycap.training.completion import COLUMNS, OnlineCompletions
+from tests import tiny, tiny_ps3
+
+pytestmark = pytest.mark.ray
+SLOTS = Slots(2, 0.25, 0, 1)
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pool")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYCAP_HOME", str(folder))
+        recipe = tiny_ps3.recipe(folder)
+        workshop = recipe.workshop(tiny_ps3.corpus(folder, recipe), tiny.CPU)
+    build = partial(
+        build_captioner, workshop.blueprint.captioner, len(workshop.vocabulary), workshop.channels
+    )
+    with connected():
+        yield build, workshop.completer(recipe.settings.search), workshop.corpus.partial
+
+
+@pytest.fixture(scope="module")
+def pool(parts):
+    return Pool(*parts[:2], SLOTS)
+
+
+def train(parts, pool, staleness, first_step, before_step=lambda step: None):
+    """Twelve steps that each change all weights. Each completion is checked against its step's weights."""
+    build, completer, shards = parts
+    rows, model, past, items = shards[0].read(COLUMNS), build(), [], []
+    feed = OnlineCompletions(model, completer, iter([rows] * 12), pool, staleness, first_step)
+    for step in range(12):
+        before_step(step)
+        past.append(copy.deepcopy(model))
+        items.append(item := next(feed))
+        assert item.captions == completer(past[step - item.staleness], rows, first_step + step)
+        model.load_state_dict(build().state_dict())
+    assert len({str(item.captions) for item in items}) > 2
+    return items
+
+
+def test_the_pool_with_staleness_0_gives_the_in_process_completions(parts, pool):
+    torch.manual_seed(1)
+    here = train(parts, None, 0, 0)
+    torch.manual_seed(1)
+    there = train(parts, pool, 0, 0)
+    assert [item.captions for item in there] == [item.captions for item in here]
+    assert not any(item.redone or item.staleness for item in there)
+
+
+@pytest.mark.parametrize("bound", [1, 3, 4, 7])
+def test_actors_work_ahead_within_the_bound(parts, pool, bound):
+    items = train(parts, pool, bound, 100 * bound + 1)
+    assert bound - 1 <= max(item.staleness for item in items) <= bound
+    assert not any(item.redone for item in items)
+
+
+def test_a_killed_actor_costs_no_step_and_comes_back(parts, pool):
+    def process(actor):
+        return ray.get(actor.__ray_call__.remote(lambda self: os.getpid()))
+
+    def kill(step):
+        if step == 3:
+            os.kill(victim, signal.SIGKILL)
+
+    victim = process(pool.actors[0])
+    assert any(item.redone for item in train(parts, pool, 0, 1000, kill))
+    assert process(pool.actors[0]) != victim
+    assert not any(item.redone for item in train(parts, pool, 3, 2000))
+
+
+def test_an_actor_that_hangs_or_is_gone_for_good_hangs_nothing(parts, pool, monkeypatch):
+    monkeypatch.setattr("raycap.cluster.pool.PATIENCE_SECONDS", 2)
+    pool.actors[0].__ray_call__.remote(lambda self: time.sleep(600))
+    ray.kill(pool.actors[1])
+    assert all(item.redone for item in train(parts, pool, 3, 3000))
+    pool.close()
+
+
+def test_ray_data_stores_the_in_process_completions(parts, tmp_path):
+    build, completer, shards = parts
+    model = build()
+    for name, slots in (("here", Slots(0, 0, 0, 1)), ("there", SLOTS)):
+        complete_all(model, build, completer, slots, shards, 0, tmp_path / name)
+    (here,), (there,) = (list((tmp_path / name).iterdir()) for name in ("here", "there"))
+    assert here.read_text() == there.read_text() and here.read_text().count("\n") == shards[0].rows

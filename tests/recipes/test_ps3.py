@@ -1,0 +1,157 @@
+import json
+import pickle
+from dataclasses import replace
+
+import pytest
+import torch
+
+from raycap.data.selection import shard_texts
+from raycap.data.shards import column
+from raycap.errors import InputError
+from raycap.objectives.captioning import cross_entropy
+from raycap.objectives.partial import partial_loss
+from raycap.recipes.program import Program
+from raycap.recipes.workshop import Networks
+from raycap.runs.folder import RunFolder
+from raycap.training.completion import COLUMNS, OnlineCompletions
+from raycap.training.offline import OfflineCompletions, complete_shard
+from tests import tiny, tiny_ps3
+
+
+def set_up(folder, records=None, options=None):
+    recipe = tiny_ps3.recipe(folder, records, options)
+    workshop, networks = recipe.workshop(tiny_ps3.corpus(folder, recipe, records), tiny.CPU), Networks()
+    torch.manual_seed(0)
+    networks.captioner = workshop.build("captioner")
+    return recipe, workshop, networks
+
+
+def rows(shards, columns=("captions", *COLUMNS)):
+    return shards[0].read(columns)
+
+
+def test_rewriting_every_hidden_caption_changes_nothing_that_training_sees(tmp_path):
+    rewritten = [
+        replace(record, captions=("A secret star.",) * 5) if "star" in record.labels else record
+        for record in tiny.scenes(40)
+    ]
+    (_, first, _), (recipe, second, _) = set_up(tmp_path / "a"), set_up(tmp_path / "b", rewritten)
+    assert first.corpus.lexicon.vectors_version == second.corpus.lexicon.vectors_version
+    assert first.vocabulary.words == second.vocabulary.words and "star" in first.vocabulary
+    for part in ("train", "partial", "labelled"):
+        assert rows(getattr(first.corpus, part)).equals(rows(getattr(second.corpus, part)))
+    assert first.reward.frequencies.keys.tolist() == second.reward.frequencies.keys.tolist()
+    assert not any("star" in text for group in column(first.corpus.train, "captions") for text in group)
+    assert b"secret" not in pickle.dumps((recipe, second.corpus))
+
+
+def test_no_stage_that_saw_a_word_serves_a_run_that_holds_it_out(tmp_path):
+    def files(options):
+        recipe = tiny_ps3.recipe(tmp_path, options=options | {"table": True})
+        plans = [Program.plan(*part, RunFolder(tmp_path), 1) for part in tiny_ps3.parts(tmp_path, recipe)]
+        return [set(plan.checkpoints.values()) for plan in plans]
+
+    (upper_bound, star), (_, cross) = files({}), files({"hold_out": "cross"})
+    assert not star & cross and not star & upper_bound
+    assert {file.name.split("-")[0] for file in files({"completion.min_words": 5})[1] - star} == {"ps3"}
+
+
+def test_images_with_0_1_or_30_labels_and_labels_without_a_vector_are_counted_and_trained_on(tmp_path):
+    labels = [(), ("star",), ("star", *tiny_ps3.MORE_LABELS[:29]), ("star", "Qwerty (thing)"), ("qwerty",)]
+    captioned = [replace(record, labels=()) for record in tiny.scenes(40)]
+    bare = [replace(captioned[0], id=str(n), captions=(), labels=own) for n, own in enumerate(labels)]
+    recipe, workshop, networks = set_up(tmp_path, captioned + bare)
+    counts, lines = recipe.facts()
+    assert counts["images_without_label"] == 42 and counts["images_with_one_label"] == 2
+    assert counts["images_with_more_labels_than_drawn"] == 1 == counts["labels_without_vector"]
+    assert any("qwerty" in line for line in lines) and "qwerty" not in workshop.vocabulary
+    assert [texts.id for texts in shard_texts(workshop.corpus.partial[0])] == ["1", "2", "3"]
+
+    completer = workshop.completer(recipe.settings.search)
+    completed = next(OnlineCompletions(networks.captioner, completer, iter([rows(workshop.corpus.partial)])))
+    assert all("star" in words for words in completed.captions)
+    step, batch = tiny.step(recipe, "ps3", workshop, networks), workshop.collate(rows(workshop.corpus.train))
+    for captions, share in (([None, *completed.captions[1:]], 1 / 3), ([None] * 3, 1)):
+        terms = step(batch, completed._replace(captions=captions))
+        assert terms["unsatisfied_share"] == pytest.approx(share) and terms["loss"].isfinite()
+
+
+def test_the_loss_is_the_mean_over_captioned_and_completed_images_alike():
+    model, features = tiny.captioner(6), torch.randn(3, 1, 6)
+    ids = torch.tensor([[2, 3, 0, 0, 0], [4, 0, 0, 0, 0], [5, 5, 2, 0, 0]])
+    terms = partial_loss(model, features[:2], ids[:2, None], features[2:], ids[2:])
+    torch.testing.assert_close(terms.loss, cross_entropy(model, features, ids[:, None]))
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
+def test_embeddings_move_in_ps3_alone(tmp_path, optimiser):
+    recipe, workshop, networks = set_up(tmp_path, options={"ps3.optimiser": optimiser})
+    batch, table = workshop.collate(rows(workshop.corpus.train)), networks.captioner.embedding.weight
+    for stage, moves in (("xe", False), ("baseline", True)):
+        before = table.clone()
+        tiny.step(recipe, stage, workshop, networks)(batch)
+        assert torch.equal(before, table) != moves
+
+
+def test_a_starting_model_keeps_its_weights_and_grows_by_the_new_labels(tmp_path):
+    without_crosses = [record for record in tiny.scenes(40) if "cross" not in record.labels]
+    _, first, networks = set_up(tmp_path / "a", without_crosses)
+    networks.captioner.embedding.weight.data += 1
+    first.model(networks).save(tmp_path / "model")
+    options = {"start": str(tmp_path / "model"), "hold_out": "cross", "captioner.hidden": 99}
+    recipe, second, grown = set_up(tmp_path / "b", options=options)
+    assert second.vocabulary.words == (*first.vocabulary.words, "cross")
+    assert [stage.name for stage in recipe.stages()] == ["baseline", "ps3"]
+    weights = grown.captioner.state_dict()
+    assert weights["embedding.weight"][-1].tolist() == second.corpus.lexicon.vectors["cross"].tolist()
+    weights["embedding.weight"] = weights["embedding.weight"][:-1]
+    torch.testing.assert_close(weights, networks.captioner.state_dict())
+    with pytest.raises(InputError, match="vocabulary has the held-out 'circle'"):
+        tiny_ps3.recipe(tmp_path / "b", options=options | {"hold_out": "circle"})
+
+
+def test_labels_come_from_captions_where_the_data_has_none(tmp_path):
+    records = [replace(record, labels=()) for record in tiny.scenes(40)]
+    (tmp_path / "words.txt").write_text("walls\nred\nstars\n")
+    _, workshop, _ = set_up(tmp_path, records, {"labels.words": str(tmp_path / "words.txt")})
+    truth = {record.id: set(record.labels) for record in tiny.scenes(40)}
+    for texts in shard_texts(workshop.corpus.labelled[0]):
+        assert set(texts.labels) == {"walls"} | (truth[texts.id] & {"red", "star"})
+    assert workshop.corpus.constraints.forms["walls"] == ("wall",)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"hold_out": "stra"}, "no training image has the label 'stra'"),
+        ({"hold_out": "star,"}, "a name is empty"),
+        ({"hold_out": "a"}, "hides every caption"),
+        ({"classes": "Apple"}, "--classes: no training image"),
+        ({"captioner.tied": False}, "needs tied embeddings"),
+        ({"captioner.kind": "updown"}, "needs regions"),
+        ({"rule.mentioned": 4}, "must not be above drawn"),
+        ({"start": "nowhere"}, "has no model.json"),
+    ],
+)
+def test_a_job_that_cannot_teach_is_refused_before_ray(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        tiny_ps3.recipe(tmp_path, options=options)
+
+
+def test_offline_rounds_train_on_what_the_files_say(tmp_path):
+    recipe, workshop, networks = set_up(tmp_path)
+    completer, (shard,) = workshop.completer(recipe.settings.search), workshop.corpus.partial
+
+    def complete_all(number):
+        complete_shard(completer, networks.captioner, shard, number, tmp_path / str(number))
+        return tmp_path / str(number)
+
+    feed, seen = OfflineCompletions(iter([rows([shard])] * 4), complete_all, steps_per_round=2), []
+    for _ in range(4):
+        seen.append(next(feed))
+        networks.captioner.output.bias.data = 9 * torch.randn(8)
+    assert [item.staleness for item in seen] == [0, 1, 0, 1]
+    assert seen[0].captions == seen[1].captions != seen[2].captions == seen[3].captions
+    lines = [json.loads(line) for line in next((tmp_path / "1").iterdir()).read_text().splitlines()]
+    assert [line["caption"].split() for line in lines] == seen[3].captions
+    assert all(line["mention"].startswith("star") for line in lines)
