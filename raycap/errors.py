@@ -11,3 +11,7 @@ class InputError(RaycapError):
 
 class TrainingError(RaycapError):
     """Training cannot go on."""
+
+
+class WorkerLostError(TrainingError):
+    """A worker or its node went away, or failed in a way that another try may not."""

@@ -1,10 +1,13 @@
 """The one way to read a user's text files, and to write files that appear whole or not at all."""
 
 import codecs
+import errno
 import hashlib
 import json
+import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,22 +16,25 @@ from typing import Any
 
 import yaml
 
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
+from raycap.locations import Location, Uri, remove
+
+_OBJECT_STORES = ("s3", "gcs", "abfs")
 
 
 def local_path(text: str | Path) -> Path:
     """Turn what a user typed into an absolute path."""
     if re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", str(text)):
-        raise InputError(f"{text}: URIs are not supported; give a local or mounted path.")
+        raise InputError(f"{text}: a URI is not supported here; give a local or mounted path.")
     return Path(text).expanduser().resolve()
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Location) -> str:
     """Read UTF-8, or UTF-16 with a byte-order mark."""
     try:
         raw = path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path and its permissions.") from None
+        raise InputError(f"{path}: {error.strerror or error}; check the path and its permissions.") from None
     try:
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return raw.decode("utf-16" if wide else "utf-8-sig")
@@ -37,14 +43,14 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8.") from None
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Location) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, with its number. U+2028 and its kin do not end a line."""
     for number, line in enumerate(re.split(r"\r\n|\n|\r", read_text(path)), start=1):
         if line.strip():
             yield number, line
 
 
-def read_json(path: Path, without: Collection[str] = ()) -> Any:
+def read_json(path: Location, without: Collection[str] = ()) -> Any:
     """Keys in `without` are dropped as they are read, so their values never fill the memory."""
 
     def trimmed(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -61,7 +67,7 @@ def read_json(path: Path, without: Collection[str] = ()) -> Any:
         raise InputError(f"{path}: nested too deeply for an annotation file; check the path.") from None
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Location) -> dict[str, Any]:
     """Read a YAML mapping."""
     try:
         document = yaml.safe_load(read_text(path))
@@ -75,32 +81,89 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
-def check_format(path: Path, found: object, newest: int) -> None:
+def check_format(path: Location, found: object, newest: int) -> None:
     """Refuse a stored file whose format version this release does not know."""
     if not isinstance(found, int) or not 1 <= found <= newest:
         raise InputError(f"{path}: format {found!r}, but this raycap reads up to {newest}; upgrade raycap.")
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+def writing(path: Location) -> Iterator[Path]:
+    """Yield a local scratch path for a file or folder, which becomes `path` if the block succeeds."""
+    try:
+        with _uploading(path) if isinstance(path, Uri) else _replacing(path) as scratch:
+            yield scratch
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise RaycapError(
+            f"{path}: the disk is full. What was written before is whole; free some space, and run the "
+            "command again."
+        ) from None
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     aside = scratch.with_suffix(".old")
     try:
         yield scratch
-        if scratch.is_dir() and path.is_dir():
+        if scratch.is_file():
+            with scratch.open("rb") as file:
+                os.fsync(file.fileno())  # or a machine that loses power may keep the name without the bytes
+        elif path.is_dir():
             path.rename(aside)  # a rename cannot replace a folder that has files
         scratch.replace(path)
     finally:
-        for leftover in (scratch, aside):
-            if leftover.is_dir():
-                shutil.rmtree(leftover)
-            else:
-                leftover.unlink(missing_ok=True)
+        remove(scratch)
+        remove(aside)
 
 
-def write_json(path: Path, value: object) -> None:
+@contextmanager
+def _uploading(target: Uri) -> Iterator[Path]:
+    """Object stores show a file only once it is whole. In a folder the JSON that describes it comes last."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield (scratch := Path(folder, "scratch"))
+        files = {target: scratch}
+        if scratch.is_dir():
+            inside = sorted(filter(Path.is_file, scratch.rglob("*")), key=lambda file: file.suffix == ".json")
+            files = {target / file.relative_to(scratch).as_posix(): file for file in inside}
+            remove(target)
+        for remote, file in files.items():
+            system, path = remote.on_file_system()
+            staged = path if system.type_name in _OBJECT_STORES else f"{path}.{uuid.uuid4().hex[:8]}.partial"
+            if staged != path:
+                system.create_dir(remote.parent.on_file_system()[1])
+            content = file.read_bytes()  # first, since closing the stream would publish half a file
+            with system.open_output_stream(staged, compression=None) as stream:
+                stream.write(content)
+            if staged != path:
+                system.move(staged, path)
+
+
+@contextmanager
+def reading(path: Location) -> Iterator[Path]:
+    """The file on this machine, for libraries that need a path."""
+    if isinstance(path, Path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with path.open("rb") as source, (local := Path(folder, path.name)).open("wb") as copy:
+            shutil.copyfileobj(source, copy, 32 << 20)
+        yield local
+
+
+def copy_file(source: Location, target: Location) -> None:
+    """A hard link where one can be made."""
+    with reading(source) as local, writing(target) as scratch:
+        try:
+            os.link(local, scratch)
+        except OSError:
+            shutil.copyfile(local, scratch)
+
+
+def write_json(path: Location, value: object) -> None:
     with writing(path) as scratch:
         scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
 
@@ -110,6 +173,6 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_fingerprint(path: Path) -> str:
-    with path.open("rb") as file:
+def file_fingerprint(path: Location) -> str:
+    with reading(path) as local, local.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

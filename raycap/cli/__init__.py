@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import raycap
-from raycap.cli import inference, jobs, score
+from raycap.cli import cluster, inference, jobs, score, sweep
 from raycap.cli.options import Parser
 from raycap.errors import RaycapError
 
@@ -13,7 +13,7 @@ def build_parser() -> Parser:
     parser = Parser(prog="raycap", description=raycap.__doc__)
     parser.add_argument("--version", action="version", version=raycap.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (jobs, inference, score):
+    for module in (jobs, sweep, inference, score, cluster):
         module.add_commands(commands)
     return parser
 
@@ -29,5 +29,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         sys.exit(f"raycap: {error.filename}: {error.strerror}; check the path, its permissions and the disk.")
     except KeyboardInterrupt:
-        print("raycap: stopped.", file=sys.stderr)
+        print("raycap: stopped. Run the same command to resume a job.", file=sys.stderr)
         sys.exit(130)

@@ -11,6 +11,7 @@ from raycap.cli.constraints import Constraints, add_constraint_options
 from raycap.cli.options import Commands, add_command, positive
 from raycap.errors import InputError
 from raycap.files import local_path, writing
+from raycap.locations import location
 
 if TYPE_CHECKING:
     import torch
@@ -171,7 +172,7 @@ def _load(arguments: Namespace) -> "TrainedModel":
     on_gpu = arguments.device != "cpu" and torch.cuda.is_available()
     if arguments.device == "cuda" and not on_gpu:
         raise InputError("--device is cuda, but this machine has no GPU; give --device cpu.")
-    model = TrainedModel.load(local_path(arguments.model), "cuda" if on_gpu else "cpu")
+    model = TrainedModel.load(location(arguments.model), "cuda" if on_gpu else "cpu")
     torch.manual_seed(arguments.seed % 2**63)
     return model
 

@@ -68,11 +68,12 @@ def _start_local() -> None:
 def _nodes() -> list[Node]:
     import ray
 
+    from raycap.cluster.nodes import usable_nodes
+
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.execution_options.preserve_order = True
-    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
+    return usable_nodes()
 
 
 @contextmanager

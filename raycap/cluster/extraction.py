@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -10,26 +9,27 @@ import torch
 
 from raycap.cluster.plan import Slots
 from raycap.cluster.process import take_slot
-from raycap.cluster.streams import numbered
+from raycap.cluster.streams import attempt, each_in_a_task, numbered, outcome
 from raycap.data.bottom_up import BottomUp
 from raycap.data.shards import SCHEMA, Shard, write_table
-from raycap.errors import InputError
+from raycap.locations import Location
 from raycap.runs.events import Progress
 from raycap.runs.home import cache
 from raycap.training.features import Extractor, FeatureRecipe, given_features
 
 
 class _ShardExtractor:
-    def __init__(self, recipe: FeatureRecipe, work: list[tuple[Shard, Path]], slots: Slots) -> None:
+    def __init__(self, recipe: FeatureRecipe, work: list[tuple[Shard, Location]], slots: Slots) -> None:
         take_slot(slots)
         self.extract = Extractor(recipe, torch.device("cuda" if slots.gpus else "cpu"))
         self.work = work
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        for index in batch["id"]:
-            shard, target = self.work[index]
-            write_table(target, self.extract(shard.read(SCHEMA.names)))
-        return batch
+        return batch | {"answer": [attempt(self._write, number) for number in batch["id"]]}
+
+    def _write(self, number: int) -> None:
+        shard, target = self.work[number]
+        write_table(target, self.extract(shard.read(SCHEMA.names)))
 
 
 def feature_shards(
@@ -53,6 +53,7 @@ def feature_shards(
             num_gpus=slots.gpus,
         )
         for batch in finished.iter_batches(batch_size=1, prefetch_batches=0):
+            outcome(batch["answer"][0])
             done += work[batch["id"][0]][0].rows
             show(Progress("features", done, total))
     return featured
@@ -66,22 +67,16 @@ def given_feature_shards(
     work = [(shard, new.path) for shard, new in zip(shards, featured, strict=True) if not new.path.exists()]
     shared = ray.put(source)
 
-    def convert(row: dict[str, Any]) -> dict[str, str]:
-        shard, target = work[row["id"]]
-        try:
-            write_table(target, given_features(shard.read(["id", "captions", "labels"]), ray.get(shared)))
-        except InputError as error:
-            return {"problem": str(error)}
-        return {"problem": ""}
+    def convert(number: int) -> None:
+        shard, target = work[number]
+        write_table(target, given_features(shard.read(["id", "captions", "labels"]), ray.get(shared)))
 
     if work:
         show(Progress("features", 0, len(work)))
-        for done, row in enumerate(numbered(len(work)).map(convert).iter_rows(), start=1):
-            if row["problem"]:
-                raise InputError(row["problem"])
+        for done, _ in enumerate(each_in_a_task(len(work), convert), start=1):
             show(Progress("features", done, len(work)))
     return featured
 
 
-def _in_folder(shards: Sequence[Shard], folder: Path) -> tuple[Shard, ...]:
+def _in_folder(shards: Sequence[Shard], folder: Location) -> tuple[Shard, ...]:
     return tuple(replace(shard, path=folder / f"{shard.digest}-{shard.rows}.parquet") for shard in shards)

@@ -14,10 +14,12 @@ import torch
 from raycap.cluster.plan import NO_SLOTS, Slots
 from raycap.errors import TrainingError
 from raycap.runs.events import Event, Progress
-from raycap.training.peers import average_in_place, worker_count
+from raycap.training.peers import average_in_place, gather, worker_count
 from raycap.training.steps import Terms
 
-_PICTURES_PER_STAGE = 4
+REVIEWS_PER_STAGE = 4
+_STEPS_BETWEEN_LOOKS = 10
+_SECONDS_ONCE_WARNED = 20.0
 
 
 @dataclass(frozen=True)
@@ -51,26 +53,55 @@ class Worker:
         batch_size: int,
         step: Callable[[pa.Table], Terms],
         picture: Callable[[int], None],
+        start: int = 0,
+        save: Callable[[int], None] | None = None,
+        save_seconds: float = math.inf,
     ) -> None:
-        """Call `step` on this worker's part of each batch of the named stream, and `picture` now and then."""
-        self.emit(Progress(name, 0, steps))
-        batches = self.batches(name, batch_size)
-        log_every, picture_every = min(max(steps // 50, 1), 100), math.ceil(steps / _PICTURES_PER_STAGE)
-        meter, done = _Meter(), 0
-        for done, rows in enumerate(batches, start=1):
+        """Call `step` on this worker's part of each batch of the named stream; the others now and then."""
+        self.emit(Progress(name, start, steps))
+        log_every, reviews = min(max(steps // 50, 1), 100), review_steps(steps)
+        meter, alarm, done = _Meter(), _Alarm(save_seconds), start
+        for done, rows in enumerate(self.batches(name, batch_size), start=start + 1):
             meter.add(step, rows)
             if done % log_every == 0 or done == steps:
                 terms = meter.means()
                 _check_finite(name, done, terms)
                 self.emit(Progress(name, done, steps, terms | meter.speeds(batch_size)))
                 meter = _Meter()
-            if done % picture_every == 0 or done == steps:
+            if review := done in reviews:
                 picture(done)
-                meter.resume()
+            if save and done < steps and (review or (done % _STEPS_BETWEEN_LOOKS == 0 and alarm.rings())):
+                save(done)
+                alarm.set()
+            meter.resume()
         if done != steps:
             raise TrainingError(
                 f"The {name} stream ended after {done} of {steps} batches; delete the feature cache."
             )
+
+
+def review_steps(steps: int) -> list[int]:
+    """The end of each quarter of a stage."""
+    quarter = math.ceil(steps / REVIEWS_PER_STAGE)
+    return [*range(quarter, steps, quarter), steps]
+
+
+class _Alarm:
+    """Says when a checkpoint is due: by the clock, and at once when a node gets notice that it will go."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.warned = seconds, False
+        self.set()
+
+    def set(self) -> None:
+        self.due = time.monotonic() + min(self.seconds, _SECONDS_ONCE_WARNED if self.warned else math.inf)
+
+    def rings(self) -> bool:
+        """All workers ask together, and get one answer."""
+        if not self.warned and ray.train.get_preemption_info():
+            self.warned = True
+            return True
+        return gather([time.monotonic() >= self.due])[0]
 
 
 class _Meter:
@@ -110,7 +141,11 @@ class _Meter:
 def _check_finite(stage: str, step: int, terms: dict[str, float]) -> None:
     for name, value in terms.items():
         if not math.isfinite(value):
-            raise TrainingError(
-                f"Stage {stage} diverged by step {step}: {name} is {value}. Earlier stages are kept; "
-                "lower this stage's learning rate."
-            )
+            raise diverged(stage, step, f"{name} is {value}")
+
+
+def diverged(stage: str, step: int, sign: str) -> TrainingError:
+    return TrainingError(
+        f"Stage {stage} diverged by step {step}: {sign}. Earlier stages and the last good checkpoint are "
+        "kept; lower this stage's learning rate."
+    )

@@ -54,7 +54,23 @@ class Plan:
         return f"{text}, and {actors} completion actor{'s' * (actors > 1)}" if actors else text
 
 
-def plan_slots(nodes: Sequence[Node], settings: ClusterSettings) -> Plan:
+def demands(settings: ClusterSettings) -> list[dict[str, float]]:
+    """What to ask an autoscaler for, so that a plan fits. A spare CPU for each worker serves its readers."""
+    workers, actors = settings.workers or 1, 0
+    if isinstance(settings, PoolSettings) and not settings.actor_gpus:
+        actors = workers if settings.actors is None else settings.actors
+    worker: dict[str, float] = {"CPU": 2, "GPU": 1} if settings.device == "cuda" else {"CPU": 2}
+    return [worker] * workers + [{"CPU": 1}] * actors
+
+
+def plan_slots(nodes: Sequence[Node], settings: ClusterSettings, jobs: int = 1) -> Plan:
+    """For one of `jobs` equal jobs that run at once."""
+    if jobs > 1:
+        actors = getattr(settings, "actors", None)
+        together = {"workers": jobs * (settings.workers or 1)} | ({"actors": jobs * actors} if actors else {})
+        plan = plan_slots(nodes, settings.model_copy(update=together))
+        trainers, pool = (replace(slots, count=slots.count // jobs) for slots in (plan.trainers, plan.actors))
+        return replace(plan, trainers=trainers, actors=pool, readers=max(plan.readers // jobs, 1))
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     if settings.device == "cuda" and not gpus:
         raise InputError("--device is cuda, but the cluster has no GPU; add one, or give --device cpu.")

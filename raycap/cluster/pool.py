@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from raycap.cluster.plan import Slots
 from raycap.cluster.process import take_slot
 from raycap.cluster.streams import numbered
 from raycap.data.shards import Shard
+from raycap.locations import Location
 from raycap.models.captioner import Captioner
 from raycap.training.completion import Captions, Completer
 from raycap.training.offline import complete_shard
@@ -103,7 +103,9 @@ class Pool:
 
 
 class _ShardCompleter(CompletionActor):
-    def __init__(self, weights: list[Any], work: tuple[Sequence[Shard], int, Path], *arguments: Any) -> None:
+    def __init__(
+        self, weights: list[Any], work: tuple[Sequence[Shard], int, Location], *arguments: Any
+    ) -> None:
         super().__init__(*arguments)
         self.load(0, weights[0])
         self.work = work
@@ -122,7 +124,7 @@ def complete_all(
     slots: Slots,
     shards: Sequence[Shard],
     draw: int,
-    folder: Path,
+    folder: Location,
 ) -> None:
     """Store a completion for every row. All trainers call this; with no actors they share the work."""
     if not slots.count:

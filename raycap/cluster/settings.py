@@ -2,18 +2,22 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from raycap.settings import Precision, Settings, Share
 
 
 class ClusterSettings(Settings):
     workers: PositiveInt | None = None
-    """Training workers. By default one for each GPU, or one on CPUs."""
+    """Training workers. By default one for each GPU, or one on CPUs. RAYCAP_WORKERS sets the default."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes GPUs where the cluster has them."""
     precision: Precision = "auto"
     """`auto` mixes in bfloat16 where the hardware is fast at it."""
+    retries: NonNegativeInt = 3
+    """How often in a row to resume after a lost worker, with no checkpoint gained."""
+    wait_minutes: NonNegativeFloat = 0.0
+    """How long to wait for the autoscaler where nodes are lacking. RAYCAP_WAIT_MINUTES sets the default."""
 
 
 class PoolSettings(ClusterSettings):

@@ -3,8 +3,10 @@
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import ray
@@ -13,12 +15,14 @@ import ray.train.torch
 from ray.util.queue import Queue
 
 from raycap.cluster.loop import Worker
+from raycap.cluster.nodes import on_node
 from raycap.cluster.plan import Plan
 from raycap.cluster.process import take_slot
 from raycap.cluster.rendezvous import torch_config
 from raycap.cluster.streams import stream_dataset
 from raycap.data.stream import Stream
-from raycap.errors import RaycapError, TrainingError
+from raycap.errors import RaycapError, TrainingError, WorkerLostError
+from raycap.locations import Uri, remove
 from raycap.runs.events import Event, Failed
 from raycap.runs.home import cache
 
@@ -35,7 +39,7 @@ def fit(
 
     Events take a queue: `ray.train.report` would make every worker wait for the controller's next poll.
     """
-    events = Queue(actor_options={"num_cpus": 0})
+    events = Queue(actor_options=on_node())
     slots = plan.trainers
 
     def work() -> None:
@@ -44,7 +48,7 @@ def fit(
         try:
             emit = events.put if rank == 0 else lambda event: None
             program(Worker(ray.train.torch.get_device(), rank, emit, plan.actors, plan.threads_beside_actors))
-        except (RaycapError, OSError) as error:
+        except RaycapError as error:
             events.put(Failed(str(error)))
             raise
 
@@ -65,9 +69,7 @@ def fit(
                 else:
                     on_event(event)
 
-    # A new folder each time: Train would silently resume a run whose name it has seen.
-    cache("train", "").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache("train", "")) as storage, ThreadPoolExecutor(1) as thread:
+    with _run_config() as run_config, tempfile.TemporaryDirectory() as local, ThreadPoolExecutor(1) as thread:
         trainer = ray.train.torch.TorchTrainer(
             work,
             scaling_config=ray.train.ScalingConfig(
@@ -76,10 +78,10 @@ def fit(
                 resources_per_worker={"CPU": slots.cpus} | ({"GPU": slots.gpus} if slots.gpus else {}),
                 placement_strategy="PACK" if slots.gpus else "SPREAD",
             ),
-            torch_config=torch_config(Path(storage), on_gpus=bool(slots.gpus)),
+            torch_config=torch_config(Path(local), on_gpus=bool(slots.gpus)),
             datasets={name: stream_dataset(stream, plan.readers) for name, stream in streams.items()},
             dataset_config=ray.train.DataConfig(execution_options=options),
-            run_config=ray.train.RunConfig(name="raycap", storage_path=storage),
+            run_config=run_config,
         )
         on_interrupt = signal.getsignal(signal.SIGINT)
         relaying = thread.submit(relay)
@@ -90,7 +92,9 @@ def fit(
             relaying.result()
             print(error)  # the workers' tracebacks belong in the log
             last_line = str(error).strip().rpartition("\n")[2]
-            raise TrainingError(failures[0] if failures else f"A worker failed: {last_line}") from error
+            if failures:
+                raise TrainingError(failures[0]) from error
+            raise WorkerLostError(f"A worker failed: {last_line[:200]}") from error
         except SystemExit:  # Train answers Ctrl-C by exiting with status 0
             raise KeyboardInterrupt from None
         finally:
@@ -99,3 +103,18 @@ def fit(
                 signal.signal(signal.SIGINT, on_interrupt)
     relaying.result()
     events.shutdown()
+
+
+@contextmanager
+def _run_config() -> Iterator["ray.train.RunConfig"]:
+    """Train keeps and retries nothing: only the driver can plan for fewer nodes and move the streams on."""
+    folder = cache("train", uuid.uuid4().hex)  # Train would silently resume a run whose name it has seen
+    system, path = folder.on_file_system() if isinstance(folder, Uri) else (None, str(folder))
+    failures = ray.train.FailureConfig(max_failures=0, controller_failure_limit=1, max_preemption_failures=0)
+    try:
+        yield ray.train.RunConfig(
+            name="raycap", storage_path=path, storage_filesystem=system, failure_config=failures
+        )
+    finally:
+        with suppress(OSError):
+            remove(folder)

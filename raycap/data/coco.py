@@ -3,16 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from raycap.data.entries import Entry
 from raycap.data.record import RawData, Record, Skipped, Split
 from raycap.errors import InputError
+from raycap.locations import Location, stamps
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
 
 
-def caption_file(root: Path, split: str, year: int) -> Path:
+def caption_file(root: Location, split: str, year: int) -> Location:
     return root / "annotations" / f"captions_{split}{year}.json"
 
 
@@ -23,11 +23,11 @@ def captions_by_image(document: Entry) -> dict[str, list[str]]:
     return dict(captions)
 
 
-def instance_file(root: Path, split: str, year: int) -> Path:
+def instance_file(root: Location, split: str, year: int) -> Location:
     return root / "annotations" / f"instances_{split}{year}.json"
 
 
-def read_coco(root: Path, year: int, min_object_size: float = 0.0) -> RawData:
+def read_coco(root: Location, year: int, min_object_size: float = 0.0) -> RawData:
     """Read `annotations/{captions,instances}_{train,val}YEAR.json`, with photos in `{train,val}YEAR/`."""
     records, absent = [], []
     for split in _SPLITS:
@@ -41,15 +41,16 @@ def read_coco(root: Path, year: int, min_object_size: float = 0.0) -> RawData:
             records.append(
                 Record(image_id, folder / name, split, captions, objects.pop(image_id, ("", ()))[1])
             )
+        present = stamps(folder / name for name, _ in objects.values())
         for image_id, (name, labels) in objects.items():
-            if (folder / name).is_file():
+            if folder / name in present:
                 records.append(Record(image_id, folder / name, split, labels=labels))
             else:
                 absent.append(Skipped(image_id, str(folder / name), "no such file, and no caption"))
     return RawData(f"COCO {year}", str(root), records, absent)
 
 
-def read_instances(path: Path, min_object_size: float) -> dict[str, tuple[str, tuple[str, ...]]]:
+def read_instances(path: Location, min_object_size: float) -> dict[str, tuple[str, tuple[str, ...]]]:
     """By image id: its file name, and the classes of its objects that are large enough."""
     document = Entry.read(path, without=("segmentation", "keypoints"))
     names = {category.id("id"): category.text("name") for category in document.entries("categories")}
@@ -86,7 +87,7 @@ def _captioned(document: Entry) -> Iterator[tuple[str, str, tuple[str, ...]]]:
         )
 
 
-def _photo_folder(root: Path, name: str) -> Path:
+def _photo_folder(root: Location, name: str) -> Location:
     for folder in (root / name, root / "images" / name):
         if folder.is_dir():
             return folder

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from raycap.data.coco import caption_file, instance_file, read_coco
 from raycap.data.flickr import TOKEN_FILE, read_flickr8k
@@ -14,7 +13,8 @@ from raycap.data.record import RawData, Record, Skipped
 from raycap.data.scenes import draw_scenes
 from raycap.data.settings import SCENES, DataSettings
 from raycap.errors import InputError
-from raycap.files import fingerprint, local_path
+from raycap.files import fingerprint
+from raycap.locations import Location, location, stamps
 from raycap.text.tokenizer import tokenize
 
 
@@ -26,7 +26,7 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
     if settings.data == SCENES:
         raw = draw_scenes(settings.max_images or 2000)
     else:
-        raw = _read_annotations(local_path(settings.data), settings, classes)
+        raw = _read_annotations(location(settings.data), settings, classes)
     for image_id, count in Counter(record.id for record in raw.records).items():
         if count > 1:
             raise InputError(f"{raw.source}: image {image_id} is listed {count} times; keep one entry.")
@@ -35,8 +35,9 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
         records = _first_of_each_split(records, settings.max_images)
 
     present, missing = [], []
+    files = stamps(record.image for record in records if not isinstance(record.image, bytes))
     for record in records:
-        if isinstance(record.image, bytes) or record.image.is_file():
+        if isinstance(record.image, bytes) or record.image in files:
             present.append(record)
         else:
             missing.append(Skipped(record.id, str(record.image), "no such file"))
@@ -58,7 +59,7 @@ def check_skipped(source: str, skipped: list[Skipped], total: int, limit: float)
         )
 
 
-def _read_annotations(path: Path, settings: DataSettings, classes: Sequence[str]) -> RawData:
+def _read_annotations(path: Location, settings: DataSettings, classes: Sequence[str]) -> RawData:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; give the folder that holds the data set.")
     if path.is_file():
@@ -68,7 +69,7 @@ def _read_annotations(path: Path, settings: DataSettings, classes: Sequence[str]
     if caption_file(path, "train", 2017).exists():
         return read_coco(path, 2017, settings.min_object_size)
     # Before COCO 2014, because whoever keeps both reports on Karpathy's split.
-    karpathy = sorted([*path.glob("dataset_*.json"), *path.glob("annotations/dataset_*.json")])
+    karpathy = sorted([*path.glob("dataset_*.json"), *(path / "annotations").glob("dataset_*.json")], key=str)
     if len(karpathy) > 1:
         names = ", ".join(file.name for file in karpathy)
         raise InputError(f"{path}: holds several Karpathy files ({names}); give the path of one.")

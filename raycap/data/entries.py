@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from raycap.errors import InputError
 from raycap.files import read_json
+from raycap.locations import Location
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,11 +14,11 @@ class Entry:
     """A JSON value that knows its place, so that an error can name it."""
 
     value: Any
-    path: Path
+    path: Location
     place: str = ""
 
     @classmethod
-    def read(cls, path: Path, without: Collection[str] = ()) -> "Entry":
+    def read(cls, path: Location, without: Collection[str] = ()) -> "Entry":
         return cls(read_json(path, without), path)
 
     def error(self, problem: str) -> InputError:

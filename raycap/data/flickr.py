@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 
 from raycap.data.record import RawData, Record, Skipped, Split
 from raycap.errors import InputError
 from raycap.files import read_lines
+from raycap.locations import Location
 
 TOKEN_FILE = "Flickr8k.token.txt"
 PHOTO_FOLDERS = ("Flicker8k_Dataset", "Flickr8k_Dataset", "flickr30k-images", "Images", "images")
@@ -18,7 +18,7 @@ _LISTS: dict[Split, str] = {
 _LINE = re.compile(r"\s*([^\t]+?)#\d+(?:\s(.*))?", re.DOTALL)
 
 
-def read_flickr8k(root: Path, token_file: Path) -> RawData:
+def read_flickr8k(root: Location, token_file: Location) -> RawData:
     """Read the captions and the split lists beside them. The test list may be absent."""
     folder = next((root / name for name in PHOTO_FOLDERS if (root / name).is_dir()), None)
     if folder is None:

@@ -1,16 +1,16 @@
 """Karpathy and Fei-Fei's `dataset_*.json` splits of COCO and Flickr."""
 
 from functools import cache
-from pathlib import Path
 
 from raycap.data.entries import Entry
 from raycap.data.flickr import PHOTO_FOLDERS
 from raycap.data.record import RawData, Record, Split
+from raycap.locations import Location
 
 _SPLITS: dict[str, Split] = {"train": "train", "restval": "train", "val": "val", "test": "test"}
 
 
-def read_karpathy(path: Path) -> RawData:
+def read_karpathy(path: Location) -> RawData:
     """Read the file, and look for the photos beside it and one folder up."""
     bases = [base / name for base in (path.parent, path.parent.parent) for name in ("", *PHOTO_FOLDERS)]
     folders = cache(lambda inner: [base / inner for base in bases if (base / inner).is_dir()] or bases[:1])
@@ -20,7 +20,7 @@ def read_karpathy(path: Path) -> RawData:
         if split not in _SPLITS:
             raise image.error(f"unknown split {split!r}; use one of {', '.join(_SPLITS)}.")
         files = [folder / name for folder in folders(image.text("filepath") if image.has("filepath") else "")]
-        file = next((file for file in files if file.is_file()), files[0])
+        file = next((file for file in files if len(files) == 1 or file.is_file()), files[0])
         records.append(Record(karpathy_id(image), file, _SPLITS[split], karpathy_captions(image)))
     return RawData("Karpathy JSON", str(path), records)
 

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +17,7 @@ from raycap.data.record import RawData, Record, Split
 from raycap.data.settings import DataSettings
 from raycap.errors import InputError
 from raycap.files import read_lines
+from raycap.locations import Location, matching
 
 FORMAT = "Open Images"
 _SPLITS: dict[Split, str] = {"train": "train", "val": "validation|val", "test": "test"}
@@ -25,7 +25,7 @@ _CORNERS = ("XMin", "XMax", "YMin", "YMax")
 _COLUMNS = {"ImageID": pa.string(), "LabelName": pa.string(), "Confidence": pa.float64()}
 
 
-def is_open_images(root: Path) -> bool:
+def is_open_images(root: Location) -> bool:
     return bool(_files(root, r".*class-descriptions.*\.csv"))
 
 
@@ -36,7 +36,7 @@ class Classes:
     ancestors: dict[str, set[str]]
 
     @classmethod
-    def read(cls, root: Path) -> "Classes":
+    def read(cls, root: Location) -> "Classes":
         names = {}
         for path in _files(root, r".*class-descriptions.*\.csv"):
             for number, line in read_lines(path):
@@ -74,7 +74,7 @@ class Classes:
         return labels - {above for label in labels for above in self.ancestors.get(label, ())}
 
 
-def read_open_images(root: Path, settings: DataSettings, wanted: Sequence[str] = ()) -> RawData:
+def read_open_images(root: Location, settings: DataSettings, wanted: Sequence[str] = ()) -> RawData:
     """The photos that are there, with their labels. Training photos of no wanted class are left out."""
     classes = Classes.read(root)
     chosen, records = classes.chosen(wanted), []
@@ -102,7 +102,7 @@ def read_open_images(root: Path, settings: DataSettings, wanted: Sequence[str] =
     return RawData(FORMAT, str(root), records)
 
 
-def _labels(files: list[Path], ids: list[str], settings: DataSettings) -> dict[str, set[str]]:
+def _labels(files: list[Location], ids: list[str], settings: DataSettings) -> dict[str, set[str]]:
     """Confidence 0 means verified absent, which beats any other row."""
     present: dict[str, set[str]] = {image_id: set() for image_id in ids}
     absent, sizes = set(), defaultdict[tuple[str, str], float](float)
@@ -121,7 +121,7 @@ def _labels(files: list[Path], ids: list[str], settings: DataSettings) -> dict[s
     return present
 
 
-def label_rows(path: Path, key: str, values: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def label_rows(path: Location, key: str, values: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The rows whose `key` is among `values`. The file is streamed, since it may hold tens of millions."""
     types = _COLUMNS | dict.fromkeys(_CORNERS, pa.float64())
     options = pyarrow.csv.ConvertOptions(
@@ -143,15 +143,13 @@ def label_rows(path: Path, key: str, values: Sequence[str]) -> Iterator[pa.Recor
         raise InputError(f"{path}: {error}; correct the row, or download the file again.") from None
 
 
-def _photos(root: Path, spelling: str) -> dict[str, Path]:
+def _photos(root: Location, spelling: str) -> dict[str, Location]:
     """The official archives unpack to `train_0`, `train_1` and so on."""
     folders = _files(root, rf"({spelling})(_[0-9a-f]+)?", "images")
-    files = (file for folder in folders for file in sorted(folder.rglob("*")))
+    files = (file for folder in folders for file in matching(folder, "*", recursive=True))
     return {file.stem: file for file in files if file.suffix.lower() in SUFFIXES and file.name[0] != "."}
 
 
-def _files(root: Path, pattern: str, inner: str = "annotations") -> list[Path]:
+def _files(root: Location, pattern: str, inner: str = "annotations") -> list[Location]:
     folders = (folder for folder in (root, root / inner) if folder.is_dir())
-    return [
-        path for folder in folders for path in sorted(folder.iterdir()) if re.fullmatch(pattern, path.name)
-    ]
+    return [path for folder in folders for path in matching(folder, "*") if re.fullmatch(pattern, path.name)]

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from raycap.data.record import RawData, Skipped, Split
 from raycap.data.selection import Texts, shard_texts
 from raycap.data.shards import Shard
 from raycap.errors import InputError
 from raycap.files import check_format, fingerprint, read_json, write_json
+from raycap.locations import Location, stamps
 
 FORMAT = 1
 MANIFEST = "raycap-data.json"
 SKIPPED = "skipped.json"
+UNFINISHED = "raycap-unfinished.json"
 
 
 @dataclass(frozen=True)
 class PreparedData:
-    folder: Path
+    folder: Location
     source_format: str
     shards: tuple[Shard, ...]
     skipped: int
@@ -64,31 +65,36 @@ def split_limit(split: Split, max_images: int) -> int:
     return max_images if split == "train" else max(max_images // 4, 1)
 
 
-def is_prepared(folder: Path) -> bool:
+def is_prepared(folder: Location) -> bool:
     return (folder / MANIFEST).is_file()
+
+
+def is_prepared_from(folder: Location, raw: RawData) -> bool:
+    return is_prepared(folder) and read_json(folder / MANIFEST).get("source_key") == source_key(raw)
 
 
 def source_key(raw: RawData) -> str:
     """Changes when an annotation changes, or a photo's size or time does. No photo is read."""
 
-    def stamp(image: Path | bytes) -> object:
-        if isinstance(image, bytes):
-            return image.hex()
-        status = image.stat()
-        return str(image), status.st_size, status.st_mtime_ns
+    files = stamps(record.image for record in raw.records if not isinstance(record.image, bytes))
+
+    def stamp(image: Location | bytes) -> object:
+        return image.hex() if isinstance(image, bytes) else (str(image), *files.get(image, ()))
 
     rows = [fingerprint((r.id, r.split, r.captions, r.labels, stamp(r.image))) for r in raw.records]
     return fingerprint((FORMAT, rows, raw.unlisted, raw.missing))
 
 
-def write_manifest(folder: Path, source_format: str, shards: list[Shard], skipped: list[Skipped]) -> None:
+def write_manifest(
+    folder: Location, source_format: str, shards: list[Shard], skipped: list[Skipped], key: str = ""
+) -> None:
     write_json(folder / SKIPPED, [entry._asdict() for entry in skipped])
     listed = [asdict(shard) | {"path": shard.path.name} for shard in shards if shard.rows]
     manifest = {"format": FORMAT, "source_format": source_format, "skipped": len(skipped), "shards": listed}
-    write_json(folder / MANIFEST, manifest)
+    write_json(folder / MANIFEST, manifest | {"source_key": key})
 
 
-def open_prepared(folder: Path) -> PreparedData:
+def open_prepared(folder: Location) -> PreparedData:
     path = folder / MANIFEST
     manifest = read_json(path)
     try:
@@ -97,7 +103,8 @@ def open_prepared(folder: Path) -> PreparedData:
         data = PreparedData(folder, manifest["source_format"], shards, manifest["skipped"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged ({error!r}); delete the folder and prepare it again.") from None
+    present = stamps(shard.path for shard in shards)
     for shard in shards:
-        if not shard.path.is_file():
+        if shard.path not in present:
             raise InputError(f"{shard.path}: missing; delete {folder} and prepare it again.")
     return data

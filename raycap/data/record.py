@@ -1,8 +1,9 @@
 """What every reader produces."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal, NamedTuple
+
+from raycap.locations import Location
 
 Split = Literal["train", "val", "test"]
 
@@ -12,7 +13,7 @@ class Record:
     """One image. `image` is its file, or the file's bytes."""
 
     id: str
-    image: Path | bytes
+    image: Location | bytes
     split: Split
     captions: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()

@@ -1,16 +1,16 @@
 """COCO results files, and the reference files that they are scored against."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from raycap.data.coco import captions_by_image
 from raycap.data.entries import Entry
 from raycap.data.karpathy import karpathy_captions, karpathy_id
 from raycap.errors import InputError
 from raycap.files import write_json
+from raycap.locations import Location
 
 
-def write_results(path: Path, captions: Mapping[str, str]) -> None:
+def write_results(path: Location, captions: Mapping[str, str]) -> None:
     """Ids that are plain whole numbers are written as numbers, as pycocotools needs for COCO."""
 
     def typed(image_id: str) -> str | int:
@@ -19,7 +19,7 @@ def write_results(path: Path, captions: Mapping[str, str]) -> None:
     write_json(path, [{"image_id": typed(key), "caption": caption} for key, caption in captions.items()])
 
 
-def read_results(path: Path) -> dict[str, str]:
+def read_results(path: Location) -> dict[str, str]:
     captions: dict[str, str] = {}
     for entry in Entry.read(path).entries():
         image_id = entry.id("image_id")
@@ -31,7 +31,7 @@ def read_results(path: Path) -> dict[str, str]:
     return captions
 
 
-def read_scored_pairs(results: Path, references: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
+def read_scored_pairs(results: Location, references: Location) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Captions and references under the same ids. A result may name its image by file, as `caption` does."""
     captions = read_results(results)
     known, files = _read_references(references)
@@ -51,7 +51,7 @@ def read_scored_pairs(results: Path, references: Path) -> tuple[dict[str, str], 
     return matched, known
 
 
-def _read_references(path: Path) -> tuple[dict[str, list[str]], dict[str, str]]:
+def _read_references(path: Location) -> tuple[dict[str, list[str]], dict[str, str]]:
     """Captions by id and ids by file name, from a COCO caption file or a Karpathy file."""
     document = Entry.read(path)
     images = list(document.entries("images")) if document.has("images") else []

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from raycap.data.shards import SCHEMA, Shard, read_table, write_table
 from raycap.files import fingerprint
+from raycap.locations import Location
 
 
 class Texts(NamedTuple):
@@ -24,7 +24,7 @@ _SCHEMA = pa.schema([("row", pa.int32()), *(SCHEMA.field(name) for name in Texts
 class Selection(Shard):
     """Text comes from its own file alone, so a caption that was left out of it cannot be read."""
 
-    arrays: Path
+    arrays: Location
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         table = read_table(self.path, _SCHEMA.names)
@@ -40,13 +40,21 @@ def shard_texts(shard: Shard) -> list[Texts]:
 
 
 def select(
-    shards: Sequence[Shard], rewrite: Callable[[Texts], Texts | None], folder: Path
+    shards: Sequence[Shard],
+    rewrite: Callable[[Texts], Texts | None],
+    folder: Location,
+    repeats: Callable[[Texts], int],
 ) -> tuple[Selection, ...]:
-    """The rows for which `rewrite` gives new text. Each file is named by its content."""
+    """The rows for which `rewrite` gives new text, each `repeats` times. Content names the files."""
     selections = []
     for shard in shards:
         rewritten = enumerate(map(rewrite, shard_texts(shard)))
-        if rows := [{"row": row, **texts._asdict()} for row, texts in rewritten if texts]:
+        if rows := [
+            {"row": row, **texts._asdict()}
+            for row, texts in rewritten
+            if texts
+            for _ in range(repeats(texts))
+        ]:
             digest = fingerprint([shard.path.parent.name, shard.path.name, rows])
             path = folder / f"{digest}.parquet"
             if not path.exists():

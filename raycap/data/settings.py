@@ -16,7 +16,7 @@ class DataSettings(Settings):
     """Use at most this many training images, and a quarter as many validation images."""
     max_skipped: Share = 0.05
     """Stop if more than this share of the images is missing or damaged."""
-    min_object_size: Share = 0.02
+    min_object_size: Share = 0.05
     """Leave out a label whose boxes cover less than this share of the photo; captions seldom name those."""
     min_confidence: Annotated[float, Field(gt=0, le=1)] = 0.7
     """Leave out Open Images' machine labels below this confidence."""

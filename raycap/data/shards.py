@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 from raycap.data.images import UnreadableImageError, open_image
 from raycap.data.record import Record, Skipped, Split
 from raycap.files import file_fingerprint, writing
+from raycap.locations import Location, Uri
 
 SHARD_ROWS = 256
 SCHEMA = pa.schema(
@@ -28,7 +28,7 @@ SCHEMA = pa.schema(
 class Shard:
     """A file whose rows share a split, and either all have captions or all have none."""
 
-    path: Path
+    path: Location
     split: Split
     captioned: bool
     rows: int
@@ -56,7 +56,7 @@ def group_into_shards(records: Sequence[Record]) -> dict[str, list[Record]]:
     }
 
 
-def write_shard(path: Path, records: Sequence[Record]) -> tuple[Shard, list[Skipped]]:
+def write_shard(path: Location, records: Sequence[Record]) -> tuple[Shard, list[Skipped]]:
     """Store the records whose image decodes, and name the others."""
     rows, skipped = [], []
     for record in records:
@@ -67,18 +67,19 @@ def write_shard(path: Path, records: Sequence[Record]) -> tuple[Shard, list[Skip
             skipped.append(Skipped(record.id, str(record.image), str(error)))
         else:
             rows.append({name: getattr(record, name) for name in SCHEMA.names} | {"image": image})
-    write_table(path, pa.Table.from_pylist(rows, SCHEMA))
-    return Shard(
-        path, records[0].split, bool(records[0].captions), len(rows), file_fingerprint(path)
-    ), skipped
+    with writing(path) as scratch:
+        write_table(scratch, pa.Table.from_pylist(rows, SCHEMA))
+        digest = file_fingerprint(scratch)
+    return Shard(path, records[0].split, bool(records[0].captions), len(rows), digest), skipped
 
 
-def read_table(path: Path, columns: Sequence[str]) -> pa.Table:
-    with pq.ParquetFile(path) as file:
+def read_table(path: Location, columns: Sequence[str]) -> pa.Table:
+    with path.open("rb") if isinstance(path, Uri) else pa.OSFile(str(path)) as source:
+        file = pq.ParquetFile(source, pre_buffer=isinstance(path, Uri))
         return file.read(list(columns), use_threads=False)
 
 
-def write_table(path: Path, table: pa.Table) -> None:
+def write_table(path: Location, table: pa.Table) -> None:
     # JPEG bytes and features hardly compress, and streams read them many times.
     with writing(path) as scratch:
         pq.write_table(table, scratch, compression="none", use_dictionary=False, write_statistics=False)

@@ -19,6 +19,8 @@ class Window(NamedTuple):
     number: int
     shards: tuple[int, ...]
     rows: int
+    skipped: int = 0
+    """Of those, how many were used before a resume."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +36,26 @@ class Stream:
     steps: int
     batch_size: int
     seed: int
+    start: int = 0
+    """Batches that are left out, since they were trained on before."""
 
     def windows(self) -> Iterator[Window]:
-        wanted = self.steps * self.batch_size
+        wanted, skipped = self.steps * self.batch_size, self.start * self.batch_size
         chance = np.random.default_rng(self.seed)
         numbers = count()
         while wanted:
             order = chance.permutation(len(self.shards))
             for group in np.array_split(order, -(-len(order) // _SHARDS_PER_WINDOW)):
                 if rows := min(wanted, sum(self.shards[index].rows for index in group)):
-                    yield Window(next(numbers), tuple(group.tolist()), rows)
-                    wanted -= rows
+                    window = Window(next(numbers), tuple(group.tolist()), rows, skipped)
+                    if skipped < rows:
+                        yield window
+                    wanted, skipped = wanted - rows, max(skipped - rows, 0)
 
     def read(self, window: Window) -> pa.Table:
         table = pa.concat_tables(self.shards[index].read(self.columns) for index in window.shards)
         return table.take(
-            np.random.default_rng((self.seed, window.number)).permutation(len(table))[: window.rows]
+            np.random.default_rng((self.seed, window.number)).permutation(len(table))[
+                window.skipped : window.rows
+            ]
         )

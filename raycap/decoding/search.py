@@ -16,6 +16,8 @@ from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
 from raycap.text.vocabulary import END
 
+_WORDS_UNDER_NOISE = 10
+
 
 class Found(NamedTuple):
     ids: Tensor
@@ -27,6 +29,17 @@ class Found(NamedTuple):
     def exists(self) -> Tensor:
         """(images,): False where the automaton accepts no caption within the length limit."""
         return self.score > -math.inf
+
+
+class Noise(NamedTuple):
+    """Gumbel noise on each step's likeliest words. One beam samples them at temperature `scale`."""
+
+    scale: float
+    generator: torch.Generator
+
+    def added_to(self, scores: Tensor) -> Tensor:
+        uniform = torch.rand(scores.shape, generator=self.generator, device=scores.device).clamp(min=1e-20)
+        return scores - self.scale * (-uniform.log()).log()
 
 
 class _Hypotheses(NamedTuple):
@@ -44,7 +57,11 @@ class _Hypotheses(NamedTuple):
 
 @torch.no_grad()
 def beam_search(
-    model: Decoder, features: Tensor, settings: SearchSettings, tables: Tables | None = None
+    model: Decoder,
+    features: Tensor,
+    settings: SearchSettings,
+    tables: Tables | None = None,
+    noise: Noise | None = None,
 ) -> Found:
     """The best caption for each image among those that its automaton accepts.
 
@@ -64,7 +81,9 @@ def beam_search(
         log_probabilities, state = model.step(memory, state, live.word)
         if banned := _banned(ids[:, :step], settings):
             log_probabilities = log_probabilities.scatter(1, torch.cat(banned, dim=1), -math.inf)
-        grown = _extensions(live, log_probabilities, tables, settings.beam_size, settings.max_words - step)
+        grown = _extensions(
+            live, log_probabilities, tables, settings.beam_size, settings.max_words - step, noise
+        )
         grown = grown.at(
             _best_of_each(
                 grown.image * tables.distance.shape[1] + grown.state, grown.score, settings.beam_size
@@ -98,18 +117,26 @@ def _banned(written: Tensor, settings: SearchSettings) -> list[Tensor]:
 
 
 def _extensions(
-    live: _Hypotheses, log_probabilities: Tensor, tables: Tables, beams: int, words_left: int
+    live: _Hypotheses,
+    log_probabilities: Tensor,
+    tables: Tables,
+    beams: int,
+    words_left: int,
+    noise: Noise | None,
 ) -> _Hypotheses:
     """All that could win a place: the best words of the default edge, each named word, and END."""
     at = (live.image, live.state)
     named = tables.words[live.image]  # (rows, named)
     end = named.new_full((len(named), 1), END)
     special = torch.cat([named, end], dim=1)
-    others = log_probabilities.scatter(1, special, -math.inf).topk(min(beams, log_probabilities.shape[1]))
+    offered = max(beams, _WORDS_UNDER_NOISE) if noise else beams
+    others = log_probabilities.scatter(1, special, -math.inf).topk(min(offered, log_probabilities.shape[1]))
 
-    # (rows, beams + named + 1)
+    # (rows, offered + named + 1)
     words = torch.cat([others.indices, special], dim=1)
     scores = live.score[:, None] + torch.cat([others.values, log_probabilities.gather(1, special)], dim=1)
+    if noise:
+        scores = noise.added_to(scores)
     default = tables.default_target[at][:, None].expand_as(others.indices)
     states = torch.cat([default, tables.named_target[at], live.state[:, None]], dim=1)
     allowed = (tables.distance[live.image[:, None], states] < words_left) & (words != END)

@@ -20,6 +20,8 @@ class Captioner(nn.Module, ABC):
 
     embedding: nn.Embedding
     tied = False
+    spoken: int | None = None
+    """With tied embeddings, how many words of the vocabulary compete. By default all."""
 
     def add_output(self, settings: CaptionerSettings) -> None:
         """Tied embeddings start frozen, so that words never seen keep their place among the rest."""
@@ -31,7 +33,7 @@ class Captioner(nn.Module, ABC):
     def logits(self, hidden: Tensor) -> Tensor:
         """W h + b, or with tied embeddings E' tanh(W h + b) (Anderson et al. 2018, section 4)."""
         output = self.output(hidden)
-        return F.linear(output.tanh(), self.embedding.weight) if self.tied else output
+        return F.linear(output.tanh(), self.embedding.weight[: self.spoken]) if self.tied else output
 
     @abstractmethod
     def forward(self, features: Tensor, captions: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import check_format, read_json, write_json, writing
+from raycap.locations import Location
 from raycap.models.attngan import Painter
 from raycap.models.backbone import Backbone, to_pictures, to_pixels
 from raycap.models.captioner import Captioner
@@ -138,7 +138,7 @@ class TrainedModel:
         with self.autocast():
             return to_pixels(self.painter(self.encode(captions), seeds))
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         with writing(folder) as scratch:
             save_weights(scratch / WEIGHTS, self._networks())
             settings = self.blueprint.model_dump(mode="json")
@@ -148,7 +148,7 @@ class TrainedModel:
             )
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device | str = "cpu") -> "TrainedModel":
+    def load(cls, folder: Location, device: torch.device | str = "cpu") -> "TrainedModel":
         """Needs the folder alone: no download, no cache and no Ray."""
         blueprint, vocabulary = read_description(folder)
         backbone = None if blueprint.channels else Backbone(blueprint.backbone.name, pretrained=False)
@@ -170,7 +170,7 @@ class TrainedModel:
         return {name: network for name, network in networks.items() if network}
 
 
-def read_description(folder: Path) -> tuple[Blueprint, Vocabulary]:
+def read_description(folder: Location) -> tuple[Blueprint, Vocabulary]:
     path = folder / DESCRIPTION
     if not path.is_file():
         raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")

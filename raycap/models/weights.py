@@ -1,40 +1,81 @@
 """Weights on disk. They are safetensors files, so reading one never unpickles anything."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from raycap.errors import InputError
-from raycap.files import check_format, writing
+from raycap.files import check_format, reading, writing
+from raycap.locations import Location
 
 FORMAT = 1
+_TENSOR = "$tensor"
+_LARGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
-def save_weights(path: Path, networks: Mapping[str, nn.Module]) -> None:
+def save_weights(
+    path: Location, networks: Mapping[str, nn.Module], state: Mapping[str, Any] | None = None
+) -> None:
+    """`state` is anything that JSON holds, with tensors anywhere inside it."""
     tensors = {
-        f"{name}.{key}": value.detach().cpu().contiguous()
+        f"{name}.{key}": value
         for name, network in networks.items()
         for key, value in network.state_dict().items()
     }
+
+    def set_aside(tensor: Tensor) -> dict[str, str]:
+        tensors[key := f"$state.{len(tensors)}"] = tensor
+        return {_TENSOR: key}
+
+    metadata = {"raycap_format": str(FORMAT)}
+    if state is not None:
+        metadata["raycap_state"] = json.dumps(state, default=set_aside)
     with writing(path) as scratch:
-        scratch.write_bytes(save(tensors, metadata={"raycap_format": str(FORMAT)}))
+        scratch.write_bytes(
+            save({key: value.detach().cpu().contiguous() for key, value in tensors.items()}, metadata)
+        )
 
 
-def load_weights(path: Path, networks: Mapping[str, nn.Module]) -> None:
-    """Fill each network whole from the tensors stored under its name."""
+def load_weights(path: Location, networks: Mapping[str, nn.Module]) -> dict[str, Any]:
+    """Fill each network whole from the tensors stored under its name, and return the state."""
+    with _explained(path), reading(path) as local, safe_open(local, "pt") as file:
+        metadata, keys = file.metadata() or {}, list(file.keys())
+        check_format(path, int(metadata.get("raycap_format", 0)), FORMAT)
+        for name, network in networks.items():
+            prefix = f"{name}."
+            network.load_state_dict(
+                {key.removeprefix(prefix): file.get_tensor(key) for key in keys if key.startswith(prefix)}
+            )
+        return dict(
+            json.loads(
+                metadata.get("raycap_state", "{}"),
+                object_hook=lambda value: file.get_tensor(value[_TENSOR]) if _TENSOR in value else value,
+            )
+        )
+
+
+def peek_state(path: Location) -> dict[str, Any] | None:
+    """The state without its tensors, from the header alone. None if the file is not whole."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        try:
+            header = json.loads(file.read(length) if length < _LARGEST_HEADER else b"")
+            state = json.loads(header.pop("__metadata__").get("raycap_state", "{}"))
+            size = 8 + length + max((entry["data_offsets"][1] for entry in header.values()), default=0)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+    return dict(state) if path.stat().st_size == size else None
+
+
+@contextmanager
+def _explained(path: Location) -> Iterator[None]:
     try:
-        with safe_open(path, "pt") as file:
-            check_format(path, int((file.metadata() or {}).get("raycap_format", 0)), FORMAT)
-            keys = list(file.keys())
-            for name, network in networks.items():
-                prefix = f"{name}."
-                state: dict[str, Tensor] = {
-                    key.removeprefix(prefix): file.get_tensor(key) for key in keys if key.startswith(prefix)
-                }
-                network.load_state_dict(state)
+        yield
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"{path}: cannot be read ({error}); restore it, or delete it and train again."

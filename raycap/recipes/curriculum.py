@@ -1,16 +1,16 @@
 """What PS3 may learn from: which captions are hidden, what each image's labels are, and which are new."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from raycap.data.holdout import held_out
 from raycap.data.openimages import Classes, is_open_images
 from raycap.data.selection import Texts
 from raycap.errors import InputError
 from raycap.files import read_lines
+from raycap.locations import location
 from raycap.recipes.settings import PS3Settings
 from raycap.recipes.source import Source, source_texts
 from raycap.text.forms import WordForms
@@ -29,7 +29,7 @@ class Curriculum:
 
     @cached_property
     def synonyms(self) -> WordForms:
-        return WordForms.read(Path(self.settings.synonyms)) if self.settings.synonyms else WordForms()
+        return WordForms.read(location(self.settings.synonyms)) if self.settings.synonyms else WordForms()
 
     @cached_property
     def hidden(self) -> dict[str, tuple[str, ...]]:
@@ -86,15 +86,20 @@ class Curriculum:
         if asked:
             return asked
         forms = {label: tuple(self.synonyms.of(label)) for label in sorted(self.label_counts)}
-        mentions = Mentions(forms)
-        seen = Counter(label for captions in self.visible_captions() for label in mentions(*captions))
-        rare = {label: own for label, own in forms.items() if seen[label] < self.settings.labels.rare_below}
+        rare = {label: forms[label] for label in self.seldom_named(forms)}
         if not rare and self.settings.rule.require_new:
             raise InputError(
                 "The captions mention every label often, so none is new; give --classes or --hold-out, "
                 "or --rule.require-new false."
             )
         return rare
+
+    def seldom_named(self, labels: Iterable[str]) -> tuple[str, ...]:
+        """Those of the labels that the visible captions hardly mention."""
+        forms = {label: self.hidden.get(label) or self.synonyms.of(label) for label in sorted(labels)}
+        mentions = Mentions(forms)
+        seen = Counter(label for captions in self.visible_captions() for label in mentions(*captions))
+        return tuple(label for label in forms if seen[label] < self.settings.labels.rare_below)
 
     def label_words(self) -> list[str]:
         """What the vocabulary must grow by: each label, and the plural of each new one."""
@@ -125,7 +130,7 @@ class Curriculum:
         if not wanted:
             return None
         if settings.words:
-            words = [word for _, line in read_lines(Path(settings.words)) for word in tokenize(line)]
+            words = [word for _, line in read_lines(location(settings.words)) for word in tokenize(line)]
         else:
             words = commonest_words(
                 (texts.captions for texts in source_texts(self.data, "train")), settings.count
@@ -136,7 +141,7 @@ class Curriculum:
 
     def _chosen(self) -> list[str]:
         """`--classes`, and in Open Images the classes below them."""
-        root, chosen = Path(self.settings.labelled or self.settings.data), []
+        root, chosen = location(self.settings.labelled or self.settings.data), []
         classes = Classes.read(root) if self.settings.class_names and is_open_images(root) else None
         for name in self.settings.class_names:
             names = [classes.names.get(key, key) for key in classes.chosen([name])] if classes else [name]

@@ -21,6 +21,8 @@ from raycap.text.vocabulary import SPECIAL_WORDS, Vocabulary
 class Lexicon:
     vocabulary: Vocabulary
     vectors: Vectors
+    added: int = 0
+    """How many words at the vocabulary's end were added for labels."""
 
     @classmethod
     def of(cls, data: PreparedData, settings: CaptionerSettings) -> "Lexicon":
@@ -44,7 +46,7 @@ class Lexicon:
             length = float(np.linalg.norm(table, axis=1).mean())
             lacking = (word for word in vocabulary.words if word not in vectors)
             vectors |= {word: stand_in(word, table.shape[1], length) for word in lacking}
-        return cls(vocabulary, vectors)
+        return cls(vocabulary, vectors, len(vocabulary) - len(known))
 
     @property
     def vectors_version(self) -> str:

@@ -9,6 +9,7 @@ from raycap.training.steps import SelfCriticalStep, Step
 
 class Pretrain(Recipe[PretrainSettings]):
     name = "pretrain"
+    control = "xe"
 
     def stages(self) -> list[Stage]:
         xe = self.cross_entropy_stage(compared=True)

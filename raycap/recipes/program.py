@@ -1,28 +1,27 @@
-"""What every worker does: train the stages that are not in the cache, and evaluate the compared ones."""
+"""What every worker does: train the stages that are not finished, and evaluate the compared ones."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pyarrow as pa
 import torch
 
 from raycap.cluster.loop import Worker
 from raycap.data.results import write_results
 from raycap.data.stream import Stream
 from raycap.evaluation.validation import caption_shards
-from raycap.files import fingerprint, writing
+from raycap.files import fingerprint
+from raycap.locations import Location
 from raycap.metrics.captions import Scores
-from raycap.models.weights import load_weights, save_weights
+from raycap.models.weights import load_weights, peek_state
 from raycap.recipes.stage import Feed, Feeding, Recipe, Stage
+from raycap.recipes.stage_run import StageRun
 from raycap.recipes.workshop import Corpus, Networks, Workshop
-from raycap.runs.events import Pictured, Sampled, Scored
+from raycap.runs.checkpoints import Checkpoints, Saved
+from raycap.runs.events import Measured, Scored
 from raycap.runs.folder import RunFolder, flatten
 from raycap.runs.home import cache, source_fingerprint
 from raycap.training.peers import wait_for_all
-from raycap.training.steps import Terms
 
 _SECOND = "-second"
 _DECIDE_EVERY_STAGE = ("seed", "precision", "captions_per_image", "search.max_words", "captioner.min_count")
@@ -31,60 +30,77 @@ _CODE_THAT_TRAINS = ("text", "data", "metrics", "decoding", "models", "objective
 
 @dataclass(frozen=True)
 class Program:
-    """The driver decides every path, so all workers agree on what is cached."""
+    """The driver decides every path, so all workers agree on what is cached and where to resume."""
 
     recipe: Recipe[Any]
     corpus: Corpus
     run: RunFolder
-    checkpoints: dict[str, Path]
+    checkpoints: dict[str, Location]
+    """Where each stage's finished weights are, or will be."""
     streams: dict[str, Stream]
     """Of the stages that have to train."""
+    files: dict[str, Checkpoints] = field(default_factory=dict)
+    resumed: dict[str, Saved] = field(default_factory=dict)
+    """The stages that this run has begun or finished before."""
 
     @classmethod
     def plan(cls, recipe: Recipe[Any], corpus: Corpus, run: RunFolder, workers: int) -> "Program":
-        values = flatten(recipe.settings.model_dump())
-        shared = [
+        program = cls(recipe, corpus, run, {}, {})
+        shared = [corpus.lexicon.vocabulary.words, corpus.lexicon.vectors_version]
+        made_with = [
             source_fingerprint(*_CODE_THAT_TRAINS),
-            corpus.lexicon.vocabulary.words,
-            corpus.lexicon.vectors_version,
             workers,
+            getattr(recipe.settings, "actors", None),
         ]
-        checkpoints: dict[str, Path] = {}
-        streams: dict[str, Stream] = {}
-        for stage in recipe.stages():
-            wanted = {*stage.settings, *_DECIDE_EVERY_STAGE}
-            settings = {
-                name: value for name, value in values.items() if {name, name.partition(".")[0]} & wanted
-            }
-            earlier = [checkpoints[other.name].name for other in stage.after]
-            # Not by name, so that a control gets the same batches.
-            seed = _seed(recipe.settings.seed, len(stage.after), stage.trains)
-            parts = {stage.name: (stage.reads, ("captions", *stage.columns), stage.schedule.batch_size)}
-            if second := stage.second:
-                parts[stage.name + _SECOND] = (second.reads, second.columns, second.batch_size)
-            own = {
-                name: Stream(
-                    getattr(corpus, reads), columns, stage.schedule.steps, -(-size // workers) * workers, seed
-                )
-                for name, (reads, columns, size) in parts.items()
-            }
-            # A shard's folder names its features, and its file its content.
-            data = [[(s.path.parent.name, s.path.name) for s in stream.shards] for stream in own.values()]
-            key = fingerprint([shared, data, settings, stage.schedule.model_dump(), stage.inputs, earlier])
-            checkpoints[stage.name] = cache("stages", f"{stage.name}-{key}.safetensors")
-            if not checkpoints[stage.name].exists():
-                streams |= own
-        return cls(recipe, corpus, run, checkpoints, streams)
+        for stage in recipe.chosen_stages():
+            program._plan(stage, shared, made_with, workers)
+        return program
+
+    def _plan(self, stage: Stage, shared: object, made_with: object, workers: int) -> None:
+        streams, wanted = self._streams(stage, workers), {*stage.settings, *_DECIDE_EVERY_STAGE}
+        values = flatten(self.recipe.settings.model_dump())
+        settings = {name: value for name, value in values.items() if {name, name.partition(".")[0]} & wanted}
+        # A shard's folder names its features, and its file its content.
+        data = [[(s.path.parent.name, s.path.name) for s in stream.shards] for stream in streams.values()]
+        earlier = [self.files[other.name] for other in stage.after]
+        own = [shared, data, settings, stage.schedule.model_dump(), stage.inputs]
+        identity = fingerprint([own, [files.identity for files in earlier]])
+        key = fingerprint([identity, made_with, [files.key for files in earlier]])
+        files = Checkpoints(self.run.path / "checkpoints", stage.name, identity, key)
+        if saved := files.newest():
+            self.resumed[stage.name] = saved
+            if saved.key != key:  # begun with other code or workers, so no other run may take it for its own
+                files = replace(files, key=fingerprint([key, saved.key]))
+        self.files[stage.name] = files
+        if saved and saved.path == files.result:
+            self.checkpoints[stage.name] = saved.path
+            return
+        self.checkpoints[stage.name] = cache("stages", f"{stage.name}-{files.key}.safetensors")
+        if not self.checkpoints[stage.name].exists():
+            start = saved.step if saved else 0
+            self.streams.update({name: replace(stream, start=start) for name, stream in streams.items()})
+
+    def _streams(self, stage: Stage, workers: int) -> dict[str, Stream]:
+        # Not by name, so that a control gets the same batches.
+        seed = _seed(self.recipe.settings.seed, len(stage.after), stage.trains)
+        parts = {stage.name: (stage.reads, ("captions", *stage.columns), stage.schedule.batch_size)}
+        if second := stage.second:
+            parts[stage.name + _SECOND] = (second.reads, second.columns, second.batch_size)
+        return {
+            name: Stream(
+                getattr(self.corpus, reads), columns, stage.schedule.steps, size + -size % workers, seed
+            )
+            for name, (reads, columns, size) in parts.items()
+        }
 
     def __call__(self, worker: Worker) -> None:
         workshop = self.recipe.workshop(self.corpus, worker.device)
-        stages = self.recipe.stages()
+        stages = self.recipe.chosen_stages()
         for stage in stages:
             if stage.name in self.streams:
                 self._train(stage, workshop, worker)
-            if worker.rank == 0:
-                self.run.keep_checkpoint(stage.name, self.checkpoints[stage.name])
-                self.run.keep_completions(self._completions(stage))
+            elif worker.rank == 0:
+                self._adopt(stage.name, worker)
             if stage.compared:
                 self._evaluate(stage, workshop, worker, self.recipe.gives_model and stage is stages[-1])
 
@@ -108,24 +124,24 @@ class Program:
     def _train(self, stage: Stage, workshop: Workshop[Any], worker: Worker) -> None:
         networks, stream = self.networks(stage, workshop), self.streams[stage.name]
         step = stage.make_step(workshop, networks)
-        torch.manual_seed(_seed(stream.seed, worker.rank))
-
         with self._feed(stage, workshop, networks, worker) as feed:
-            items: list[Any] = []
-
-            def train(rows: pa.Table) -> Terms:
-                items[:] = [next(feed)] if feed else []
-                return step(workshop.collate(rows), *items)
-
-            def show(done: int) -> None:
-                if worker.rank == 0:
-                    self._show(stage.name, done, workshop, networks, items, worker)
-
-            worker.train(stage.name, stream.steps, stream.batch_size, train, show)
-        if worker.rank == 0:
-            save_weights(
-                self.checkpoints[stage.name], {name: getattr(networks, name) for name in stage.trains}
+            torch.manual_seed(_seed(stream.seed + stream.start, worker.rank))
+            run = StageRun(
+                self.recipe, stage, workshop, networks, step, feed, worker, self.run, self.files[stage.name]
             )
+            if stream.start:
+                run.restore(self.resumed[stage.name].path)
+            replace(worker, emit=run.emit).train(
+                stage.name,
+                stream.steps,
+                stream.batch_size,
+                run.train,
+                run.review,
+                start=stream.start,
+                save=run.save,
+                save_seconds=60 * self.recipe.settings.checkpoints.minutes,
+            )
+        run.finish(self.checkpoints[stage.name])
         wait_for_all()
 
     def _feed(
@@ -133,29 +149,16 @@ class Program:
     ) -> AbstractContextManager[Feed | None]:
         if not stage.second:
             return nullcontext()
-        batches = worker.batches(stage.name + _SECOND, self.streams[stage.name + _SECOND].batch_size)
-        return stage.second.feed(workshop, networks, Feeding(worker, batches, self._completions(stage)))
+        stream = self.streams[stage.name + _SECOND]
+        batches = worker.batches(stage.name + _SECOND, stream.batch_size)
+        return stage.second.feed(workshop, networks, Feeding(worker, batches, self.run.path, stream.start))
 
-    def _completions(self, stage: Stage) -> Path:
-        return cache("completions", self.checkpoints[stage.name].stem)
-
-    def _show(
-        self,
-        stage: str,
-        done: int,
-        workshop: Workshop[Any],
-        networks: Networks,
-        items: list[Any],
-        worker: Worker,
-    ) -> None:
-        with _evaluating(networks):
-            grid = self.recipe.picture(workshop, networks)
-        if grid:
-            with writing(file := self.run.picture(stage, done)) as scratch:
-                grid.save(scratch, "PNG")
-            worker.emit(Pictured(stage, done, file))
-        for item in items:
-            worker.emit(Sampled(stage, done, self.recipe.samples(workshop, item)))
+    def _adopt(self, name: str, worker: Worker) -> None:
+        """Take a finished stage into the run, with its curves."""
+        if self.checkpoints[name] != self.files[name].result:
+            self.run.keep_checkpoint(name, self.checkpoints[name])
+        for step, terms in (peek_state(self.checkpoints[name]) or {}).get("history", ()):
+            worker.emit(Measured(name, step, terms))
 
     def _evaluate(self, stage: Stage, workshop: Workshop[Any], worker: Worker, is_result: bool) -> None:
         networks = self.networks(stage, workshop, trained=True)
@@ -173,14 +176,3 @@ class Program:
 
 def _seed(*parts: object) -> int:
     return int(fingerprint(parts), 16) >> 1
-
-
-@contextmanager
-def _evaluating(networks: Networks) -> Iterator[None]:
-    training = [module for module in networks.modules() if module.training]
-    networks.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

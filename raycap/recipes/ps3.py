@@ -1,9 +1,8 @@
 """PS3: pre-train on the captions, then train on with completed labels and, as a control, without them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from raycap.evaluation.constrained import complete_shards
 from raycap.evaluation.novel import mean_f1
 from raycap.evaluation.validation import caption_shards
 from raycap.files import file_fingerprint, write_json
+from raycap.locations import location
 from raycap.metrics.captions import Scores
 from raycap.models.trained import WEIGHTS, read_description
 from raycap.recipes.curriculum import Curriculum
@@ -34,6 +34,7 @@ from raycap.text.vocabulary import Vocabulary
 from raycap.training.completion import COLUMNS, Completed
 from raycap.training.learner import Learner
 from raycap.training.partial import PartialStep, PredictorStep
+from raycap.training.peers import worker_count
 from raycap.training.steps import CrossEntropyStep, Step
 
 _LABELLED = "-labelled"
@@ -49,11 +50,21 @@ class _Scored(Recipe[PS3Settings]):
 
     def control_stage(self, name: str, after: tuple[Stage, ...]) -> Stage:
         """PS3's updates and captioned batches, without the partial ones."""
-        schedule = self.settings.ps3.model_copy(update={"batch_size": self.settings.ps3.captioned_size})
+        own = self.settings.ps3
+        schedule = own.model_copy(
+            update={"batch_size": own.captioned_size, "contrast": 0.0, "balance": False}
+        )
         decided_by = ("captioner", "label_smoothing")
         return Stage(
             name, schedule, ("features",), ("captioner",), decided_by, _control, after, compared=True
         )
+
+    def validate(self, workshop: PS3Workshop, networks: Networks) -> dict[str, float]:
+        shards, novel = workshop.corpus.val[: worker_count()], workshop.corpus.novel
+        captions = caption_shards(workshop.model(networks), shards, workshop.collate)
+        references = _by_id(shards, "captions")
+        f1 = mean_f1(novel.by_references(captions, references).values())
+        return f1.values | novel.scores(captions, references, java=False).values
 
     def scores(self, name: str, corpus: Any, run: RunFolder) -> Scores:
         captions, novel = read_results(run.captions(name)), corpus.novel
@@ -99,6 +110,7 @@ class PS3(_Scored):
                 f"{width}; give --captioner.vectors those that it was trained with."
             )
         self.constraints = label_constraints(curriculum, self._lexicon.vocabulary)
+        self.unmentioned = curriculum.seldom_named(self.constraints.new)
         if labelled and self.bottom_up:
             self.bottom_up.check(
                 texts.id for split in ("train", "val") for texts in source_texts(labelled, split)
@@ -110,11 +122,12 @@ class PS3(_Scored):
 
     @cached_property
     def start_version(self) -> str | None:
-        return file_fingerprint(Path(self.settings.start, WEIGHTS)) if self.settings.start else None
+        return file_fingerprint(location(self.settings.start) / WEIGHTS) if self.settings.start else None
 
     def stages(self) -> list[Stage]:
         settings = self.settings
-        before = [] if settings.start else [self.cross_entropy_stage()]
+        xe = self.cross_entropy_stage()
+        before = [] if settings.start else [replace(xe, make_step=partial(_xe, xe.make_step))]
         baseline = replace(self.control_stage("baseline", tuple(before)), inputs=self.start_version)
         if settings.table:
             columns = ("features", "labels")
@@ -134,10 +147,15 @@ class PS3(_Scored):
         ps3 = replace(
             baseline,
             name="ps3",
-            settings=(*baseline.settings, "ps3", "rule", "completion", "actors"),
+            settings=(*baseline.settings, "ps3", "rule", "completion"),
             make_step=_ps3,
             second=SecondStream("partial", COLUMNS, settings.ps3.partial_size, completions),
-            inputs=[self.start_version, self.constraints.forms, sorted(self.constraints.new)],
+            inputs=[
+                self.start_version,
+                self.constraints.forms,
+                sorted(self.constraints.new),
+                self.unmentioned,
+            ],
         )
         return [*before, baseline, ps3]
 
@@ -152,6 +170,7 @@ class PS3(_Scored):
 
     def parts(self, data: PreparedData, supplies: Supplies) -> list[tuple[Recipe[Any], Corpus]]:
         corpus = labelled_corpus(self._curriculum, self._lexicon, self.constraints, data, supplies)
+        corpus = replace(corpus, unmentioned=self.unmentioned)
         if not self.settings.table:
             return [(self, corpus)]
         (train,) = supplies.features(data.captioned("train"))
@@ -193,7 +212,7 @@ class _AllCaptions(_Scored):
 
 
 def _starting_from(settings: PS3Settings) -> tuple[PS3Settings, Vocabulary]:
-    blueprint, vocabulary = read_description(Path(str(settings.start)))
+    blueprint, vocabulary = read_description(location(str(settings.start)))
     if not blueprint.captioner.tied:
         raise InputError(
             f"{settings.start}: its embeddings are not tied, so its vocabulary cannot grow; "
@@ -217,10 +236,22 @@ def _control(workshop: PS3Workshop, networks: Networks) -> Step:
     return CrossEntropyStep(networks.captioner, learner, workshop.autocast, workshop.settings.label_smoothing)
 
 
+def _xe(make_step: Callable[[Any, Networks], Step], workshop: PS3Workshop, networks: Networks) -> Step:
+    """The labels' words stay out of it, or it would learn that they are never right."""
+    networks.captioner.spoken = len(workshop.vocabulary) - workshop.corpus.lexicon.added
+    return make_step(workshop, networks)
+
+
 def _ps3(workshop: PS3Workshop, networks: Networks) -> Step:
-    learner = Learner.with_embeddings(networks.captioner, workshop.settings.ps3)
+    settings = workshop.settings
     return PartialStep(
-        networks.captioner, learner, workshop.autocast, workshop.collate, workshop.settings.label_smoothing
+        networks.captioner,
+        Learner.with_embeddings(networks.captioner, settings.ps3),
+        workshop.autocast,
+        workshop.collate,
+        settings.label_smoothing,
+        settings.ps3.contrast,
+        workshop.new_words,
     )
 
 

@@ -19,6 +19,7 @@ from raycap.runs.home import cache
 from raycap.text.vocabulary import Vocabulary
 
 _NAMES_SHOWN = 12
+_MOST_REPEATS = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class LabelledCorpus(Corpus):
     """Those of them that PS3 completes."""
     labelled_val: tuple[Shard, ...]
     """The validation images of `--labelled`."""
+    unmentioned: tuple[str, ...] = ()
+    """The new labels that captioned images can be taken to lack."""
 
 
 def label_constraints(curriculum: Curriculum, vocabulary: Vocabulary) -> LabelConstraints:
@@ -87,7 +90,9 @@ def labelled_corpus(
         other.split("val") if other else (),
     )
 
-    def with_any_of(wanted: frozenset[str]) -> tuple[Shard, ...]:
+    def with_any_of(
+        wanted: frozenset[str], repeats: Callable[[Texts], int] = lambda texts: 1
+    ) -> tuple[Shard, ...]:
         def labels_alone(label: Callable[[Texts], Texts], prefix: str) -> Callable[[Texts], Texts | None]:
             def rewrite(texts: Texts) -> Texts | None:
                 labels = label(texts).labels
@@ -95,10 +100,19 @@ def labelled_corpus(
 
             return rewrite
 
-        own = _select(train, labels_alone(curriculum.own_labels, ""))
+        own = _select(train, labels_alone(curriculum.own_labels, ""), repeats)
         # Two data sets may use one id.
-        return own + _select(other_train, labels_alone(curriculum.object_labels, "labelled/"))
+        return own + _select(other_train, labels_alone(curriculum.object_labels, "labelled/"), repeats)
 
+    def balanced(texts: Texts) -> int:
+        counts = [curriculum.label_counts[label] for label in texts.labels if label in constraints.new]
+        return (
+            min(round(commonest / min(counts)), _MOST_REPEATS)
+            if counts and curriculum.settings.ps3.balance
+            else 1
+        )
+
+    commonest = max((curriculum.label_counts[label] for label in constraints.new), default=0)
     labelled = with_any_of(frozenset(constraints.forms))
     corpus = LabelledCorpus(
         train=_select(train, curriculum.visible),
@@ -108,7 +122,9 @@ def labelled_corpus(
         constraints=constraints,
         novel=NovelObjects(scored_forms(curriculum.settings.hold_out, curriculum.new)),
         labelled=labelled,
-        partial=with_any_of(constraints.new) if constraints.rule.require_new else labelled,
+        partial=with_any_of(
+            constraints.new if constraints.rule.require_new else frozenset(constraints.forms), balanced
+        ),
         labelled_val=_select(other_val, curriculum.object_labels),
     )
     if not corpus.train or not corpus.partial:
@@ -116,8 +132,12 @@ def labelled_corpus(
     return corpus
 
 
-def _select(shards: Sequence[Shard], rewrite: Callable[[Texts], Texts | None]) -> tuple[Shard, ...]:
-    return select(shards, rewrite, cache("selections", ""))
+def _select(
+    shards: Sequence[Shard],
+    rewrite: Callable[[Texts], Texts | None],
+    repeats: Callable[[Texts], int] = lambda texts: 1,
+) -> tuple[Shard, ...]:
+    return select(shards, rewrite, cache("selections", ""), repeats)
 
 
 def _names(labels: Sequence[str]) -> str:

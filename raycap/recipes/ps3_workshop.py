@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from raycap.decoding.settings import SearchSettings
+from raycap.locations import Location, location
 from raycap.models.predictor import LabelPredictor
 from raycap.models.trained import TrainedModel, build_captioner
 from raycap.recipes.ps3_corpus import LabelledCorpus
@@ -16,7 +17,7 @@ from raycap.recipes.settings import PS3Settings
 from raycap.recipes.stage import Feed, Feeding
 from raycap.recipes.workshop import Networks, Workshop
 from raycap.training.completion import Completer, OnlineCompletions
-from raycap.training.offline import OfflineCompletions
+from raycap.training.offline import OfflineCompletions, completion_file
 
 
 class PS3Workshop(Workshop[PS3Settings]):
@@ -25,6 +26,12 @@ class PS3Workshop(Workshop[PS3Settings]):
     @cached_property
     def labels(self) -> list[str]:
         return list(self.corpus.constraints.forms)
+
+    @cached_property
+    def new_words(self) -> torch.Tensor:
+        """(vocab,). Words that are part of a longer phrase have other uses, and are left out."""
+        words = {form for label in self.corpus.unmentioned for form in self.corpus.constraints.forms[label]}
+        return torch.tensor([word in words for word in self.vocabulary.words], device=self.device)
 
     def completer(self, search: SearchSettings) -> Completer:
         settings = self.settings
@@ -37,7 +44,7 @@ class PS3Workshop(Workshop[PS3Settings]):
             return LabelPredictor(self.channels, len(self.labels))
         network = super().build(name)
         if self.settings.start:
-            weights = TrainedModel.load(Path(self.settings.start)).captioner.state_dict()
+            weights = TrainedModel.load(location(self.settings.start)).captioner.state_dict()
             old, grown = weights["embedding.weight"], network.state_dict()["embedding.weight"]
             network.load_state_dict(weights | {"embedding.weight": torch.cat([old, grown[len(old) :]])})
         return network
@@ -55,15 +62,15 @@ def completions(workshop: PS3Workshop, networks: Networks, feeding: Feeding) -> 
         min_words=own.min_words,
         block_repeats=own.block_repeats,
     )
-    completer = workshop.completer(search)
+    completer = replace(workshop.completer(search), noise=own.noise)
     build = partial(
         build_captioner, workshop.blueprint.captioner, len(workshop.vocabulary), workshop.channels
     )
 
-    def complete_round(number: int) -> Path:
-        folder = feeding.folder / f"round-{number + 1}"
+    def complete_round(number: int) -> list[Location]:
+        folder = feeding.folder / "completions" / f"round-{number + 1}"
         complete_all(model, build, completer, worker.actors, workshop.corpus.partial, number, folder)
-        return folder
+        return [completion_file(shard, folder) for shard in workshop.corpus.partial]
 
     if own.mode == "offline":
         yield OfflineCompletions(

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from raycap.data.settings import SCENES
 from raycap.errors import InputError
 from raycap.files import check_format, local_path, read_yaml
+from raycap.locations import Location, location
 from raycap.models.settings import HUB, split_sources
 from raycap.recipes.presets import PRESETS, PS3_PRESETS
 from raycap.recipes.settings import JobSettings, PS3Settings
@@ -19,7 +20,9 @@ from raycap.runs.folder import CONFIG_FORMAT, flatten
 from raycap.settings import Settings
 
 S = TypeVar("S", bound=JobSettings)
-_PATHS = ("backbone.features", "labelled", "labels.words", "start", "synonyms")
+_PATHS: dict[str, Callable[[str], Location]] = {"backbone.features": local_path}
+_PATHS |= dict.fromkeys(("labelled", "labels.words", "start", "synonyms"), location)
+_FROM_ENVIRONMENT = {"workers": "RAYCAP_WORKERS", "wait_minutes": "RAYCAP_WAIT_MINUTES"}
 
 
 def setting_fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -59,8 +62,9 @@ class Request:
         values = flatten(kind().model_dump())
         values |= {name: value for name, value in flatten(PRESETS[preset]).items() if name in values}
         values |= flatten(PS3_PRESETS.get(preset, {})) if issubclass(kind, PS3Settings) else {}
-        values |= given | {"preset": preset, "data": data if data == SCENES else str(local_path(data))}
-        values |= {name: str(local_path(str(values[name]))) for name in _PATHS if values.get(name)}
+        values |= {name: os.environ[key] for name, key in _FROM_ENVIRONMENT.items() if os.environ.get(key)}
+        values |= given | {"preset": preset, "data": data if data == SCENES else str(location(data))}
+        values |= {name: str(place(str(values[name]))) for name, place in _PATHS.items() if values.get(name)}
         if values["captioner.vectors"]:
             sources = split_sources(str(values["captioner.vectors"]))
             values["captioner.vectors"] = ",".join(
@@ -77,7 +81,7 @@ class Request:
     def _from_file(self) -> dict[str, Any]:
         if self.config is None:
             return {}
-        path = local_path(self.config)
+        path = location(self.config)
         values = {name.replace("-", "_"): value for name, value in flatten(read_yaml(path)).items()}
         check_format(path, values.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
         return values

@@ -20,6 +20,7 @@ from raycap.objectives.settings import (
     LoopSettings,
     MatchingSettings,
 )
+from raycap.runs.settings import CheckpointSettings
 from raycap.settings import Share
 from raycap.training.settings import (
     CompletionSettings,
@@ -43,6 +44,7 @@ class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
     """Seeds the weights, the order of the data and all sampling."""
     java_metrics: bool = True
     """Add METEOR and SPICE to the scores, where they can run."""
+    checkpoints: CheckpointSettings = CheckpointSettings()
     backbone: BackboneSettings = BackboneSettings()
     captioner: CaptionerSettings = CaptionerSettings()
     search: SearchSettings = SearchSettings(length_penalty=0.5)
@@ -115,7 +117,7 @@ class PS3Settings(PoolSettings, JobSettings):
     labels: LabelSettings = LabelSettings()
     rule: LabelRule = LabelRule()
     completion: CompletionSettings = CompletionSettings()
-    ps3: PartialSchedule = PartialSchedule(steps=400, batch_size=64, learning_rate=1e-3)
+    ps3: PartialSchedule = PartialSchedule(steps=800, batch_size=64, learning_rate=1.5e-3)
     """Training with completed labels, and its control."""
     predictor: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=128, learning_rate=5e-3)
     """Training of the table's linear label predictor."""

@@ -1,9 +1,6 @@
 """A job's data: checked before Ray starts, and prepared once it runs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-
-from filelock import FileLock
 
 from raycap.data.discovery import read_data
 from raycap.data.prepared import PreparedData, is_prepared, open_prepared, source_key
@@ -11,16 +8,16 @@ from raycap.data.record import RawData, Split
 from raycap.data.selection import Texts
 from raycap.data.settings import SCENES, DataSettings
 from raycap.errors import InputError
-from raycap.files import local_path
+from raycap.locations import Location, location
 from raycap.runs.events import Progress
-from raycap.runs.home import cache
+from raycap.runs.home import cache, lock
 
 Source = RawData | PreparedData
 
 
 def open_source(settings: DataSettings, captioned: bool = True, classes: Sequence[str] = ()) -> Source:
     """Read the annotations alone. This needs neither torch nor Ray."""
-    if settings.data != SCENES and is_prepared(folder := local_path(settings.data)):
+    if settings.data != SCENES and is_prepared(folder := location(settings.data)):
         return open_prepared(folder).limited(settings.max_images)
     return read_data(settings, captioned, classes)
 
@@ -37,17 +34,15 @@ def prepare_source(
     source: Source,
     settings: DataSettings,
     show: Callable[[Progress], None],
-    folder: Path | None = None,
+    folder: Location | None = None,
     captioned: bool = True,
 ) -> PreparedData:
     """The shards, from the cache if they are there. Ray must be running."""
     from raycap.cluster.ingest import ingest
 
     if isinstance(source, RawData):
-        cached = cache("data", source_key(source))
-        folder = folder or cached
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(cached.with_suffix(".lock")):
+        folder = folder or cache("data", source_key(source))
+        with lock(folder):
             if not is_prepared(folder):
                 ingest(source, folder, settings.max_skipped, show)
         source = open_prepared(folder)

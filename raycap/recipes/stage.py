@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
@@ -16,6 +16,8 @@ from raycap.data.bottom_up import BottomUp
 from raycap.data.prepared import PreparedData
 from raycap.data.results import read_results
 from raycap.evaluation.captions import score_validation
+from raycap.evaluation.validation import caption_shards
+from raycap.locations import Location
 from raycap.metrics.captions import Scores
 from raycap.models.backbone import check_network
 from raycap.models.embeddings import fetch_embeddings
@@ -26,6 +28,7 @@ from raycap.recipes.workshop import Corpus, Networks, S, Workshop
 from raycap.runs.folder import RunFolder
 from raycap.training.features import FeatureRecipe
 from raycap.training.learner import Learner
+from raycap.training.peers import worker_count
 from raycap.training.settings import Schedule
 from raycap.training.steps import CrossEntropyStep, Step
 
@@ -47,8 +50,8 @@ class Feed(Protocol):
 class Feeding:
     worker: "Worker"
     batches: Iterator[pa.Table]
-    folder: Path
-    """For files that the run keeps as `completions/`."""
+    folder: Location
+    """The run's."""
     start: int = 0
     """Steps that were made before."""
 
@@ -91,6 +94,10 @@ class Recipe(ABC, Generic[S]):
     gives_model: ClassVar[bool] = True
     order: ClassVar[Sequence[str]] = ()
     """Of the compared models in the table, where it is not that of their stages."""
+    control: ClassVar[str] = "baseline"
+    """The stage that the result is judged against."""
+    only: str | None = None
+    """Train this stage alone, with those that it needs."""
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
@@ -105,6 +112,16 @@ class Recipe(ABC, Generic[S]):
     @abstractmethod
     def stages(self) -> Sequence[Stage]:
         """In order. The last one gives the job's model."""
+
+    def chosen_stages(self) -> Sequence[Stage]:
+        stages = self.stages()
+        if self.only is None:
+            return stages
+        needed = {self.only}
+        for stage in reversed(stages):
+            if stage.name in needed:
+                needed |= {other.name for other in (*stage.after, *stage.pictured_with)}
+        return [replace(stage, compared=stage.name == self.only) for stage in stages if stage.name in needed]
 
     def features(self) -> FeatureRecipe:
         return FeatureRecipe(backbone=self.settings.backbone, precision=self.settings.precision)
@@ -131,6 +148,12 @@ class Recipe(ABC, Generic[S]):
 
     def picture(self, workshop: Any, networks: Networks) -> Image.Image | None:
         return None
+
+    def validate(self, workshop: Any, networks: Networks) -> dict[str, float]:
+        """Quick scores during a stage, on one validation shard for each worker. All of them call this."""
+        shards = workshop.corpus.val[: worker_count()]
+        captions = caption_shards(Workshop.model(workshop, networks), shards, workshop.collate)
+        return score_validation(captions, shards, workshop.corpus.is_scenes, java=False).values
 
     def samples(self, workshop: Any, item: Any) -> list[dict[str, str]]:
         """Rows for the user to read, from an item of a second stream."""

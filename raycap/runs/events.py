@@ -1,9 +1,12 @@
 """What the first worker tells the driver, which alone talks to the terminal and to MLflow."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from raycap.locations import Location
 from raycap.metrics.captions import Scores
+
+VALIDATION = "val_"
+"""Starts the name of a score that is measured during a stage."""
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,19 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Measured:
+    """For the record alone: validation scores, and terms from before a resume."""
+
+    stage: str
+    step: int
+    terms: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Pictured:
     stage: str
     step: int
-    file: Path
+    file: Location
 
 
 @dataclass(frozen=True)
@@ -40,4 +52,4 @@ class Failed:
     message: str
 
 
-Event = Progress | Pictured | Sampled | Scored | Failed
+Event = Progress | Measured | Pictured | Sampled | Scored | Failed

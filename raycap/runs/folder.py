@@ -1,88 +1,138 @@
 """The folder that a job leaves."""
 
-import os
-import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import yaml
+from filelock import Timeout
 
+from raycap.data.entries import Entry
 from raycap.errors import InputError
-from raycap.files import read_yaml, writing
-from raycap.runs.home import home, lasting_path
+from raycap.files import check_format, copy_file, fingerprint, read_yaml, write_json, writing
+from raycap.locations import Location, Uri, matching
+from raycap.runs.home import home, lasting_path, local_home, lock
 
 CONFIG_FORMAT = 1
+RECORD_FORMAT = 1
+MAY_CHANGE = ("workers", "device", "actors", "actor_gpus", "retries", "wait_minutes", "checkpoints")
+"""Settings that a resumed run need not share with its start."""
+_RECORD = "run.json"
+
+
+class RunRecord(NamedTuple):
+    mlflow_run_id: str | None = None
+    finished: bool = False
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @classmethod
-    def choose(cls, out: str | None, job: str) -> "RunFolder":
+    def choose(cls, out: str | None, job: str, settings: dict[str, Any] | None = None) -> Self:
+        """`out`; or else the last stopped run with these settings; or else a new folder."""
+        if settings and not out:
+            for path in reversed(matching(home() / "runs", f"{job}-*")):
+                if cls(path)._waits_for(settings):
+                    return cls(path)
         name = f"{job}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
         return cls(lasting_path(out) if out else home() / "runs" / name)
 
     @property
-    def config(self) -> Path:
+    def config(self) -> Location:
         return self.path / "config.yaml"
 
     @property
-    def metrics(self) -> Path:
+    def metrics(self) -> Location:
         return self.path / "metrics.json"
 
     @property
     def log(self) -> Path:
-        return self.path / "ray.log"
+        """On this machine. A run behind a URI gets a copy when the job ends."""
+        if isinstance(self.path, Path):
+            return self.path / "ray.log"
+        return local_home() / "logs" / fingerprint(str(self.path)) / "ray.log"
 
-    def model(self, stage: str | None = None) -> Path:
+    def model(self, stage: str | None = None) -> Location:
         """The job's result, or the model of a stage that it is compared with."""
         return self.path / (f"model-{stage}" if stage else "model")
 
-    def captions(self, stage: str) -> Path:
+    def captions(self, stage: str) -> Location:
         return self.path / "captions" / f"{stage}.json"
 
-    def mentions(self, stage: str) -> Path:
+    def mentions(self, stage: str) -> Location:
         return self.path / "mentions" / f"{stage}.json"
 
-    def picture(self, stage: str, step: int) -> Path:
+    def picture(self, stage: str, step: int) -> Location:
         return self.path / "pictures" / f"{stage}-{step:06d}.png"
 
     def claim(self, settings: dict[str, Any]) -> None:
         """Make the folder, unless it holds anything but a run with these very settings."""
         config = {"format": CONFIG_FORMAT, **settings}
-        if self.config.is_file():
-            old, new = flatten(read_yaml(self.config)), flatten(config)
-            # A setting that the file lacks came with a later release.
-            if changed := [name for name in old if old[name] != new.get(name)]:
-                raise InputError(
-                    f"{self.path}: holds a run with other settings ({changed[0]} is {old[changed[0]]}, "
-                    f"not {new.get(changed[0])}); give another --out."
-                )
-        else:
+        if not self.config.is_file():
             check_unused(self.path)
+        elif change := self._changed(settings):
+            raise InputError(f"{self.path}: holds a run with other settings ({change}); give another --out.")
         with writing(self.config) as scratch:
             scratch.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
 
-    def keep_checkpoint(self, stage: str, cached: Path) -> None:
-        """The run keeps its own link or copy, so that the cache can be deleted."""
-        kept = self.path / "checkpoints" / f"{stage}.safetensors"
-        with writing(kept) as scratch:
+    @contextmanager
+    def held(self, settings: dict[str, Any]) -> Iterator[None]:
+        """Claim the folder, and keep other jobs out of it."""
+        try:
+            holding = lock(self.path).acquire(timeout=1)
+        except Timeout:
+            raise InputError(
+                f"{self.path}: another job is using it; wait for it, or give another --out."
+            ) from None
+        with holding:
+            self.claim(settings)
             try:
-                os.link(cached, scratch)
-            except OSError:
-                shutil.copyfile(cached, scratch)
+                yield
+            finally:
+                if isinstance(self.path, Uri) and self.log.exists():
+                    copy_file(self.log, self.path / self.log.name)
 
-    def keep_completions(self, cached: Path) -> None:
-        if cached.exists():
-            with writing(self.path / "completions") as scratch:
-                shutil.copytree(cached, scratch)
+    def read_record(self) -> RunRecord:
+        if not (path := self.path / _RECORD).exists():
+            return RunRecord()
+        entry = Entry.read(path)
+        check_format(path, int(entry.number("format")), RECORD_FORMAT)
+        return RunRecord(entry.text("mlflow_run_id"), entry.value.get("finished") is True)
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self.path / _RECORD, {"format": RECORD_FORMAT, **record._asdict()})
+
+    def keep_checkpoint(self, stage: str, cached: Location) -> None:
+        """The run keeps its own link or copy, so that the cache can be deleted."""
+        copy_file(cached, self.path / "checkpoints" / f"{stage}.safetensors")
+
+    def _changed(self, settings: dict[str, Any]) -> str | None:
+        old, new = flatten(read_yaml(self.config)), flatten({"format": CONFIG_FORMAT, **settings})
+        # A setting that the file lacks came with a later release.
+        for name in old:
+            if old[name] != new.get(name) and name.partition(".")[0] not in MAY_CHANGE:
+                return f"{name} is {old[name]}, not {new.get(name)}"
+        return None
+
+    def _waits_for(self, settings: dict[str, Any]) -> bool:
+        """Whether this is a stopped run with these settings."""
+        try:
+            record = self.read_record()
+            if record.finished or not record.mlflow_run_id or self._changed(settings):
+                return False
+            with lock(self.path).acquire(blocking=False):
+                return True
+        except (InputError, Timeout):
+            return False
 
 
-def check_unused(path: Path) -> None:
+def check_unused(path: Location) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path}: is there already and is not an empty folder; give another --out.")
 

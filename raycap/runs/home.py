@@ -3,23 +3,39 @@
 import os
 from pathlib import Path
 
+from filelock import FileLock
+
 import raycap
 from raycap.errors import InputError
-from raycap.files import file_fingerprint, fingerprint, local_path
+from raycap.files import file_fingerprint, fingerprint
+from raycap.locations import Location, location
+
+_DEFAULT = "~/raycap"
 
 
-def home() -> Path:
-    return lasting_path(os.environ.get("RAYCAP_HOME") or "~/raycap")
+def home() -> Location:
+    return lasting_path(os.environ.get("RAYCAP_HOME") or _DEFAULT)
 
 
-def cache(kind: str, name: str) -> Path:
+def local_home() -> Path:
+    """For what needs a real disk: locks, logs and MLflow's own store."""
+    return path if isinstance(path := home(), Path) else Path(_DEFAULT).expanduser()
+
+
+def cache(kind: str, name: str) -> Location:
     return home() / "cache" / kind / name
 
 
-def lasting_path(text: str | Path) -> Path:
-    """An absolute path for output, outside the folder that Ray deletes when a submitted job ends."""
-    path = local_path(text)
-    if "working_dir_files" in path.parts:
+def lock(subject: Location) -> FileLock:
+    """Held against this machine's other jobs, which on a cluster are all. It ends with its process."""
+    (folder := local_home() / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / fingerprint(str(subject)))
+
+
+def lasting_path(text: str | Location) -> Location:
+    """A place for output, outside the folder that Ray deletes when a submitted job ends."""
+    path = location(text)
+    if isinstance(path, Path) and "working_dir_files" in path.parts:
         raise InputError(
             f"{text}: lies in the job's temporary folder, which Ray deletes; give an absolute path."
         )

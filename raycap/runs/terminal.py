@@ -34,6 +34,7 @@ class Terminal:
             redirect_stderr=False,
         )
         self._bar: progress.TaskID | None = None
+        self._stage = ""
         self._started = self._last_line = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -44,7 +45,8 @@ class Terminal:
         shown = [name for name in _HEADLINE_TERMS if name in event.terms][:2]
         terms = "  ".join(f"{name.rpartition('/')[2]} {event.terms[name]:.2f}" for name in shown)
         now, finished = time.monotonic(), event.step == event.steps
-        if event.step == 0:
+        if event.step == 0 or event.stage != self._stage:
+            self._stage = event.stage
             self._started = self._last_line = now
         if self.console.is_terminal:
             if self._bar is None:

@@ -6,52 +6,81 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from filelock import FileLock
 from PIL import Image
 
 import raycap
 from raycap.errors import InputError
+from raycap.files import reading
+from raycap.locations import Location
 from raycap.runs.folder import flatten
-from raycap.runs.home import home, source_fingerprint
+from raycap.runs.home import local_home, lock, source_fingerprint
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # read when MLflow is imported
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # so that a wrong address fails in seconds
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+_SECONDS_BETWEEN_TRIES = 15.0
+_PATIENCE_SECONDS = 600.0
 
 
 class Tracker:
-    def __init__(self, job: str, name: str) -> None:
-        given = os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = given or f"sqlite:///{home() / 'mlflow.db'}"
-        experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME", f"raycap-{job}")
-        home().mkdir(parents=True, exist_ok=True)
-        # Without this a database store would keep its artifacts under the working directory.
-        artifacts = (
-            None if self._is_server or self.uri.startswith("databricks") else str(home() / "mlflow-artifacts")
-        )
+    """What a server does not take waits in `backlog`, so that training never waits for MLflow."""
+
+    def __init__(
+        self,
+        job: str,
+        name: str,
+        run_id: str | None = None,
+        parent: str | None = None,
+        say: Callable[[str], None] = print,
+    ) -> None:
+        """Goes on with `run_id`, if the store has it."""
+        self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local_home() / 'mlflow.db'}"
+        self.say, self.backlog, self._next_try = say, deque[Callable[[], object]](), 0.0
+        self._steps: dict[str, set[int]] = {}
         try:
-            with FileLock(home() / "mlflow.lock"):  # MLflow races when two processes create one store
+            with lock(local_home() / "mlflow.db"):  # MLflow races when two processes create one store
                 self.client = MlflowClient(self.uri)
-                known = self.client.get_experiment_by_name(experiment_name)
-                experiment = (
-                    known.experiment_id
-                    if known
-                    else self.client.create_experiment(experiment_name, artifacts)
-                )
-            self.run_id: str = self.client.create_run(
-                experiment, run_name=name, tags=_code_version()
-            ).info.run_id
+                experiment = self._experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", f"raycap-{job}"))
+            tags = _code_version() | ({"mlflow.parentRunId": parent} if parent else {})
+            record = self._reopened(run_id) or self.client.create_run(experiment, run_name=name, tags=tags)
         except Exception as error:  # each kind of store raises its own driver's errors
-            reason = str(error).partition("\n")[0][:200]
-            raise InputError(f"MLflow at {self._shown_uri}: {reason}; check MLFLOW_TRACKING_URI.") from None
+            raise InputError(
+                f"MLflow at {self._shown_uri}: {_reason(error)}; check MLFLOW_TRACKING_URI."
+            ) from None
+        self.run_id: str = record.info.run_id
+        self._before = record.data
+
+    def _experiment(self, name: str) -> str:
+        if known := self.client.get_experiment_by_name(name):
+            return str(known.experiment_id)
+        # Without this a database store would keep its artifacts under the working directory.
+        own = not self._is_server and not self.uri.startswith("databricks")
+        return str(
+            self.client.create_experiment(name, str(local_home() / "mlflow-artifacts") if own else None)
+        )
+
+    def _reopened(self, run_id: str | None) -> Any:
+        try:
+            record = self.client.get_run(run_id) if run_id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        if not record or record.info.lifecycle_stage != "active":
+            return None
+        self.client.update_run(run_id, "RUNNING")
+        return record
 
     @property
     def _is_server(self) -> bool:
@@ -59,7 +88,7 @@ class Tracker:
 
     @property
     def _shown_uri(self) -> str:
-        return re.sub(r"(://[^/:]*):[^/]*@", r"\1:PASSWORD@", self.uri)
+        return _without_password(self.uri)
 
     @property
     def how_to_open(self) -> str:
@@ -70,43 +99,122 @@ class Tracker:
             [str(program) if program.exists() else "mlflow", "ui", "--backend-store-uri", self._shown_uri]
         )
 
+    def child(self, job: str, name: str, run_id: str | None) -> "Tracker":
+        """Waits for the server, since a sweep must outlast its absence."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(InputError):
+                return Tracker(job, name, run_id, self.run_id, self.say)
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+        return Tracker(job, name, run_id, self.run_id, self.say)
+
     def log_settings(self, settings: dict[str, Any]) -> None:
-        params = [Param(name, str(value)) for name, value in flatten(settings).items()]
-        self.client.log_batch(self.run_id, params=params)
+        """MLflow cannot change a parameter, so a resumed run keeps those of its start."""
+        values = flatten(settings).items()
+        params = [Param(name, str(value)) for name, value in values if name not in self._before.params]
+        self._send(lambda: self.client.log_batch(self.run_id, params=params))
 
     def tag(self, name: str, value: object) -> None:
-        self.client.set_tag(self.run_id, name, str(value))
+        self._send(lambda: self.client.set_tag(self.run_id, name, str(value)))
 
     def log_values(self, group: str, values: Mapping[str, float], step: int = 0) -> None:
+        """A step that is on record stays as it is, so a resume doubles nothing."""
         now = int(time.time() * 1000)
-        metrics = [Metric(f"{group}/{name}", value, now, step) for name, value in values.items()]
-        self.client.log_batch(self.run_id, metrics=metrics)
 
-    def log_picture(self, name: str, file: Path, step: int) -> None:
-        with Image.open(file) as picture:
-            self.client.log_image(self.run_id, picture.copy(), key=name, step=step, synchronous=True)
+        def send() -> None:
+            metrics = [Metric(f"{group}/{name}", value, now, step) for name, value in values.items()]
+            if metrics := [metric for metric in metrics if step not in self._logged(metric.key)]:
+                self.client.log_batch(self.run_id, metrics=metrics)
+            for metric in metrics:
+                self._logged(metric.key).add(step)
+
+        self._send(send)
+
+    def log_picture(self, name: str, file: Location, step: int) -> None:
+        def send() -> None:
+            with reading(file) as local, Image.open(local) as picture:
+                self.client.log_image(self.run_id, picture.copy(), key=name, step=step, synchronous=True)
+
+        self._send(send)
 
     def log_rows(self, name: str, rows: Sequence[Mapping[str, str]], step: int) -> None:
-        """Add to a table, which the UI shows among the artifacts."""
-        columns = {"step": [step] * len(rows)} | {key: [row[key] for row in rows] for key in rows[0]}
-        self.client.log_table(self.run_id, columns, f"samples/{name}.json")
+        """In the form that the UI shows as a table. `log_table` would add them again after a resume."""
+        table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
+        self._send(lambda: self.client.log_dict(self.run_id, table, f"samples/{name}-{step:06d}.json"))
 
-    def log_file(self, file: Path, folder: str | None = None) -> None:
-        self.client.log_artifact(self.run_id, str(file), folder)
+    def log_file(self, file: Location, folder: str | None = None) -> None:
+        def send() -> None:
+            with reading(file) as local:
+                self.client.log_artifact(self.run_id, str(local), folder)
+
+        self._send(send)
+
+    def end(self, status: str, patience: float = 0.0) -> None:
+        self._send(lambda: self.client.set_terminated(self.run_id, status))
+        deadline = time.monotonic() + patience
+        while self.backlog and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_TRIES / 3)
+            self._drain()
+        if self.backlog:
+            self.say("MLflow lacks the end of this run; run the command again to fill it in.")
+
+    def _logged(self, key: str) -> set[int]:
+        if key not in self._steps:
+            points = self.client.get_metric_history(self.run_id, key) if key in self._before.metrics else ()
+            self._steps[key] = {point.step for point in points}
+        return self._steps[key]
+
+    def _send(self, call: Callable[[], object]) -> None:
+        self.backlog.append(call)
+        if time.monotonic() >= self._next_try:
+            self._drain()
+
+    def _drain(self) -> None:
+        while self.backlog:
+            try:
+                self.backlog[0]()
+            except Exception as error:  # each kind of store raises its own driver's errors
+                if not _is_final(error):
+                    if not self._next_try:
+                        self.say(f"MLflow does not answer, so its records wait: {_reason(error)}")
+                    self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
+                    return
+                self.say(f"MLflow lacks a record: {_reason(error)}")
+            self.backlog.popleft()
+        self._next_try = 0.0
 
 
 @contextmanager
-def tracked(job: str, name: str) -> Iterator[Tracker]:
+def tracked(
+    job: str,
+    name: str,
+    run_id: str | None = None,
+    parent: str | None = None,
+    say: Callable[[str], None] = print,
+) -> Iterator[Tracker]:
     """An MLflow run that ends as FINISHED, KILLED or FAILED."""
-    tracker = Tracker(job, name)
+    tracker = Tracker(job, name, run_id, parent, say)
     try:
         yield tracker
     except BaseException as error:
-        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-        with suppress(Exception):  # the first error is the one to report
-            tracker.client.set_terminated(tracker.run_id, "KILLED" if stopped else "FAILED")
+        tracker.end("KILLED" if isinstance(error, KeyboardInterrupt | SystemExit) else "FAILED")
         raise
-    tracker.client.set_terminated(tracker.run_id)
+    tracker.end("FINISHED", _PATIENCE_SECONDS)
+
+
+def _is_final(error: Exception) -> bool:
+    """Whether another try would fail alike."""
+    if isinstance(error, MlflowException):
+        return error.get_http_status_code() in range(400, 429)
+    return isinstance(error, FileNotFoundError | PermissionError | ImportError)
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"(://[^/:]*):[^/]*@", r"\1:PASSWORD@", text)
+
+
+def _reason(error: Exception) -> str:
+    return _without_password(str(error)).partition("\n")[0][:200]
 
 
 def _code_version() -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from raycap.errors import InputError
 from raycap.files import read_lines
+from raycap.locations import Location
 from raycap.text.tokenizer import detokenize, tokenize
 
 _IRREGULAR = {
@@ -54,7 +54,7 @@ class WordForms:
                 self._synonyms.setdefault(words, []).extend(phrases)
 
     @classmethod
-    def read(cls, path: Path) -> "WordForms":
+    def read(cls, path: Location) -> "WordForms":
         """A group on each line, with commas, semicolons or tabs between phrases. `#` starts a comment."""
         groups = []
         for number, line in read_lines(path):

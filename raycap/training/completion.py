@@ -8,12 +8,14 @@ from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from raycap.decoding.labels import Demand, LabelConstraints
-from raycap.decoding.search import beam_search
+from raycap.decoding.search import Noise, beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
+from raycap.files import fingerprint
 from raycap.models.captioner import Captioner
 from raycap.models.precision import autocast
 from raycap.settings import Precision
@@ -35,6 +37,7 @@ class Completer:
     channels: int
     precision: Precision
     seed: int
+    noise: float = 0.0
 
     def demands(self, rows: pa.Table, draw: int) -> list[Demand]:
         """Each number `draw` gives an image other labels."""
@@ -43,13 +46,17 @@ class Completer:
 
     def __call__(self, model: Captioner, rows: pa.Table, draw: int) -> Captions:
         features = read_regions(rows, "features", self.channels, model.embedding.weight.device)
-        return self.complete(model, features, self.demands(rows, draw))
+        seed = int(fingerprint([self.seed, draw, rows["id"].to_pylist()]), 16) >> 1
+        return self.complete(model, features, self.demands(rows, draw), seed)
 
-    def complete(self, model: Captioner, features: Tensor, demands: Sequence[Demand]) -> Captions:
+    def complete(
+        self, model: Captioner, features: Tensor, demands: Sequence[Demand], seed: int = 0
+    ) -> Captions:
         automata = [self.constraints.automaton(demand) for demand in demands]
+        noise = Noise(self.noise, torch.Generator(features.device).manual_seed(seed)) if self.noise else None
         with autocast(features.device, self.precision):
             tables = Tables.of(automata, self.vocabulary, features.device)
-            found = beam_search(model, features, self.search, tables)
+            found = beam_search(model, features, self.search, tables, noise)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.decode(ids) if exists else None for ids, exists in rows]
 

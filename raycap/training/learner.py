@@ -57,6 +57,15 @@ class Learner:
         optimiser = torch.optim.Adam(network.parameters(), learning_rate, betas=(0.5, 0.999), fused=True)
         return cls(network, optimiser, lambda update: 1.0, clip=False)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimiser": self.optimiser.state_dict(), "schedule": self.schedule.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Also after a trip through JSON, whose keys are text."""
+        moments = {int(number): part for number, part in state["optimiser"]["state"].items()}
+        self.optimiser.load_state_dict(state["optimiser"] | {"state": moments})
+        self.schedule.load_state_dict(state["schedule"])
+
     def apply_gradients(self) -> None:
         gradients = []
         for parameter in self.parameters:

@@ -2,26 +2,31 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from raycap.data.shards import Shard
 from raycap.files import read_lines, writing
+from raycap.locations import Location
 from raycap.models.captioner import Captioner
 from raycap.training.completion import COLUMNS, Completed, Completer
 
 _BATCH = 32
 
 
-def complete_shard(completer: Completer, model: Captioner, shard: Shard, draw: int, folder: Path) -> None:
+def completion_file(shard: Shard, folder: Location) -> Location:
+    return folder / f"{shard.digest}.jsonl"
+
+
+def complete_shard(completer: Completer, model: Captioner, shard: Shard, draw: int, folder: Location) -> None:
     """Write a JSON line for each image. A file that is there is finished work, and is kept."""
-    if (path := folder / f"{shard.digest}.jsonl").exists():
+    if (path := completion_file(shard, folder)).exists():
         return
     table, lines = shard.read(COLUMNS), []
+    table = table.take(list({name: row for row, name in enumerate(table["id"].to_pylist())}.values()))
     for start in range(0, len(table), _BATCH):
         rows = table.slice(start, _BATCH)
         images = rows.select(["id", "labels"]).to_pylist()
@@ -39,8 +44,8 @@ class OfflineCompletions:
     """A batch of stored completions for each step."""
 
     batches: Iterator[pa.Table]
-    complete_all: Callable[[int], Path]
-    """Completes with today's weights for the numbered round, and gives the folder. All workers call it."""
+    complete_all: Callable[[int], Iterable[Location]]
+    """Completes with today's weights for the numbered round, and gives the files. All workers call it."""
     steps_per_round: int
     step: int = 0
     _captions: dict[str, str | None] = field(default_factory=dict)
@@ -49,7 +54,7 @@ class OfflineCompletions:
         began = time.perf_counter()
         number, age = divmod(self.step, self.steps_per_round)
         if not age or not self._captions:
-            files = self.complete_all(number).glob("*.jsonl")
+            files = self.complete_all(number)
             lines = (json.loads(line) for file in files for _, line in read_lines(file))
             self._captions = {line["id"]: line["caption"] for line in lines}
         rows = next(self.batches)

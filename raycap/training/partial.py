@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from raycap.decoding.ids import encode_captions
 from raycap.models.captioner import Captioner
 from raycap.models.predictor import LabelPredictor
 from raycap.objectives.batch import Batch
-from raycap.objectives.partial import partial_loss
+from raycap.objectives.partial import contrast_loss, partial_loss
 from raycap.training.completion import Completed
 from raycap.training.features import Collator
 from raycap.training.learner import Learner, descend
@@ -26,6 +27,9 @@ class PartialStep:
     autocast: Autocast
     collate: Collator
     label_smoothing: float
+    contrast: float
+    new_words: Tensor
+    """(vocab,): True for the words of new labels that no training caption uses."""
 
     def __call__(self, batch: Batch, completed: Completed) -> Terms:
         kept = [row for row, words in enumerate(completed.captions) if words is not None]
@@ -36,7 +40,11 @@ class PartialStep:
             terms = partial_loss(
                 self.captioner, batch.features, batch.captions, features, ids, self.label_smoothing
             )
-        descend(terms.loss, self.learner)
+            loss, contrast = terms.loss, terms.loss.new_zeros(())
+            if self.contrast and kept:
+                contrast = contrast_loss(self.captioner, batch.features, features, ids, self.new_words)
+                loss = loss + self.contrast * contrast * len(kept) / (len(kept) + len(batch.features))
+        descend(loss, self.learner)
         counts = {
             "unsatisfied_share": 1 - len(kept) / len(completed.captions),
             "completion_words": sum(map(len, captions)) / max(len(captions), 1),
@@ -44,7 +52,8 @@ class PartialStep:
             "completion_wait_seconds": completed.waited,
             "redone_share": completed.redone,
         }
-        return terms._asdict() | {name: terms.loss.new_tensor(value) for name, value in counts.items()}
+        logged = terms._asdict() | {"loss": loss, "contrast": contrast}
+        return logged | {name: loss.new_tensor(value) for name, value in counts.items()}
 
 
 @dataclass

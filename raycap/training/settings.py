@@ -27,10 +27,14 @@ class LoopSchedule(DecayedSchedule):
 
 
 class PartialSchedule(DecayedSchedule):
-    partial_share: Annotated[float, Field(gt=0, lt=1)] = 0.125
+    partial_share: Annotated[float, Field(gt=0, lt=1)] = 0.09
     """The share of each batch that has labels alone."""
     embedding_speed: NonNegativeFloat = 0.1
     """The embeddings' learning rate, as a multiple of the rest's."""
+    contrast: NonNegativeFloat = 3.0
+    """Weight of a loss, beside a completion's, for saying its new words of similar images that lack them."""
+    balance: bool = True
+    """Show images of rare new labels up to 8 times as often, so that each label gets a like share."""
     optimiser: Literal["adamw", "sgd"] = "adamw"
     """AdamW with a cosine decay, or the paper's SGD with momentum and a linear decay."""
 
@@ -50,7 +54,10 @@ class CompletionSettings(Settings):
     """Rounds of offline EM. They share the stage's steps."""
     staleness: NonNegativeInt = 8
     """The most updates by which the weights behind an actor's completion may lag the trainer's."""
-    beam_size: PositiveInt = 5
+    noise: NonNegativeFloat = 0.75
+    """Scale of the Gumbel noise in the search. With none, a model that learns from its own likeliest captions
+    soon writes one sentence for all images."""
+    beam_size: PositiveInt = 2
     """Hypotheses kept for each state of an automaton."""
     min_words: NonNegativeInt = 9
     """The shortest completion. Short ones teach the model to be terse."""

@@ -1,6 +1,6 @@
 """What each stage does with one batch. A step returns its terms by name, for the log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -94,7 +94,10 @@ class GanStep:
         self.discriminators = Learner.adversarial(
             gan.discriminators, learning_rate * adversarial.discriminator_speed
         )
-        self.updates = 0
+
+    @property
+    def updates(self) -> int:
+        return self.generator.schedule.last_epoch
 
     def __call__(self, batch: Batch) -> Terms:
         regions = None
@@ -122,7 +125,6 @@ class GanStep:
             loss, terms = self._generator_loss(batch, text, drawing, regions)
         descend(loop_loss + loss, self.generator, *others)
         self.gan.update_average(self.adversarial.average_decay)
-        self.updates += 1
         return {"discriminator": judging, **terms}
 
     def _stages(self, drawing: Drawing) -> Iterable[tuple[Discriminator, Tensor]]:
@@ -201,6 +203,15 @@ class ControlStep:
             descend(loss, self.captioner)
             logged |= _under(side, {"loss": loss, **_caption_terms(terms), **self.gan(batch)})
         return logged
+
+
+def learners_in(step: object, prefix: str = "") -> Iterator[tuple[str, Learner]]:
+    """A step's learners, by attribute. Beside the networks they are all the state that it may have."""
+    for name, part in vars(step).items():
+        if isinstance(part, Learner):
+            yield prefix + name, part
+        elif isinstance(part, GanStep):
+            yield from learners_in(part, f"{prefix}{name}.")
 
 
 def _caption_terms(terms: CaptionTerms) -> Terms:

@@ -1,9 +1,9 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from raycap.cluster.plan import READER_CPUS, Node, plan_slots
-from raycap.cluster.settings import ClusterSettings
+from raycap.cluster.settings import ClusterSettings, PoolSettings
 from raycap.errors import InputError
 
 nodes = st.builds(Node, st.integers(1, 64), st.sampled_from([0, 0, 1, 8]))
@@ -34,3 +34,20 @@ def test_gpus_get_a_worker_each_unless_told_otherwise():
 def test_what_cannot_fit_fails_at_once(settings, message):
     with pytest.raises(InputError, match=message):
         plan_slots([Node(2, 0)], ClusterSettings(**settings))
+
+
+@given(
+    st.lists(nodes, min_size=1, max_size=4),
+    st.sampled_from([None, 0, 1, 5]),
+    st.booleans(),
+    st.integers(1, 2),
+)
+def test_actors_and_parallel_jobs_leave_room_for_readers_or_are_refused(cluster, actors, on_gpus, jobs):
+    try:
+        plan = plan_slots(cluster, PoolSettings(actors=actors, actor_gpus=0.25 * on_gpus), jobs)
+    except InputError:
+        reject()
+    taken = [slots for slots in (plan.trainers, plan.actors) for _ in range(slots.count * jobs)]
+    assert sum(slots.cpus for slots in taken) + READER_CPUS <= sum(node.cpus for node in cluster)
+    assert sum(slots.gpus for slots in taken) <= sum(node.gpus for node in cluster)
+    assert actors in (None, plan.actors.count)

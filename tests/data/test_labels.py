@@ -80,7 +80,7 @@ def test_labels_alone_are_no_captioned_data(open_images):
 def test_coco_instances_label_photos_with_and_without_captions(tmp_path):
     root = tiny.write_coco(tmp_path, train=2, val=1)
     shutil.copy(root / "train2017/0.jpg", root / "train2017/7.jpg")
-    boxes = [(0, 90, 50), (0, 1, 3), (7, 1, 10), (7, 1, 11), (8, 1, 50)]
+    boxes = [(0, 90, 50), (0, 1, 3), (7, 1, 16), (7, 1, 17), (8, 1, 50)]
     document = {
         "categories": [{"id": 1, "name": "person"}, {"id": 90, "name": "hair drier"}],
         "images": [{"id": n, "file_name": f"{n}.jpg", "width": 100, "height": 100} for n in (0, 7, 8)],

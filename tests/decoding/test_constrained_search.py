@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from raycap.decoding.constraints import at_least, contains, gap, never
 from raycap.decoding.patterns import pattern
-from raycap.decoding.search import beam_search
+from raycap.decoding.search import Noise, beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables, fewest_words
 from raycap.text.vocabulary import END, Vocabulary
@@ -124,3 +124,14 @@ def test_a_least_length_and_blocked_repeats_equal_brute_force(seed, automata, sh
         )
         for automaton in automata
     ]
+
+
+def test_noise_with_one_beam_samples_the_model_at_that_temperature():
+    model, image, score = case(1)
+    noise, options = (
+        Noise(2.0, torch.Generator().manual_seed(0)),
+        SearchSettings(beam_size=1, max_words=1, min_words=1),
+    )
+    words = beam_search(model, image.expand(20_000, -1, -1), options, noise=noise).ids[:, 0]
+    expected = torch.tensor([score((word,)) / 2 for word in range(2, 6)]).softmax(dim=0)
+    torch.testing.assert_close(words.bincount(minlength=6)[2:] / len(words), expected, atol=0.015, rtol=0)

@@ -9,7 +9,7 @@ from raycap.data.selection import shard_texts
 from raycap.data.shards import column
 from raycap.errors import InputError
 from raycap.objectives.captioning import cross_entropy
-from raycap.objectives.partial import partial_loss
+from raycap.objectives.partial import contrast_loss, partial_loss
 from raycap.recipes.program import Program
 from raycap.recipes.workshop import Networks
 from raycap.runs.folder import RunFolder
@@ -144,7 +144,7 @@ def test_offline_rounds_train_on_what_the_files_say(tmp_path):
 
     def complete_all(number):
         complete_shard(completer, networks.captioner, shard, number, tmp_path / str(number))
-        return tmp_path / str(number)
+        return (tmp_path / str(number)).iterdir()
 
     feed, seen = OfflineCompletions(iter([rows([shard])] * 4), complete_all, steps_per_round=2), []
     for _ in range(4):
@@ -155,3 +155,43 @@ def test_offline_rounds_train_on_what_the_files_say(tmp_path):
     lines = [json.loads(line) for line in next((tmp_path / "1").iterdir()).read_text().splitlines()]
     assert [line["caption"].split() for line in lines] == seen[3].captions
     assert all(line["mention"].startswith("star") for line in lines)
+
+
+def test_the_contrast_is_the_cost_of_new_words_for_the_nearest_other_images():
+    model, new = tiny.captioner(6), torch.tensor([False] * 5 + [True])
+    own, ids = torch.randn(1, 1, 6), torch.tensor([[2, 5, 0]])
+    others = torch.cat([-own, own + 0.1 * torch.randn(2, 1, 6)])
+    costs = [-(1 - model(near[None], ids[None]).softmax(dim=1)[:, 5]).log().sum() for near in others[1:]]
+    torch.testing.assert_close(contrast_loss(model, others, own, ids, new), sum(costs) / 2)
+
+
+def test_a_rare_new_label_is_shown_as_often_as_a_common_one(tmp_path):
+    labels = [("star",)] * 6 + [("cross",)] * 2
+    captioned = [replace(record, labels=()) for record in tiny.scenes(40)]
+    bare = [replace(captioned[0], id=str(n), captions=(), labels=own) for n, own in enumerate(labels)]
+    corpus = set_up(tmp_path, captioned + bare, {"hold_out": "star,cross"})[1].corpus
+    assert sorted(column(corpus.partial, "labels")) == [["cross"]] * 6 + [["star"]] * 6
+
+
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+@pytest.mark.parametrize("kind", ["lstm", "updown"])
+def test_no_tensor_is_left_to_the_default_device(tmp_path, kind, device):
+    """On a GPU the default device is the wrong one. Here `meta` is, and a tensor that lands on it fails."""
+    recipe = tiny_ps3.recipe(tmp_path, options={"captioner.kind": kind, "backbone.grid": 2, "table": True})
+    workshop, networks = recipe.workshop(tiny_ps3.corpus(tmp_path, recipe), torch.device(device)), Networks()
+    networks.captioner, networks.predictor = (
+        workshop.build(name).to(device) for name in ("captioner", "predictor")
+    )
+    steps = [tiny.step(recipe, name, workshop, networks) for name in ("ps3", "labels")]
+    completer, corpus = replace(workshop.completer(recipe.settings.search), noise=1.0), workshop.corpus
+    for default in ("cpu", "meta"):  # PyTorch's optimisers make their own state on the default device
+        with torch.device(default):
+            completed = next(OnlineCompletions(networks.captioner, completer, iter([rows(corpus.partial)])))
+            terms = steps[0](workshop.collate(rows(corpus.train)), completed)
+            terms |= steps[1](workshop.collate(rows(corpus.labelled)))
+            captions = recipe.more_captions(workshop, networks)
+    assert all(value.device.type == device and value.isfinite() for value in terms.values())
+    assert [len(texts) for texts in captions.values()] == [10, 10]

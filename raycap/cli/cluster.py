@@ -1,0 +1,65 @@
+"""`raycap download`, and the two services that cluster.yaml starts."""
+
+import sys
+from argparse import Namespace
+
+from raycap.cli.options import Commands, add_command, positive
+from raycap.errors import InputError
+from raycap.runs.home import home, lasting_path, lock
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "download", download)
+    parser.add_argument("name", choices=("coco", "open-images"))
+    parser.add_argument("--out", metavar="FOLDER", help="A path or URI. By default RAYCAP_HOME/data/NAME.")
+    parser.add_argument("--year", type=int, choices=(2014, 2017), default=2017, help="Of COCO.")
+    parser.add_argument("--classes", help="Of Open Images, such as Apple,Bird. Each brings those below it.")
+    parser.add_argument(
+        "--per-class", type=positive, help="At most this many photos of each class and split."
+    )
+    parser.add_argument("--source", metavar="URL", help="A mirror that has the official paths.")
+    parser = add_command(commands, "mlflow-server", mlflow_server)
+    parser.add_argument("--port", type=positive, default=5000)
+    parser.add_argument("--seconds", type=positive, default=60, help="Between copies of the database.")
+    parser = add_command(commands, "watch-spot", watch_spot)
+    parser.add_argument("--address", required=True, help="Of the Ray head, as host:port.")
+    parser.add_argument("--metadata", required=True, metavar="URL", help="Of EC2's metadata service.")
+
+
+def download(arguments: Namespace) -> None:
+    """Fetch COCO, or chosen classes of Open Images. It resumes, and verifies each file."""
+    from rich.console import Console
+
+    from raycap.downloads.datasets import Downloader
+    from raycap.runs.terminal import Terminal
+
+    classes = [name.strip() for name in (arguments.classes or "").split(",") if name.strip()]
+    if bool(classes) != (arguments.name == "open-images"):
+        raise InputError("open-images needs --classes, such as Apple,Bird; coco takes none.")
+    out = lasting_path(arguments.out) if arguments.out else home() / "data" / arguments.name
+    terminal = Terminal(Console(file=sys.stdout))
+    downloader = Downloader(out, arguments.source and arguments.source.rstrip("/"), terminal.show)
+    try:
+        with lock(out):
+            summary = (
+                downloader.open_images(classes, arguments.per_class)
+                if classes
+                else downloader.coco(arguments.year)
+            )
+    finally:
+        terminal.end_bar()
+    terminal.say(summary)
+
+
+def mlflow_server(arguments: Namespace) -> None:
+    """Run an MLflow server on loopback whose data is kept in RAYCAP_HOME."""
+    from raycap.runs.server import serve
+
+    serve(arguments.port, arguments.seconds)
+
+
+def watch_spot(arguments: Namespace) -> None:
+    """Tell Ray when EC2 is about to take this node back."""
+    from raycap.cluster.spot import watch
+
+    watch(arguments.metadata, arguments.address)

@@ -1,0 +1,46 @@
+"""Pass EC2's two-minute notice to Ray, which does not look for it. Trainers then save a checkpoint."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import ray
+import requests
+
+_SECONDS_BETWEEN_LOOKS = 5
+_SECONDS_LEFT = 110
+
+
+def watch(metadata: str, address: str) -> None:
+    ray.init(address, log_to_driver=False)
+    node = ray.get_runtime_context().get_node_id()
+    ray.shutdown()  # a driver would keep the node from ever being idle
+    while not has_notice(metadata):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    drain(address, node)
+
+
+def has_notice(metadata: str) -> bool:
+    with suppress(requests.RequestException), requests.Session() as session:
+        session.trust_env = False  # no proxy can reach it
+        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "60"}
+        token = {
+            "X-aws-ec2-metadata-token": session.put(
+                f"{metadata}/latest/api/token", headers=lifetime, timeout=2
+            ).text
+        }
+        return session.get(f"{metadata}/latest/meta-data/spot/instance-action", headers=token, timeout=2).ok
+    return False
+
+
+def drain(address: str, node: str) -> None:
+    options = {
+        "--address": address,
+        "--node-id": node,
+        "--reason": "DRAIN_NODE_REASON_PREEMPTION",
+        "--reason-message": "spot notice",
+        "--deadline-remaining-seconds": _SECONDS_LEFT,
+    }
+    command = [sys.executable, "-m", "ray.scripts.scripts", "drain-node"]
+    subprocess.run([*command, *(f"{name}={value}" for name, value in options.items())], check=True)

@@ -1,0 +1,1 @@
+"""Fetch the official data sets."""

@@ -1,0 +1,178 @@
+"""Where a file is: on this machine, or behind a URI on any of pyarrow's file systems."""
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, Literal, NamedTuple, Self
+from urllib.parse import unquote
+
+from raycap.errors import InputError
+
+_URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
+
+
+class Stamp(NamedTuple):
+    st_size: int
+    st_mtime_ns: int
+
+
+@dataclass(frozen=True, order=True)
+class Uri:
+    """The part of `pathlib.Path` that reads. `raycap.files.writing` writes."""
+
+    root: str
+    """The scheme, and the bucket or host."""
+    path: PurePosixPath
+    query: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.root}{self.path}{self.query}"
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=self.path / name)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def stem(self) -> str:
+        return self.path.stem
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, path=self.path.parent)
+
+    def with_name(self, name: str) -> Self:
+        return self.parent / name
+
+    def on_file_system(self) -> tuple[Any, str]:
+        """The pyarrow file system, and this path within it."""
+        system, base = _file_system(self.root, self.query)
+        return system, f"{base.rstrip('/')}{self.path}".rstrip("/")
+
+    def exists(self) -> bool:
+        return self._info().type.name != "NotFound"
+
+    def is_file(self) -> bool:
+        return self._info().type.name == "File"
+
+    def is_dir(self) -> bool:
+        return self._info().type.name == "Directory"
+
+    def stat(self) -> Stamp:
+        info = self._info()
+        return Stamp(info.size, info.mtime_ns)
+
+    def listing(self, recursive: bool = False) -> dict[Self, Stamp | None]:
+        """What the folder holds, from one listing. Folders have no stamp."""
+        from pyarrow.fs import FileSelector
+
+        system, path = self.on_file_system()
+        found = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=recursive))
+        return {
+            self / info.path[len(path) + 1 :]: Stamp(info.size, info.mtime_ns) if info.is_file else None
+            for info in found
+        }
+
+    def iterdir(self) -> Iterator[Self]:
+        return iter(self.listing())
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        """The pattern is for names in this folder."""
+        return (child for child in self.listing() if fnmatchcase(child.name, pattern))
+
+    def rglob(self, pattern: str) -> Iterator[Self]:
+        return (child for child in self.listing(recursive=True) if fnmatchcase(child.name, pattern))
+
+    def open(self, mode: Literal["rb"]) -> IO[bytes]:
+        system, path = self.on_file_system()
+        try:
+            return system.open_input_file(path)
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
+
+    def read_bytes(self) -> bytes:
+        with self.open("rb") as file:
+            return file.read()
+
+    def unlink(self, missing_ok: Literal[True]) -> None:
+        if self.is_file():
+            system, path = self.on_file_system()
+            system.delete_file(path)
+
+    def _info(self) -> Any:
+        system, path = self.on_file_system()
+        try:
+            return system.get_file_info(path)
+        except OSError as error:
+            raise InputError(f"{self}: {error}; check the URI and your credentials.") from None
+
+
+Location = Path | Uri
+
+
+def location(text: str | Location) -> Location:
+    """Turn what a user typed into a URI or an absolute path."""
+    match = _URI.fullmatch(str(text))
+    if not match:
+        return Path(str(text)).expanduser().resolve()
+    root, path, query = match.groups("")
+    if root == "file://":
+        return Path(unquote(path)).resolve()
+    if re.search(r"//[^@]*:.*@", root):
+        raise InputError(
+            "A URI holds a password, which runs would record; put it in the environment instead."
+        )
+    return Uri(root, PurePosixPath("/", path), query)
+
+
+def stamps(files: Iterable[Location]) -> dict[Location, Stamp]:
+    """Sizes and times of those that are files. A remote folder is listed once, not asked for each file."""
+    listing, found = cache(Uri.listing), dict[Location, Stamp]()
+    for file in files:
+        if isinstance(file, Uri):
+            if stamp := listing(file.parent).get(file):
+                found[file] = stamp
+        elif file.is_file():
+            status = file.stat()
+            found[file] = Stamp(status.st_size, status.st_mtime_ns)
+    return found
+
+
+def matching(folder: Location, pattern: str, recursive: bool = False) -> list[Location]:
+    """In the order of their names."""
+    found: Iterable[Location] = folder.rglob(pattern) if recursive else folder.glob(pattern)
+    return sorted(found, key=str)
+
+
+def remove(path: Location) -> None:
+    """A file or a folder, if it is there."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+    elif isinstance(path, Uri):
+        system, inner = path.on_file_system()
+        system.delete_dir(inner)
+    else:
+        shutil.rmtree(path)
+
+
+@cache
+def _file_system(root: str, query: str) -> tuple[Any, str]:
+    import pyarrow.fs
+
+    try:
+        system, base = pyarrow.fs.FileSystem.from_uri(f"{root}/{query}")
+    except (OSError, ValueError, pyarrow.ArrowException) as error:
+        raise InputError(f"{root}: {error}; check the URI and your credentials.") from None
+    return system, base

@@ -1,0 +1,63 @@
+"""A stage's files in its run folder: checkpoints on the way, and its weights once it is finished."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from raycap.files import check_format
+from raycap.locations import Location, matching
+from raycap.models.weights import peek_state, save_weights
+
+FORMAT = 1
+
+
+class Saved(NamedTuple):
+    path: Location
+    step: int
+    key: str
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Location
+    stage: str
+    identity: str
+    """Names the stage's data and settings. A file with another identity is not resumed from."""
+    key: str
+    """Its name in the cache, which the code and the number of workers decide too."""
+
+    @property
+    def result(self) -> Location:
+        return self.folder / f"{self.stage}.safetensors"
+
+    def at(self, step: int) -> Location:
+        return self.folder / f"{self.stage}-{step:08d}.safetensors"
+
+    def newest(self) -> Saved | None:
+        """The result, or else the last checkpoint that is whole."""
+        for path in [*filter(lambda file: file.exists(), [self.result]), *reversed(self._on_the_way())]:
+            state = peek_state(path) or {}
+            if state.get("identity") == self.identity:
+                check_format(path, state.get("format"), FORMAT)
+                return Saved(path, state["step"], state["key"])
+        return None
+
+    def save(
+        self, path: Location, step: int, networks: Mapping[str, nn.Module], state: dict[str, Any]
+    ) -> None:
+        own = {"format": FORMAT, "identity": self.identity, "key": self.key, "step": step}
+        save_weights(path, networks, own | state)
+
+    def prune(self, step: int, last: int, best: int | None) -> None:
+        """Keep the checkpoint at step `best`, and the `last` ones up to `step`."""
+        files = self._on_the_way()
+        so_far = [file for file in files if file.name <= self.at(step).name]
+        kept = so_far[max(len(so_far) - last, 0) :] + ([self.at(best)] if best else [])
+        for file in [*files, *self.folder.glob(f".{self.stage}[-.]*.partial")]:
+            if file not in kept:
+                file.unlink(missing_ok=True)
+
+    def _on_the_way(self) -> list[Location]:
+        return matching(self.folder, f"{self.stage}-{'[0-9]' * 8}.safetensors")

@@ -1,0 +1,208 @@
+"""A sweep's driver: the control, which leaves the shared pre-training in the cache, and then the trials."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from raycap.cluster.connection import connected
+from raycap.errors import TrainingError
+from raycap.files import copy_file, read_json, write_json, writing
+from raycap.locations import matching
+from raycap.recipes.job import Membership, run_job
+from raycap.recipes.launch import JOBS, checked, recipe_for
+from raycap.recipes.request import Request
+from raycap.runs.events import VALIDATION, Event, Measured
+from raycap.runs.folder import RunRecord, flatten
+from raycap.runs.terminal import quiet_terminal
+from raycap.runs.tracking import Tracker, tracked
+from raycap.sweeps.ranking import as_text, ranked, ranking_rows, write_csv, write_plot
+from raycap.sweeps.space import Space
+from raycap.sweeps.trials import SweepFolder, Trial
+
+_CONTROL = "control"
+_MLFLOW_STATUS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED", "running": "KILLED"}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    space: Space
+    asked: Request
+    """All settings of the control."""
+    folder: SweepFolder
+    parallel: int
+    parent: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def run_trial(self, name: str, values: dict[str, Any], report: Callable[[int, float], None]) -> float:
+        """Just as the job's own command would, but for one stage alone."""
+        from raycap.cluster.loop import review_steps
+
+        os.environ.update(self.environment)
+        settings, source = checked(
+            replace(self.asked, options=self.asked.options | values), JOBS[self.space.job]
+        )
+        recipe = recipe_for(settings, source)
+        last = recipe.stages()[-1]
+        recipe.only = recipe.control if name == _CONTROL else last.name
+
+        def listen(event: Event) -> None:
+            names = [VALIDATION + metric for metric in self.space.metric]
+            early = review_steps(last.schedule.steps)[:-1]  # a trial at its end is worth its evaluation
+            if not isinstance(event, Measured) or event.stage != last.name:
+                return
+            if event.step in early and event.terms.keys() >= set(names):
+                report(early.index(event.step) + 1, sum(event.terms[key] for key in names))
+
+        membership = Membership(self.parent, self.parallel, listen)
+        scores = run_job(recipe, source, self.folder.run(name), membership)[recipe.only]
+        if lacking := [metric for metric in self.space.metric if metric not in scores]:
+            raise TrainingError(f"This data gives no {lacking[0]}; choose another `metric`.")
+        return sum(scores[metric] for metric in self.space.metric)
+
+
+def sweep_settings(space: Space, asked: Request) -> dict[str, Any]:
+    """What a resumed sweep must share with its start. The number of trials may grow."""
+    own = space.model_dump(mode="json", exclude={"trials", "settings"})
+    return asked.resolve(JOBS[space.job]).model_dump(mode="json") | {"sweep": own}
+
+
+def run_sweep(space: Space, asked: Request, out: str | None = None, parallel: int = 1) -> list[Trial]:
+    settings, source = checked(asked, JOBS[space.job])
+    recipe_for(settings, source).check_networks()
+    # The trials resolve no path and ask no cluster, and share cached stages only with equal workers.
+    asked = Request(flatten(settings.model_dump(mode="json")) | {"workers": settings.workers or 1})
+    described = sweep_settings(space, asked)
+    folder = SweepFolder.choose(out, "sweep", described)
+    print(
+        f"raycap sweep: {space.count} trials of {space.job}, preset {settings.preset}, data {settings.data}",
+        flush=True,
+    )
+    with (
+        folder.held(described),
+        quiet_terminal(folder.log) as terminal,
+        tracked(space.job, folder.path.name, folder.read_record().mlflow_run_id, say=terminal.say) as tracker,
+    ):
+        folder.write_record(RunRecord(tracker.run_id))
+        terminal.say(f"Sweep folder: {folder.path} (the runs' output is in {folder.log.name})")
+        tracker.log_settings({"sweep": described["sweep"]})
+        # A cluster's processes do not inherit the driver's environment.
+        environment = {
+            name: value for name, value in os.environ.items() if name.startswith(("RAYCAP_", "MLFLOW_"))
+        }
+        sweep = Sweep(space, asked, folder, parallel, tracker.run_id, environment)
+        book = _Book(sweep, settings.seed, tracker, terminal.say, folder.read_trials())
+        try:
+            with connected():
+                book.run_all()
+        finally:
+            book.mark_interrupted()
+        _leave_results(book, terminal.say)
+    folder.write_record(RunRecord(tracker.run_id, finished=True))
+    return book.trials
+
+
+@dataclass
+class _Book:
+    sweep: Sweep
+    seed: int
+    tracker: Tracker
+    say: Callable[[str], None]
+    runs: list[Trial]
+    """The control, and then the trials."""
+    _begun: set[str] = field(default_factory=set)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return self.runs[1:]
+
+    def run_all(self) -> None:
+        from raycap.cluster.tuning import tune_trials
+
+        sweep = self.sweep
+        self.runs = self.runs or [Trial(name=_CONTROL, settings={})]
+        if self.runs[0].status != "finished":
+            self.say("Pre-training, and the control")
+            self.end(_CONTROL, sweep.run_trial(_CONTROL, {}, lambda quarter, score: None), "")
+        over = [trial for trial in self.trials if trial.status != "running"]
+        if over:
+            self.say(f"Resuming after {len(over)} of {sweep.space.count} trials")
+        if (left := max(sweep.space.count, len(self.trials)) - len(over)) > 0:
+            past = [trial.early_scores for trial in over] if sweep.space.early_stopping else None
+            tune_trials(sweep.run_trial, self, left, sweep.parallel, past)
+
+    def begin(self) -> tuple[str, dict[str, Any]] | None:
+        trial = next(
+            (one for one in self.trials if one.status == "running" and one.name not in self._begun), None
+        )
+        if trial is None:
+            if len(self.trials) >= self.sweep.space.count:
+                return None
+            trial = Trial(
+                name=f"trial-{len(self.runs):03d}", settings=self.sweep.space.suggest(self.trials, self.seed)
+            )
+            self.runs.append(trial)
+            self.sweep.folder.write_trials(self.runs)
+        self._begun.add(trial.name)
+        return trial.name, trial.settings
+
+    def scored(self, name: str, quarter: int, score: float) -> None:
+        trial = self._named(name)
+        trial.early_scores[quarter] = trial.score = score
+
+    def end(self, name: str, final: float | None, problem: str) -> None:
+        trial = self._named(name)
+        trial.status = "failed" if problem else "stopped" if final is None else "finished"
+        trial.score, trial.problem = trial.score if final is None else final, problem
+        self._mark(trial)
+        self.sweep.folder.write_trials(self.runs)
+        values = ", ".join(f"{key} {value}" for key, value in trial.settings.items())
+        outcome = problem or f"{'+'.join(self.sweep.space.metric)} {trial.score:.3f}"
+        self.say(f"{name} {trial.status}: {outcome}{f' ({values})' if values else ''}")
+
+    def mark_interrupted(self) -> None:
+        for trial in self.trials:
+            if trial.status == "running":
+                self._mark(trial)
+
+    def _mark(self, trial: Trial) -> None:
+        """A trial that Tune stops is killed, and cannot end its own MLflow run."""
+        run, job = self.sweep.folder.run(trial.name), self.sweep.space.job
+        run_id = run.read_record().mlflow_run_id
+        if run_id or trial.status != "running":
+            child = self.tracker.child(job, trial.name, run_id)
+            child.log_settings(trial.settings)
+            child.tag("sweep.status", "interrupted" if trial.status == "running" else trial.status)
+            if trial.problem:
+                child.tag("sweep.problem", trial.problem)
+            if trial.status != "running" and trial.score is not None:
+                child.log_values("sweep", {"score": trial.score})
+            child.end(_MLFLOW_STATUS[trial.status])
+
+    def _named(self, name: str) -> Trial:
+        return next(trial for trial in self.runs if trial.name == name)
+
+
+def _leave_results(book: _Book, say: Callable[[str], None]) -> None:
+    space, folder, tracker, control = book.sweep.space, book.sweep.folder, book.tracker, book.runs[0]
+    rows, best = ranking_rows(space, book.trials, control), ranked(book.trials)[0]
+    write_csv(table := folder.path / "ranking.csv", rows)
+    say(f"\n{as_text(rows)}\n")
+    if best.status != "finished":
+        raise TrainingError(f"No trial finished; {best.name} says: {best.problem}")
+    write_plot(plot := folder.path / "scores.png", space, book.trials, control)
+    copy_file(folder.run(best.name).config, folder.best_config)
+    with writing(folder.model()) as scratch:
+        for file in matching(folder.run(best.name).model(), "*"):
+            copy_file(file, scratch / file.name)
+    write_json(
+        folder.metrics, read_json(folder.run(_CONTROL).metrics) | read_json(folder.run(best.name).metrics)
+    )
+    for file in (table, plot, folder.best_config):
+        tracker.log_file(file)
+    tracker.tag("sweep.best", best.name)
+    tracker.log_values(
+        "sweep", {"best": best.score or 0.0, "control": control.score or 0.0}, len(book.trials)
+    )
+    say("The best was chosen on the validation images, so its score flatters it.")
+    say(f"Model:  {folder.model()}\nConfig: {folder.best_config}\nMLflow: {tracker.how_to_open}")

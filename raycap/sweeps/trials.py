@@ -1,0 +1,51 @@
+"""A sweep's folder, and its list of trials."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from raycap.errors import InputError
+from raycap.files import check_format, read_json, write_json
+from raycap.locations import Location
+from raycap.runs.folder import RunFolder
+
+FORMAT = 1
+
+
+class Trial(BaseModel):
+    name: str
+    settings: dict[str, Any]
+    status: Literal["running", "finished", "stopped", "failed"] = "running"
+    early_scores: dict[int, float] = {}
+    """After each quarter of the last stage, on a part of the validation images."""
+    score: float | None = None
+    """The final score, or else the last early one."""
+    problem: str = ""
+
+
+class SweepFolder(RunFolder):
+    @property
+    def config(self) -> Location:
+        return self.path / "sweep.yaml"
+
+    @property
+    def best_config(self) -> Location:
+        return self.path / "config.yaml"
+
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "trials" / name)
+
+    def read_trials(self) -> list[Trial]:
+        if not (path := self.path / "trials.json").exists():
+            return []
+        try:
+            document = read_json(path)
+            check_format(path, document["format"], FORMAT)
+            return [Trial.model_validate(entry) for entry in document["trials"]]
+        except (KeyError, TypeError, ValidationError):
+            raise InputError(f"{path}: is not a list of trials; restore it, or give another --out.") from None
+
+    def write_trials(self, trials: list[Trial]) -> None:
+        write_json(
+            self.path / "trials.json", {"format": FORMAT, "trials": [trial.model_dump() for trial in trials]}
+        )

@@ -1,0 +1,204 @@
+"""Two Ray nodes, data and runs on an S3 server, and a real MLflow server."""
+
+import contextlib
+import secrets
+import shlex
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import boto3
+import pytest
+
+from raycap.files import copy_file, read_json
+from raycap.locations import location
+from raycap.models.trained import TrainedModel
+from tests import tiny, tiny_ps3
+from tests.jobs import harness
+from tests.jobs.harness import Process, checkpoint, free_port, listens, logged_steps, mlflow_runs, python
+
+pytestmark = pytest.mark.ray
+HOME = "s3://raycap/home"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder, s3, port, dashboard, tracking = (
+        tmp_path_factory.mktemp("cluster"),
+        *(free_port() for _ in range(4)),
+    )
+    aws = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    aws |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+    env = harness.environment(HOME) | aws | harness.CLOSED | {"HOME": str(folder)}
+    env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "GLOO_SOCKET_IFNAME": "lo"}
+    env["MLFLOW_TRACKING_URI"], address = f"http://127.0.0.1:{tracking}", f"127.0.0.1:{port}"
+    (private := folder / "private").mkdir()
+    has_own_mounts = shutil.which("unshare") and not subprocess.run(["unshare", "-m", "true"]).returncode
+
+    with contextlib.ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        for name, value in aws.items():
+            patch.setenv(name, value)
+
+        def mlflow():
+            server = stack.enter_context(
+                python(folder, env, "-m", "raycap", "mlflow-server", "--port", tracking)
+            )
+            server.until(lambda: listens(tracking))
+            return server
+
+        def node(*flags, before=()):
+            sizes = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={400 << 20}"]
+            agent = f"--dashboard-agent-listen-port={free_port()}"
+            started = stack.enter_context(
+                Process(folder, env, *before, "ray", "start", "--block", *sizes, agent, *flags)
+            )
+            started.until(lambda: "block forever" in started.output)
+            return started
+
+        stack.enter_context(python(folder, env, "-m", "moto.server", "-p", s3)).until(lambda: listens(s3))
+        boto3.client("s3").create_bucket(Bucket="raycap")
+        for file in tiny.write_coco(folder / "coco", train=40, val=7).rglob("*.*"):
+            copy_file(file, location(f"s3://raycap/{file.relative_to(folder)}"))
+        node(
+            "--head",
+            f"--port={port}",
+            f"--dashboard-port={dashboard}",
+            "--disable-usage-stats",
+            "--node-ip-address=127.0.0.1",
+        )
+        hide = [
+            "unshare",
+            "-m",
+            "sh",
+            "-c",
+            f'mount -t tmpfs none {shlex.quote(str(private))} && exec "$@"',
+            "-",
+        ]
+        # All of 127.0.0.0/8 is loopback, so this node gets an address of its own.
+        second = node(
+            f"--address={address}", "--node-ip-address=127.0.0.2", before=hide if has_own_mounts else ()
+        )
+
+        def submit(*command):
+            door = [
+                "ray",
+                "job",
+                "submit",
+                f"--address=http://127.0.0.1:{dashboard}",
+                "--working-dir=.",
+                "--",
+            ]
+            return stack.enter_context(
+                Process(folder, env, *door, "python", *command, "--data=s3://raycap/coco")
+            )
+
+        yield SimpleNamespace(
+            folder=folder,
+            env=env,
+            address=address,
+            second=second,
+            private=private if has_own_mounts else None,
+            mlflow=mlflow,
+            server=mlflow(),
+            store=env["MLFLOW_TRACKING_URI"],
+            submit=submit,
+        )
+
+
+def test_a_path_that_a_node_lacks_is_refused_at_the_start(cluster):
+    if not cluster.private:
+        pytest.skip("needs the right to make a mount namespace")
+    env = cluster.env | {"RAY_ADDRESS": cluster.address, "MLFLOW_EXPERIMENT_NAME": "refused"}
+    with python(
+        cluster.folder, env, "jobs/turbo.py", *harness.tiny_turbo(), "--out", cluster.private / "run"
+    ) as job:
+        output = job.wait(1)
+    assert "private/run: the node 127.0.0.2 lacks this path" in output and "shards" not in output
+
+
+def test_turbo_outlasts_a_minute_without_mlflow_whose_data_outlasts_its_disk(cluster):
+    job = cluster.submit("jobs/turbo.py", *harness.tiny_turbo(), "--workers=2", "--out=s3://raycap/turbo")
+    job.until(lambda: "2 workers" in job.output)
+    cluster.server.process.send_signal(signal.SIGTERM)
+    cluster.server.wait()
+    shutil.rmtree(cluster.folder / "raycap/mlflow-server")
+    time.sleep(50)  # and it takes over 10 s to start
+    cluster.mlflow()
+    assert "MLflow does not answer" in job.wait()
+
+    client, (record,) = mlflow_runs(cluster.store, "turbo")
+    assert record.info.status == "FINISHED" and record.data.params["workers"] == "2"
+    assert logged_steps(client, record)["turbo"] == {tuple(range(1, 9)), (2, 4, 6, 8), (0,)}
+    assert location(f"{HOME}/mlflow/artifacts").is_dir()
+    run = location("s3://raycap/turbo")
+    assert len(read_json(run / "captions/turbo.json")) == 7 and (run / "ray.log").exists()
+    assert TrainedModel.load(run / "model").draw(["a red star"], ["0"]).shape == (1, 16, 16, 3)
+
+
+class Metadata(BaseHTTPRequestHandler):
+    """EC2's metadata service, which wants its token back."""
+
+    notice = threading.Event()
+    asked = threading.Event()
+
+    def do_PUT(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"token")
+
+    def do_GET(self):
+        self.asked.set()
+        known = self.headers["X-aws-ec2-metadata-token"] == "token" and self.path.endswith(
+            "spot/instance-action"
+        )
+        self.send_response(200 if known and self.notice.is_set() else 404)
+        self.end_headers()
+
+
+def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
+    steps, run = 1200, location("s3://raycap/ps3")
+    own = {"captioner.vectors": tiny_ps3.write_vectors(cluster.folder / "vectors.txt"), "hold_out": "star"}
+    own |= {"ps3.steps": steps, "ps3.batch_size": 4, "xe.steps": 8, "workers": 2, "actors": 1, "out": run}
+    job = cluster.submit("jobs/ps3.py", *harness.options(tiny_ps3.OPTIONS | own))
+
+    def saved():
+        return {file.name for file in (run / "checkpoints").glob("ps3-*")}
+
+    with HTTPServer(("127.0.0.1", 0), Metadata) as metadata:
+        threading.Thread(target=metadata.serve_forever, daemon=True).start()
+        watch = [
+            "watch-spot",
+            f"--address={cluster.address}",
+            f"--metadata=http://127.0.0.1:{metadata.server_port}",
+        ]
+        env = cluster.env | {"RAY_NODE_IP_ADDRESS": "127.0.0.2"}
+        with python(cluster.folder, env, "-m", "raycap", *watch) as watcher:
+            watcher.until(Metadata.asked.is_set)
+            job.until(lambda: checkpoint("ps3", steps // 4) in saved())
+            Metadata.notice.set()
+            watcher.wait()
+        metadata.shutdown()
+    quarters = {checkpoint("ps3", steps * quarter // 4) for quarter in (1, 2, 3)}
+    job.until(lambda: saved() - quarters)
+    cluster.second.kill_all()
+    output = job.wait()
+
+    assert "trying again" in output and "1 worker" in output and "ps3 at step" in output
+    client, (record,) = mlflow_runs(cluster.store, "ps3")
+    assert record.info.status == "FINISHED"
+    assert logged_steps(client, record)["ps3"] == {
+        tuple(range(24, steps + 1, 24)),
+        (300, 600, 900, 1200),
+        (0,),
+    }
+    assert record.data.metrics["ps3/staleness"] > 0 and client.list_artifacts(record.info.run_id, "samples")
+    assert "star" in TrainedModel.load(run / "model").vocabulary
