@@ -52,6 +52,7 @@ available_node_types:
 file_mounts:
   ~/raycap-source/README.md: README.md
   ~/raycap-source/pyproject.toml: pyproject.toml
+  ~/raycap-source/configs: configs
   ~/raycap-source/deploy: deploy
   ~/raycap-source/jobs: jobs
   ~/raycap-source/raycap: raycap

@@ -50,7 +50,10 @@ def parts(folder, recipe, records=None):
         write_table(path, extract(shard.read(SCHEMA.names)))
         return replace(shard, path=path)
 
-    supplies = SimpleNamespace(features=lambda *groups: [tuple(map(featured, group)) for group in groups])
+    supplies = SimpleNamespace(
+        terminal=SimpleNamespace(say=print),
+        features=lambda *groups: [tuple(map(featured, group)) for group in groups],
+    )
     return recipe.parts(open_prepared(folder), supplies)
 
 

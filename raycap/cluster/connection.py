@@ -8,6 +8,8 @@ from raycap.cluster.plan import Node
 from raycap.errors import InputError
 
 _CLOSED_PORT = "http://127.0.0.1:9"
+# Storage clients that obey the proxy variables; S3's does not.
+_WITHOUT_PROXY = "127.0.0.1,localhost,::1,.googleapis.com,.core.windows.net,login.microsoftonline.com"
 _CPU_OBJECT_STORE = 768 << 20
 
 
@@ -54,9 +56,9 @@ def _start_local() -> None:
     import ray
 
     # Ray's head asks cloud metadata hosts even with usage statistics off. Its processes inherit a
-    # proxy that refuses; they need no network, since the driver has fetched all weights by now.
+    # proxy that refuses; they need no other host, since the driver has fetched all weights by now.
     inherited = {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
-    for name, value in (("http", _CLOSED_PORT), ("https", _CLOSED_PORT), ("no", "127.0.0.1,localhost,::1")):
+    for name, value in (("http", _CLOSED_PORT), ("https", _CLOSED_PORT), ("no", _WITHOUT_PROXY)):
         inherited |= {f"{name}_proxy": value, f"{name.upper()}_PROXY": value}
     if os.uname().sysname == "Linux":
         inherited |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}

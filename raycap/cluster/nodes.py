@@ -32,7 +32,7 @@ def usable_nodes() -> list[Node]:
 def wait_for_plan(
     settings: ClusterSettings, say: Callable[[str], None], jobs: int = 1, shrink: bool = False
 ) -> Plan:
-    """A plan for the nodes that are there, or that the autoscaler starts. `shrink` allows fewer workers."""
+    """A plan for the nodes that are there, or that the autoscaler starts. `shrink` allows a smaller one."""
     try:
         return plan_slots(usable_nodes(), settings, jobs)
     except InputError:
@@ -46,8 +46,9 @@ def wait_for_plan(
                 ray.util.remove_placement_group(wanted)
     nodes = usable_nodes()
     for workers in range(settings.workers or 1, 0, -1) if shrink else ():
-        with suppress(InputError):
-            return plan_slots(nodes, settings.model_copy(update={"workers": workers}), jobs)
+        for actors in ({}, {"actors": 0}):
+            with suppress(InputError):
+                return plan_slots(nodes, settings.model_copy(update={"workers": workers, **actors}), jobs)
     return plan_slots(nodes, settings, jobs)
 
 

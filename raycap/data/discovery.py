@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from raycap.data.coco import caption_file, instance_file, read_coco
 from raycap.data.flickr import TOKEN_FILE, read_flickr8k
+from raycap.data.images import SUFFIXES
 from raycap.data.karpathy import read_karpathy
 from raycap.data.openimages import is_open_images, read_open_images
 from raycap.data.prepared import split_limit
@@ -14,7 +15,7 @@ from raycap.data.scenes import draw_scenes
 from raycap.data.settings import SCENES, DataSettings
 from raycap.errors import InputError
 from raycap.files import fingerprint
-from raycap.locations import Location, location, stamps
+from raycap.locations import Location, location, matching, stamps
 from raycap.text.tokenizer import tokenize
 
 
@@ -49,6 +50,21 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
                 "Labels alone go to `raycap ps3 --labelled`."
             )
     return replace(raw, records=present, missing=missing)
+
+
+def read_photos(folder: Location, max_images: int | None = None) -> RawData:
+    """All photos in and below a folder, as training images without captions."""
+    files = {str(file).removeprefix(f"{folder}/"): file for file in matching(folder, "*", recursive=True)}
+    records = [
+        Record(name, file, "train")
+        for name, file in files.items()
+        if file.suffix.lower() in SUFFIXES and "/." not in f"/{name}"
+    ]
+    if not records:
+        raise InputError(f"{folder}: is not a folder with photos; check the path.")
+    return RawData(
+        "Photos", str(folder), sorted(records, key=lambda record: fingerprint(record.id))[:max_images]
+    )
 
 
 def check_skipped(source: str, skipped: list[Skipped], total: int, limit: float) -> None:

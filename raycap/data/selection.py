@@ -43,7 +43,7 @@ def select(
     shards: Sequence[Shard],
     rewrite: Callable[[Texts], Texts | None],
     folder: Location,
-    repeats: Callable[[Texts], int],
+    repeats: Callable[[Texts], int] | None = None,
 ) -> tuple[Selection, ...]:
     """The rows for which `rewrite` gives new text, each `repeats` times. Content names the files."""
     selections = []
@@ -53,7 +53,7 @@ def select(
             {"row": row, **texts._asdict()}
             for row, texts in rewritten
             if texts
-            for _ in range(repeats(texts))
+            for _ in range(repeats(texts) if repeats else 1)
         ]:
             digest = fingerprint([shard.path.parent.name, shard.path.name, rows])
             path = folder / f"{digest}.parquet"

@@ -9,6 +9,7 @@ from raycap.evaluation.scenes import names_colour_and_shape
 from raycap.metrics.captions import Scores, score_captions
 
 _ARTICLES_AND_PREPOSITIONS = "a an the of in on with at to by for from into over under near through"
+_COLLAPSED = 0.05
 _DANGLING = frozenset(_ARTICLES_AND_PREPOSITIONS.split())
 
 
@@ -24,6 +25,8 @@ def score_validation(
     score = novel.scores if novel else score_captions
     scores = score({image_id: captions[image_id] for image_id in references}, references, java)
     scores.values["distinct_captions"] = len(set(captions.values())) / len(captions)
+    if scores.values["distinct_captions"] < _COLLAPSED:
+        scores.notes.append(f"A model has collapsed: under {_COLLAPSED:.0%} of its captions differ.")
     scores.values["dangling_endings"] = fmean(
         text.rpartition(" ")[2] in _DANGLING for text in captions.values()
     )

@@ -18,10 +18,13 @@ from raycap.metrics.ngrams import Caption
 from raycap.metrics.reward import Reward
 from raycap.models.captioner import Captioner
 from raycap.objectives.settings import CaptionLossSettings
+from raycap.text.vocabulary import UNKNOWN
 
 
 def cross_entropy(model: Captioner, features: Tensor, captions: Tensor, smoothing: float = 0.0) -> Tensor:
     """L_XE of (images, captions, length) ids."""
+    if model.spoken:
+        captions = captions.masked_fill(captions >= model.spoken, UNKNOWN)
     logits = model(features, captions).float()
     total = F.cross_entropy(logits, captions[word_mask(captions)], reduction="sum", label_smoothing=smoothing)
     return total / captions.shape[:2].numel()

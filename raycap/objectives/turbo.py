@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from raycap.decoding.sampling import sample
 from raycap.models.backbone import Observer, View
 from raycap.models.damsm import Text, TextEncoder
 from raycap.models.generator import Drawing, Generator
@@ -35,6 +36,11 @@ def turbo_loss(alpha: Tensor | float, captions: CaptionTerms, beta1: float, beta
     feedback = alpha - captions.reward
     supervised = beta1 * alpha + (1 - beta1) * captions.caption_loss
     return beta2 * feedback + (1 - beta2) * supervised
+
+
+def unlabelled_loss(alpha: Tensor, captions: CaptionTerms, beta1: float) -> Tensor:
+    """Eq. 9 where gamma is 0, and eq. 10 where it is 1. The paper prints a plus before that reward."""
+    return beta1 * alpha + (1 - beta1) * captions.caption_loss
 
 
 @dataclass(frozen=True)
@@ -77,3 +83,18 @@ class Loop:
         through_pixels = (alphas - alphas.detach())[:, 0].mean()  # zero, with the generator's gradient
         alpha = expectation(alphas, captions.samples.log_probability) + through_pixels
         return LoopTerms(alpha, captions, text, drawing, view)
+
+    def unlabelled(self, batch: Batch) -> tuple[Tensor, CaptionTerms]:
+        """I* → Ŝ → Î → S̃. Alpha is a cost of each sample, and the first is the reference for its drawing."""
+        own = self.caption
+        samples = sample(own.model, batch.features, own.settings.samples, own.max_words + 1)
+        with torch.no_grad():
+            noise = self.generator.noise(len(samples.ids))
+            drawings = (self.generator(self.text_encoder(ids), noise) for ids in samples.ids.unbind(dim=1))
+            views = [self.observer(drawing.pictures[-1]) for drawing in drawings]
+        posteriors = torch.stack([view.log_posterior for view in views], dim=1)
+        alpha = expectation(
+            divergence(batch.small_log_posterior[:, None], posteriors), samples.log_probability
+        )
+        references = [[own.reward.vocabulary.decode(ids)] for ids in samples.ids[:, 0].tolist()]
+        return alpha, own(views[0].pooled, samples.ids[:, :1], references)

@@ -53,7 +53,7 @@ def run_job(
         run.held(settings),
         quiet_terminal(run.log) as terminal,
         tracked(
-            recipe.name, run.path.name, run.read_record().mlflow_run_id, membership.parent, terminal.say
+            recipe.name, run.path.name, run.unfinished_mlflow_run(), membership.parent, terminal.say
         ) as tracker,
     ):
         run.write_record(RunRecord(tracker.run_id))
@@ -204,6 +204,6 @@ def _inputs(recipe: Recipe[Any]) -> list[Location]:
     named = [
         settings.data,
         settings.backbone.features,
-        *(getattr(settings, name, None) for name in ("labelled", "start")),
+        *(getattr(settings, name, None) for name in ("labelled", "unlabelled", "start")),
     ]
     return [location(text) for text in named if text and text != SCENES]

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raycap.cluster.connection import has_gpus
+from raycap.data.discovery import read_photos
+from raycap.locations import location
 from raycap.models.settings import HUB
 from raycap.recipes.request import Request, S
 from raycap.recipes.settings import JobSettings, PretrainSettings, PS3Settings, TurboSettings
@@ -44,6 +46,13 @@ def recipe_for(settings: JobSettings, source: Source) -> "Recipe[Any]":
         from raycap.recipes.ps3 import PS3
 
         return PS3(settings, source, labelled)
+    if isinstance(settings, TurboSettings) and (settings.captioned or settings.unlabelled):
+        photos = (
+            read_photos(location(settings.unlabelled), settings.max_images) if settings.unlabelled else None
+        )
+        from raycap.recipes.semi import SemiSupervised
+
+        return SemiSupervised(settings, source, photos)
     if isinstance(settings, TurboSettings):
         from raycap.recipes.turbo import Turbo
 

@@ -116,10 +116,6 @@ class PS3(_Scored):
                 texts.id for split in ("train", "val") for texts in source_texts(labelled, split)
             )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Workers get neither the hidden captions nor a second copy of the vectors."""
-        return {name: value for name, value in super().__getstate__().items() if not name.startswith("_")}
-
     @cached_property
     def start_version(self) -> str | None:
         return file_fingerprint(location(self.settings.start) / WEIGHTS) if self.settings.start else None

@@ -91,7 +91,7 @@ def labelled_corpus(
     )
 
     def with_any_of(
-        wanted: frozenset[str], repeats: Callable[[Texts], int] = lambda texts: 1
+        wanted: frozenset[str], repeats: Callable[[Texts], int] | None = None
     ) -> tuple[Shard, ...]:
         def labels_alone(label: Callable[[Texts], Texts], prefix: str) -> Callable[[Texts], Texts | None]:
             def rewrite(texts: Texts) -> Texts | None:
@@ -135,7 +135,7 @@ def labelled_corpus(
 def _select(
     shards: Sequence[Shard],
     rewrite: Callable[[Texts], Texts | None],
-    repeats: Callable[[Texts], int] = lambda texts: 1,
+    repeats: Callable[[Texts], int] | None = None,
 ) -> tuple[Shard, ...]:
     return select(shards, rewrite, cache("selections", ""), repeats)
 

@@ -21,7 +21,7 @@ from raycap.settings import Settings
 
 S = TypeVar("S", bound=JobSettings)
 _PATHS: dict[str, Callable[[str], Location]] = {"backbone.features": local_path}
-_PATHS |= dict.fromkeys(("labelled", "labels.words", "start", "synonyms"), location)
+_PATHS |= dict.fromkeys(("labelled", "labels.words", "start", "synonyms", "unlabelled"), location)
 _FROM_ENVIRONMENT = {"workers": "RAYCAP_WORKERS", "wait_minutes": "RAYCAP_WAIT_MINUTES"}
 
 
@@ -63,6 +63,7 @@ class Request:
         values |= {name: value for name, value in flatten(PRESETS[preset]).items() if name in values}
         values |= flatten(PS3_PRESETS.get(preset, {})) if issubclass(kind, PS3Settings) else {}
         values |= {name: os.environ[key] for name, key in _FROM_ENVIRONMENT.items() if os.environ.get(key)}
+        values |= {"beta1": 0.85} if given.get("captioned") or given.get("unlabelled") else {}
         values |= given | {"preset": preset, "data": data if data == SCENES else str(location(data))}
         values |= {name: str(place(str(values[name]))) for name, place in _PATHS.items() if values.get(name)}
         if values["captioner.vectors"]:

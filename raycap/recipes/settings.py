@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from raycap.cluster.settings import ClusterSettings, PoolSettings
 from raycap.data.settings import SCENES, DataSettings, LabelSettings
@@ -70,6 +70,10 @@ class TurboSettings(LoopSettings, JobSettings):
     samples: int = Field(default=3, ge=2, description=CaptionLossSettings.model_fields["samples"].description)
     control: Literal["reward", "supervised"] = "reward"
     """The baseline captioner's loss: turbo's without alpha, or the caption loss alone as in the paper."""
+    captioned: PositiveInt | None = None
+    """Keep the captions of this many training images, and learn from all others as unlabelled photos."""
+    unlabelled: str | None = None
+    """A folder of more photos to learn from. With this or `captioned`, beta1 is 0.85 by default."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""
     text_encoder: TextEncoderSettings = TextEncoderSettings()

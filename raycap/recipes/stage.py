@@ -103,7 +103,8 @@ class Recipe(ABC, Generic[S]):
         self.settings = settings
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "bottom_up"}
+        """Private attributes stay with the driver, since they may hold hidden captions."""
+        return {name: value for name, value in vars(self).items() if name[0] != "_" and name != "bottom_up"}
 
     @cached_property
     def bottom_up(self) -> BottomUp | None:

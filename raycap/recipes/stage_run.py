@@ -71,7 +71,8 @@ class StageRun:
                     grid.save(scratch, "PNG")
                 self.emit(Pictured(name, done, file))
         for item in self._second:
-            self.emit(Sampled(name, done, self.recipe.samples(self.workshop, item)))
+            if rows := self.recipe.samples(self.workshop, item):
+                self.emit(Sampled(name, done, rows))
 
     def save(self, done: int) -> None:
         self._check_weights(done)

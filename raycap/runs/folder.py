@@ -105,6 +105,11 @@ class RunFolder:
         check_format(path, int(entry.number("format")), RECORD_FORMAT)
         return RunRecord(entry.text("mlflow_run_id"), entry.value.get("finished") is True)
 
+    def unfinished_mlflow_run(self) -> str | None:
+        """A finished run that is run again gets a new one, since its data may have changed."""
+        record = self.read_record()
+        return None if record.finished else record.mlflow_run_id
+
     def write_record(self, record: RunRecord) -> None:
         write_json(self.path / _RECORD, {"format": RECORD_FORMAT, **record._asdict()})
 

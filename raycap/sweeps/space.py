@@ -110,8 +110,11 @@ class Space(Settings):
                 tried.append(replace(asked, options=asked.options | corner).resolve(JOBS[self.job]))
             except InputError as error:
                 raise InputError(f"{path}, space: {error}") from None
+        semi = all(getattr(one, "captioned", None) or getattr(one, "unlabelled", None) for one in tried)
+        if semi and "beta2" in self.space:
+            raise InputError(f"{path}: beta2 has no effect on semi-supervised learning; leave it out.")
         if self.job == "turbo" and "gamma" in self.space:
-            for beta in ("beta1", "beta2"):
+            for beta in ("beta1", "beta2") if not semi else ():
                 if all(getattr(settings, beta) == 1 for settings in tried):
                     raise InputError(f"{path}: gamma has no effect while {beta} is 1; lower {beta}.")
 

@@ -38,6 +38,8 @@ class Sweep:
         """Just as the job's own command would, but for one stage alone."""
         from raycap.cluster.loop import review_steps
 
+        for variable in list(filter(_is_the_drivers, os.environ)):
+            del os.environ[variable]
         os.environ.update(self.environment)
         settings, source = checked(
             replace(self.asked, options=self.asked.options | values), JOBS[self.space.job]
@@ -86,10 +88,7 @@ def run_sweep(space: Space, asked: Request, out: str | None = None, parallel: in
         folder.write_record(RunRecord(tracker.run_id))
         terminal.say(f"Sweep folder: {folder.path} (the runs' output is in {folder.log.name})")
         tracker.log_settings({"sweep": described["sweep"]})
-        # A cluster's processes do not inherit the driver's environment.
-        environment = {
-            name: value for name, value in os.environ.items() if name.startswith(("RAYCAP_", "MLFLOW_"))
-        }
+        environment = {name: value for name, value in os.environ.items() if _is_the_drivers(name)}
         sweep = Sweep(space, asked, folder, parallel, tracker.run_id, environment)
         book = _Book(sweep, settings.seed, tracker, terminal.say, folder.read_trials())
         try:
@@ -181,6 +180,13 @@ class _Book:
 
     def _named(self, name: str) -> Trial:
         return next(trial for trial in self.runs if trial.name == name)
+
+
+def _is_the_drivers(variable: str) -> bool:
+    """A trial does a driver's work, but inherits the environment of Ray's node, which may be shut off."""
+    return variable.startswith(("RAYCAP_", "MLFLOW_", "HF_HUB_OFFLINE")) or variable.lower().endswith(
+        "_proxy"
+    )
 
 
 def _leave_results(book: _Book, say: Callable[[str], None]) -> None:

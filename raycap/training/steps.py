@@ -18,7 +18,7 @@ from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, cross_entropy
 from raycap.objectives.matching import matching_loss
 from raycap.objectives.settings import AdversarialSettings, LoopSettings, MatchingSettings
-from raycap.objectives.turbo import Loop, turbo_loss
+from raycap.objectives.turbo import Loop, turbo_loss, unlabelled_loss
 from raycap.training.learner import Learner, descend
 
 Terms = dict[str, Tensor]
@@ -176,6 +176,25 @@ class TurboStep:
                 side, {"loss": loss, "alpha": terms.alpha, **_caption_terms(terms.captions), **own}
             )
         return logged
+
+
+@dataclass
+class SemiSupervisedStep:
+    """One update of the captioner alone, on as many unlabelled photos as captioned ones."""
+
+    loop: Loop
+    learner: Learner
+    autocast: Autocast
+    beta1: float
+
+    def __call__(self, batch: Batch, unlabelled: Batch) -> Terms:
+        with self.autocast():
+            supervised = self.loop.caption(batch.features, batch.captions, batch.references)
+            alpha, cycle = self.loop.unlabelled(unlabelled)
+        loss = (supervised.caption_loss + unlabelled_loss(alpha, cycle, self.beta1)) / 2
+        descend(loss, self.learner)
+        own = _under("unlabelled", {"alpha": alpha, **_caption_terms(cycle)})
+        return {"loss": loss, **_caption_terms(supervised), **own}
 
 
 @dataclass

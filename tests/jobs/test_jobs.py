@@ -3,31 +3,23 @@
 import contextlib
 import ipaddress
 import json
-import os
 import secrets
-import signal
-import socket
-import subprocess
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
 from mlflow import MlflowClient
+from safetensors.torch import load_file
 
 from raycap.cli import main
 from raycap.files import read_json
+from raycap.models.trained import TrainedModel
 from tests import tiny
+from tests.jobs.harness import CLOSED, ROOT, Process, environment, free_port, options
 
 pytestmark = pytest.mark.ray
-ROOT = Path(__file__).parents[2]
-
-
-def environment(home):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"RAYCAP_HOME": str(home), "PATH": path}
 
 
 def run(home, *arguments):
@@ -136,6 +128,8 @@ def test_a_later_run_reuses_stages_and_a_diverging_one_keeps_them(turbo, tmp_pat
         file = f"checkpoints/{name}.safetensors"
         assert (tmp_path / "run" / file).read_bytes() == (turbo.run / file).read_bytes()
     assert not (tmp_path / "run/checkpoints/baseline.safetensors").exists()
+    for file in tmp_path.glob("run/checkpoints/*"):
+        assert all(part.isfinite().all() for part in load_file(file).values())
 
 
 def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_data, tmp_path):
@@ -143,7 +137,7 @@ def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_dat
     job = run(home, "-m", "raycap", "prepare", real_data / "flickr8k", "--preset", "smoke", "--out", prepared)
     assert job.status == 0, job.output
     vectors = real_data / "vectors/glove.6B.50d.subset.txt"
-    options = [
+    flags = [
         "--preset",
         "smoke",
         "--xe.steps",
@@ -153,7 +147,7 @@ def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_dat
         "--out",
         tmp_path / "run",
     ]
-    job = run(home, "jobs/pretrain.py", "--data", prepared, *options)
+    job = run(home, "jobs/pretrain.py", "--data", prepared, *flags)
     assert job.status == 0 and "shards" not in job.output, job.output
     assert read_json(tmp_path / "run/model/model.json")["settings"]["captioner"]["embedding"] == 50
     assert (
@@ -161,64 +155,22 @@ def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_dat
     )  # captions of other photos score 0.07
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
-
-
-def test_a_submitted_job_with_two_workers_on_two_cpus_outlives_its_working_folder(tmp_path):
-    closed, dashboard = "http://127.0.0.1:9", free_port()
-    env = environment(tmp_path / "home") | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    env |= {"http_proxy": closed, "https_proxy": closed, "no_proxy": "127.0.0.1,localhost"}  # for Ray's head
-    ports = [
-        "--port",
-        free_port(),
-        "--dashboard-port",
-        dashboard,
-        "--dashboard-agent-listen-port",
-        free_port(),
-    ]
-    start = [
-        "ray",
-        "start",
-        "--head",
-        "--block",
-        "--num-cpus",
-        "2",
-        "--num-gpus",
-        "0",
-        "--disable-usage-stats",
-        *ports,
-    ]
-    with (tmp_path / "head.txt").open("w") as log:
-        head = subprocess.Popen(
-            start, env=env | {"PYTHONUNBUFFERED": "1"}, stdout=log, stderr=log, start_new_session=True
-        )
-    try:
-        deadline = time.monotonic() + 120
-        while "block forever" not in (output := (tmp_path / "head.txt").read_text()):
-            assert head.poll() is None and time.monotonic() < deadline, output
-            time.sleep(1)
-        submit = [
-            "ray",
-            "job",
-            "submit",
-            "--address",
-            f"http://127.0.0.1:{dashboard}",
-            "--working-dir",
-            ".",
-            "--",
-        ]
-        command = ["python", "jobs/turbo.py", "--preset", "smoke", "--workers", "2"]
-        job = subprocess.run(submit + command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=900)
-    finally:
-        head.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            head.wait(30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(head.pid, signal.SIGKILL)
-    assert job.returncode == 0 and "2 workers" in job.stdout, job.stdout + job.stderr
+def test_a_submitted_ps3_job_on_two_cpus_outlives_its_working_folder(tmp_path):
+    dashboard = free_port()
+    env = (
+        environment(tmp_path / "home")
+        | CLOSED
+        | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    )
+    ports = {"port": free_port(), "dashboard_port": dashboard, "dashboard_agent_listen_port": free_port()}
+    sizes = options(ports | {"num_cpus": 2, "num_gpus": 0})
+    with Process(tmp_path, env, "ray", "start", "--head", "--block", "--disable-usage-stats", *sizes) as head:
+        head.until(lambda: "block forever" in head.output)
+        submit = ["ray", "job", "submit", f"--address=http://127.0.0.1:{dashboard}", "--working-dir=.", "--"]
+        with Process(
+            tmp_path, env, *submit, "python", "jobs/ps3.py", "--preset=smoke", "--workers=2", "--actors=1"
+        ) as job:
+            assert "2 workers with 1 CPU thread each, and 1 completion actor" in job.wait()
     (folder,) = (tmp_path / "home/runs").iterdir()
-    assert len(read_json(folder / "captions/turbo.json")) == 120
-    main(["draw", str(folder / "model"), "a red star", "--out", str(tmp_path / "star.png")])
-    assert (tmp_path / "star.png").exists()
+    assert len(read_json(folder / "captions/ps3.json")) == 120
+    assert "star" in TrainedModel.load(folder / "model").vocabulary

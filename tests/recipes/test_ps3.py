@@ -195,3 +195,14 @@ def test_no_tensor_is_left_to_the_default_device(tmp_path, kind, device):
             captions = recipe.more_captions(workshop, networks)
     assert all(value.device.type == device and value.isfinite() for value in terms.values())
     assert [len(texts) for texts in captions.values()] == [10, 10]
+
+
+def test_pre_training_treats_a_label_word_that_captions_seldom_use_as_unknown(tmp_path):
+    recipe, workshop, networks = set_up(tmp_path, options={"captioner.min_count": 40})
+    batch, known = (
+        workshop.collate(rows(workshop.corpus.train)),
+        len(workshop.vocabulary) - workshop.corpus.lexicon.added,
+    )
+    assert (batch.captions >= known).any()
+    assert tiny.step(recipe, "xe", workshop, networks)(batch)["cross_entropy"].isfinite()
+    assert networks.captioner(batch.features, batch.captions).shape[1] == known
