@@ -1,5 +1,4 @@
 # Anderson et al. (2018), section 4, with any preset's networks.
-min_object_size: 0.0
 rule: {require_new: false, forbid_absent: false}
 completion: {beam_size: 5, noise: 0.0, min_words: 0, block_repeats: false}
 ps3:

@@ -24,6 +24,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "watch-spot", watch_spot)
     parser.add_argument("--address", required=True, help="Of the Ray head, as host:port.")
     parser.add_argument("--metadata", required=True, metavar="URL", help="Of EC2's metadata service.")
+    parser.add_argument("--node", metavar="IP", help="The Ray node to drain. By default this machine's.")
 
 
 def download(arguments: Namespace) -> None:
@@ -62,4 +63,4 @@ def watch_spot(arguments: Namespace) -> None:
     """Tell Ray when EC2 is about to take this node back."""
     from raycap.cluster.spot import watch
 
-    watch(arguments.metadata, arguments.address)
+    watch(arguments.metadata, arguments.address, arguments.node)

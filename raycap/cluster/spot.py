@@ -8,17 +8,22 @@ from contextlib import suppress
 import ray
 import requests
 
+from raycap.errors import InputError
+
 _SECONDS_BETWEEN_LOOKS = 5
 _SECONDS_LEFT = 110
 
 
-def watch(metadata: str, address: str) -> None:
+def watch(metadata: str, address: str, node_ip: str | None = None) -> None:
     ray.init(address, log_to_driver=False)
-    node = ray.get_runtime_context().get_node_id()
+    node_ip = node_ip or ray.util.get_node_ip_address()
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeManagerAddress"] == node_ip]
     ray.shutdown()  # a driver would keep the node from ever being idle
+    if not nodes:
+        raise InputError(f"The cluster has no node at {node_ip}; give --node its address.")
     while not has_notice(metadata):
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-    drain(address, node)
+    drain(address, nodes[0])
 
 
 def has_notice(metadata: str) -> bool:

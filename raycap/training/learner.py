@@ -64,6 +64,15 @@ class Learner:
         """Also after a trip through JSON, whose keys are text."""
         moments = {int(number): part for number, part in state["optimiser"]["state"].items()}
         self.optimiser.load_state_dict(state["optimiser"] | {"state": moments})
+        for parameter, own in self.optimiser.state.items():
+            # Files are contiguous, and a fused update pairs channels-last weights and moments by offset.
+            own.update(
+                {
+                    name: torch.empty_like(parameter).copy_(part)
+                    for name, part in own.items()
+                    if part.ndim == 4
+                }
+            )
         self.schedule.load_state_dict(state["schedule"])
 
     def apply_gradients(self) -> None:

@@ -39,7 +39,8 @@ def cluster(tmp_path_factory):
     aws |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     env = harness.environment(HOME) | aws | harness.CLOSED | {"HOME": str(folder)}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "GLOO_SOCKET_IFNAME": "lo"}
-    env["MLFLOW_TRACKING_URI"], address = f"http://127.0.0.1:{tracking}", f"127.0.0.1:{port}"
+    env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "no_proxy": "127.0.0.1,127.0.0.2,127.0.0.3,localhost"}
+    env["MLFLOW_TRACKING_URI"], address = f"http://127.0.0.1:{tracking}", f"127.0.0.3:{port}"
     (private := folder / "private").mkdir()
     has_own_mounts = shutil.which("unshare") and not subprocess.run(["unshare", "-m", "true"]).returncode
 
@@ -73,7 +74,7 @@ def cluster(tmp_path_factory):
             f"--port={port}",
             f"--dashboard-port={dashboard}",
             "--disable-usage-stats",
-            "--node-ip-address=127.0.0.1",
+            "--node-ip-address=127.0.0.3",
         )
         hide = [
             "unshare",
@@ -83,7 +84,7 @@ def cluster(tmp_path_factory):
             f'mount -t tmpfs none {shlex.quote(str(private))} && exec "$@"',
             "-",
         ]
-        # All of 127.0.0.0/8 is loopback, so this node gets an address of its own.
+        # All of 127.0.0.0/8 is loopback, so each node gets an address of its own.
         second = node(
             f"--address={address}", "--node-ip-address=127.0.0.2", before=hide if has_own_mounts else ()
         )
@@ -180,8 +181,7 @@ def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
             f"--address={cluster.address}",
             f"--metadata=http://127.0.0.1:{metadata.server_port}",
         ]
-        env = cluster.env | {"RAY_NODE_IP_ADDRESS": "127.0.0.2"}
-        with python(cluster.folder, env, "-m", "raycap", *watch) as watcher:
+        with python(cluster.folder, cluster.env, "-m", "raycap", *watch, "--node=127.0.0.2") as watcher:
             watcher.until(Metadata.asked.is_set)
             job.until(lambda: checkpoint("ps3", steps // 4) in saved())
             Metadata.notice.set()

@@ -133,7 +133,8 @@ def test_mlflow_has_one_run_with_each_step_once(battered):
     client, (record,) = mlflow_runs(battered.store, "turbo")
     assert record.info.status == "FINISHED"
     every, quarters, final, steps = tuple(range(1, 9)), (2, 4, 6, 8), (0,), logged_steps(client, record)
-    assert steps["gan"] == steps["damsm"] == {every} and steps["xe"] == {every, quarters}
+    assert steps["gan"] == {every, every[::2]}  # the DAMSM loss is added at every second step
+    assert steps["damsm"] == {every} and steps["xe"] == {every, quarters}
     assert steps["baseline"] == steps["turbo"] == {every, quarters, final}
 
 
