@@ -50,12 +50,12 @@ def outcome(answer: str) -> Any:
 
 def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
     """All of a stage's passes in one execution, since each execution takes seconds to start."""
-    windows = list(stream.windows())
+    loads = list(stream.loads())
 
     def read(numbers: pa.Table) -> pa.Table:
-        return pa.concat_tables(stream.read(windows[number]) for number in numbers["id"].to_pylist())
+        return pa.concat_tables(stream.read(*loads[number]) for number in numbers["id"].to_pylist())
 
-    dataset = numbered(len(windows)).map_batches(
+    dataset = numbered(len(loads)).map_batches(
         read,
         batch_size=None,
         batch_format="pyarrow",

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from raycap.data.shards import Shard
+from raycap.data.shards import SHARD_ROWS, Shard
 
 _SHARDS_PER_WINDOW = 4
+_ROWS_PER_LOAD = _SHARDS_PER_WINDOW * SHARD_ROWS
 
 
 class Window(NamedTuple):
@@ -52,10 +53,25 @@ class Stream:
                         yield window
                     wanted, skipped = wanted - rows, max(skipped - rows, 0)
 
-    def read(self, window: Window) -> pa.Table:
-        table = pa.concat_tables(self.shards[index].read(self.columns) for index in window.shards)
-        return table.take(
-            np.random.default_rng((self.seed, window.number)).permutation(len(table))[
-                window.skipped : window.rows
-            ]
-        )
+    def loads(self) -> Iterator[list[Window]]:
+        """Windows for one task each. Small ones share a task, which costs more than a step on them."""
+        load: list[Window] = []
+        room = _ROWS_PER_LOAD
+        for window in self.windows():
+            if load and window.rows > room:
+                yield load
+                load, room = [], _ROWS_PER_LOAD
+            load.append(window)
+            room -= window.rows
+        yield from filter(None, [load])
+
+    def read(self, window: Window, *more: Window) -> pa.Table:
+        windows = (window, *more)
+        wanted = {index for window in windows for index in window.shards}
+        tables = {index: self.shards[index].read(self.columns) for index in wanted}
+        parts = []
+        for window in windows:
+            table = pa.concat_tables(tables[index] for index in window.shards)
+            order = np.random.default_rng((self.seed, window.number)).permutation(len(table))
+            parts.append(table.take(order[window.skipped : window.rows]))
+        return pa.concat_tables(parts)

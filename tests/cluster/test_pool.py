@@ -73,7 +73,7 @@ def test_actors_work_ahead_within_the_bound(parts, pool, bound):
 
 def test_a_killed_actor_costs_no_step_and_comes_back(parts, pool):
     def process(actor):
-        return ray.get(actor.__ray_call__.remote(lambda self: os.getpid()))
+        return ray.get(actor.__ray_call__.options(max_task_retries=-1).remote(lambda self: os.getpid()))
 
     def kill(step):
         if step == 3:

@@ -44,6 +44,13 @@ def test_a_stream_has_exactly_its_rows_and_each_image_once_a_pass(shards):
     assert seen[:45] != seen[45:90]
 
 
+def test_small_windows_share_a_load_and_keep_their_order(shards):
+    stream = Stream(tuple(shards), ("id",), steps=300, batch_size=8, seed=0, start=7)
+    tables = [stream.read(*load) for load in stream.loads()]
+    assert len(tables) == 3 and max(map(len, tables)) <= 1024
+    assert [name for table in tables for name in table["id"].to_pylist()] == ids(stream)
+
+
 def test_a_streams_order_follows_its_seed(shards):
     stream = Stream(tuple(shards), ("id",), steps=5, batch_size=8, seed=0)
     assert ids(stream) == ids(replace(stream)) != ids(replace(stream, seed=1))

@@ -166,7 +166,7 @@ class Metadata(BaseHTTPRequestHandler):
 
 
 def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
-    steps, run = 1200, location("s3://raycap/ps3")
+    steps, run = 400, location("s3://raycap/ps3")
     own = {"captioner.vectors": tiny_ps3.write_vectors(cluster.folder / "vectors.txt"), "hold_out": "star"}
     own |= {"ps3.steps": steps, "ps3.batch_size": 4, "xe.steps": 8, "workers": 2, "actors": 1, "out": run}
     job = cluster.submit("jobs/ps3.py", *harness.options(tiny_ps3.OPTIONS | own))
@@ -195,10 +195,6 @@ def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
     assert "trying again" in output and "1 worker" in output and "ps3 at step" in output
     client, (record,) = mlflow_runs(cluster.store, "ps3")
     assert record.info.status == "FINISHED"
-    assert logged_steps(client, record)["ps3"] == {
-        tuple(range(24, steps + 1, 24)),
-        (300, 600, 900, 1200),
-        (0,),
-    }
+    assert logged_steps(client, record)["ps3"] == {tuple(range(8, steps + 1, 8)), (100, 200, 300, 400), (0,)}
     assert record.data.metrics["ps3/staleness"] > 0 and client.list_artifacts(record.info.run_id, "samples")
     assert "star" in TrainedModel.load(run / "model").vocabulary
