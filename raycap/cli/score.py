@@ -1,11 +1,13 @@
-"""`raycap score`."""
+"""`raycap score` and `raycap compare`."""
 
 import json
 import sys
 from argparse import Namespace
 
-from raycap.cli.options import Commands, add_command
+from raycap.cli.options import Commands, add_command, positive
+from raycap.errors import InputError
 from raycap.files import local_path
+from raycap.locations import location
 
 
 def add_commands(commands: Commands) -> None:
@@ -14,6 +16,12 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("references", help="A COCO caption file or a Karpathy JSON file.")
     parser.add_argument("--json", action="store_true", help="Print JSON with pycocoevalcap's keys.")
     parser.add_argument("--no-java", action="store_true", help="Leave out METEOR and SPICE.")
+    parser = add_command(commands, "compare", compare)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="Run folders on the same validation images.")
+    parser.add_argument("--against", metavar="MODEL", help="The reference. By default the first row.")
+    parser.add_argument("--data", help="The runs' data, if it has moved.")
+    parser.add_argument("--resamples", type=positive, default=2000, help="Of the bootstrap. [2000]")
+    parser.add_argument("--json", action="store_true", help="Print the rows as JSON.")
 
 
 def score(arguments: Namespace) -> None:
@@ -29,3 +37,20 @@ def score(arguments: Namespace) -> None:
     print(json.dumps(values, indent=1) if arguments.json else comparison_table({"score": values}))
     for note in notes:
         print(note, file=sys.stderr)
+
+
+def compare(arguments: Namespace) -> None:
+    """Compare finished runs, with paired bootstrap intervals and the spread over seeds."""
+    from raycap.evaluation.comparison import as_cells, differences
+    from raycap.evaluation.table import as_text
+    from raycap.recipes.finished import FinishedRun, tallies_by_model
+
+    models = tallies_by_model([FinishedRun.read(location(run)) for run in arguments.runs], arguments.data)
+    reference = arguments.against or next(iter(models))
+    if reference not in models:
+        raise InputError(f"--against: there is no model {reference}; choose from {', '.join(models)}.")
+    rows = differences(models, reference, arguments.resamples)
+    print(
+        json.dumps([row._asdict() for row in rows], indent=1) if arguments.json else as_text(as_cells(rows))
+    )
+    print(f"Differences are from {reference}. The intervals cover images, and not seeds.", file=sys.stderr)

@@ -17,7 +17,9 @@ _SECONDS_LEFT = 110
 def watch(metadata: str, address: str, node_ip: str | None = None) -> None:
     ray.init(address, log_to_driver=False)
     node_ip = node_ip or ray.util.get_node_ip_address()
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeManagerAddress"] == node_ip]
+    nodes = [
+        node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeManagerAddress"] == node_ip
+    ]
     ray.shutdown()  # a driver would keep the node from ever being idle
     if not nodes:
         raise InputError(f"The cluster has no node at {node_ip}; give --node its address.")

@@ -42,6 +42,10 @@ class Entry:
         """An id as text, so that 42 and "42" match and "0042" stays as it is."""
         return str(self._field(key, (str, int), "a string or a whole number"))
 
+    def entry(self, key: str) -> "Entry":
+        place = ".".join(filter(None, (self.place, key)))
+        return Entry(self._field(key, (dict,), "an object"), self.path, place)
+
     def entries(self, key: str | None = None) -> Iterator["Entry"]:
         """The items of the list under `key`, or of this entry itself."""
         items = self._field(key, (list,), "a list") if key else self.value

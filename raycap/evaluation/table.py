@@ -1,6 +1,14 @@
-"""The comparison table."""
+"""Tables as plain text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+
+def as_text(rows: Sequence[Sequence[object]]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in rows
+    )
 
 
 def comparison_table(scores: Mapping[str, Mapping[str, float]]) -> str:

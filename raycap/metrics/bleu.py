@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raycap.metrics.bootstrap import Tally
 from raycap.metrics.ngrams import ORDERS, NGrams, matching_rows
 
 _TINY, _SMALL = 1e-15, 1e-9
@@ -20,6 +21,13 @@ class _Counts(NamedTuple):
 def corpus_bleu(candidates: NGrams, references: NGrams) -> NDArray[np.float64]:
     """(orders,), from counts summed over all candidates."""
     return _bleu(_Counts(*(part.sum(0, keepdims=True) for part in _count(candidates, references))))[0]
+
+
+def bleu_tally(candidates: NGrams, references: NGrams) -> Tally:
+    """Corpus BLEU-4."""
+    edges = [ORDERS, 2 * ORDERS, 2 * ORDERS + 1]
+    parts = np.hstack(_count(candidates, references)).astype(np.float64)
+    return Tally(parts, lambda sums: _bleu(_Counts(*np.split(sums, edges, axis=1)))[:, -1])
 
 
 def sentence_bleu(candidates: NGrams, references: NGrams) -> NDArray[np.float64]:

@@ -30,14 +30,6 @@ def ranking_rows(space: Space, trials: Sequence[Trial], control: Trial) -> list[
     return rows
 
 
-def as_text(rows: list[list[object]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in rows
-    )
-
-
 def write_csv(path: Location, rows: list[list[object]]) -> None:
     def as_cell(value: object) -> object:  # a spreadsheet would run it as a formula
         return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -7,6 +7,7 @@ from typing import Any
 
 from raycap.cluster.connection import connected
 from raycap.errors import TrainingError
+from raycap.evaluation.table import as_text
 from raycap.files import copy_file, read_json, write_json, writing
 from raycap.locations import matching
 from raycap.recipes.job import Membership, run_job
@@ -16,7 +17,7 @@ from raycap.runs.events import VALIDATION, Event, Measured
 from raycap.runs.folder import RunRecord, flatten
 from raycap.runs.terminal import quiet_terminal
 from raycap.runs.tracking import Tracker, tracked
-from raycap.sweeps.ranking import as_text, ranked, ranking_rows, write_csv, write_plot
+from raycap.sweeps.ranking import ranked, ranking_rows, write_csv, write_plot
 from raycap.sweeps.space import Space
 from raycap.sweeps.trials import SweepFolder, Trial
 

@@ -1,0 +1,115 @@
+"""Finished runs, read back to be compared. Runs that differ in their seed alone make one group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from raycap.data.entries import Entry
+from raycap.data.holdout import held_out, scored_forms
+from raycap.data.results import read_results
+from raycap.data.settings import DataSettings
+from raycap.errors import InputError
+from raycap.evaluation.comparison import Scorer
+from raycap.evaluation.novel import NovelObjects
+from raycap.files import check_format, read_yaml
+from raycap.locations import Location, location
+from raycap.metrics.bootstrap import Tally
+from raycap.recipes.request import Request
+from raycap.recipes.settings import JobSettings
+from raycap.recipes.source import open_source, source_texts
+from raycap.runs.folder import CONFIG_FORMAT, MAY_CHANGE, RunFolder, flatten
+from raycap.text.forms import WordForms
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: RunFolder
+    settings: dict[str, Any]
+    ciders: dict[str, float]
+    """As the job reported them, for each model."""
+
+    @classmethod
+    def read(cls, path: Location) -> Self:
+        folder = RunFolder(path)
+        if not (folder.config.is_file() and folder.metrics.is_file()):
+            raise InputError(f"{path}: is not a finished run; give the --out folder of one.")
+        if (path / "trials").is_dir():
+            raise InputError(f"{path}: is a sweep; give the folders in its trials/.")
+        settings, metrics = flatten(read_yaml(folder.config)), Entry.read(folder.metrics)
+        check_format(folder.config, settings.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
+        if not (isinstance(metrics.value, dict) and metrics.value):
+            raise InputError(f"{folder.metrics}: has no scores; run the job again.")
+        return cls(folder, settings, {name: metrics.entry(name).number("CIDEr") for name in metrics.value})
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """All that decides its models, but for the seed."""
+        ignored = ("seed", "java_metrics", *MAY_CHANGE)
+        return {name: value for name, value in self.settings.items() if name.partition(".")[0] not in ignored}
+
+    @property
+    def novel(self) -> NovelObjects | None:
+        """Objects from `--labelled` and `--classes` are scored with labels that the run does not keep."""
+        hold_out, file = self.settings.get("hold_out"), self.settings.get("synonyms")
+        if not hold_out or self.settings.get("labelled") or self.settings.get("classes"):
+            return None
+        synonyms = WordForms.read(location(file)) if file else WordForms()
+        return NovelObjects(scored_forms(hold_out, held_out(hold_out, synonyms)))
+
+    def references(self, data: str | None) -> dict[str, Sequence[str]]:
+        """Of the images that it captioned."""
+        own = {name: value for name, value in self.settings.items() if name in DataSettings.model_fields}
+        settings = Request(own | ({"data": data} if data else {})).resolve(JobSettings)
+        known = {texts.id: texts.captions for texts in source_texts(open_source(settings), "val")}
+        captions = read_results(file := self.folder.captions(next(iter(self.ciders))))
+        if lacking := [image_id for image_id in captions if not known.get(image_id)]:
+            raise InputError(
+                f"{file}: {settings.data} has no validation image {lacking[0]}; give --data the run's data."
+            )
+        return {image_id: known[image_id] for image_id in captions}
+
+
+def tallies_by_model(
+    runs: Sequence[FinishedRun], data: str | None = None
+) -> dict[str, list[dict[str, Tally]]]:
+    """For each model of each group, its tallies with each seed. A group is named after its first run."""
+    novel = runs[0].novel if all(run.novel == runs[0].novel for run in runs) else None
+    scorer = Scorer(runs[0].references(data), novel)
+    models: dict[str, list[dict[str, Tally]]] = {}
+    for label, group in _groups(runs).items():
+        for run in group:
+            for name in run.ciders:
+                models.setdefault(label + name, []).append(_checked(scorer, run, name, runs[0]))
+    return models
+
+
+def _groups(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
+    groups: list[list[FinishedRun]] = []
+    for run in runs:
+        group = next((own for own in groups if own[0].recipe == run.recipe), [])
+        for other in group:
+            if other.settings.get("seed") == run.settings.get("seed") and other.ciders.keys() & run.ciders:
+                raise InputError(
+                    f"{run.folder.path}: has the settings and seed of {other.folder.path}; leave one out."
+                )
+        groups += [] if group else [group]
+        group.append(run)
+    names = [group[0].folder.path.name for group in groups]
+    if len(set(names)) < len(names):
+        names = [str(group[0].folder.path) for group in groups]
+    return {f"{name}/" * (len(groups) > 1): group for name, group in zip(names, groups, strict=True)}
+
+
+def _checked(scorer: Scorer, run: FinishedRun, name: str, first: FinishedRun) -> dict[str, Tally]:
+    captions = read_results(file := run.folder.captions(name))
+    if captions.keys() != set(scorer.ids):
+        raise InputError(
+            f"{file}: is of other images than {first.folder.path}; compare runs on one data set."
+        )
+    tallies = scorer(captions)
+    if abs((found := tallies["CIDEr"].value) - run.ciders[name]) > 1e-6:
+        raise InputError(
+            f"{file}: scores {found:.4f} CIDEr, and the run reported {run.ciders[name]:.4f}; "
+            "give --data the run's data as it was."
+        )
+    return tallies
