@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from raycap.decoding.automata import Automaton, explore
-from raycap.decoding.constraints import at_least, contains, in_order, one_of
+from raycap.decoding.constraints import at_least, contains
 from raycap.decoding.settings import LabelRule
 from raycap.text.tokenizer import tokenize
 
@@ -53,9 +53,7 @@ class LabelConstraints:
         required, optional = (tuple(self.forms[label] for label in labels) for labels in demand[:2])
         absent = self._new_words if self.rule.forbid_absent else frozenset()
         allowed = (form for label in (*demand.present, *demand.optional) for form in self.forms[label])
-        return _automaton(
-            required, optional, demand.needed, self.rule.once, absent.difference(*map(tokenize, allowed))
-        )
+        return _automaton(required, optional, demand.needed, absent.difference(*map(tokenize, allowed)))
 
     @cached_property
     def _new_words(self) -> frozenset[str]:
@@ -65,11 +63,11 @@ class LabelConstraints:
 
 @lru_cache(maxsize=1 << 14)
 def _automaton(
-    required: tuple[Forms, ...], optional: tuple[Forms, ...], count: int, once: bool, absent: frozenset[str]
+    required: tuple[Forms, ...], optional: tuple[Forms, ...], count: int, absent: frozenset[str]
 ) -> Automaton:
     automaton = at_least(count, map(_mention, optional))
     for forms in required:
-        automaton &= _single_mention(forms) if once else _mention(forms)
+        automaton &= _mention(forms)
     return automaton & _without(absent) if absent else automaton
 
 
@@ -81,8 +79,3 @@ def _without(words: frozenset[str]) -> Automaton:
 @lru_cache(maxsize=1 << 15)
 def _mention(forms: Forms) -> Automaton:
     return contains(*forms)
-
-
-@lru_cache(maxsize=1 << 15)
-def _single_mention(forms: Forms) -> Automaton:
-    return _mention(forms) & ~in_order(one_of(*forms), one_of(*forms))

@@ -34,8 +34,6 @@ class LabelRule(Settings):
     require_new: bool = True
     """One of those is a new label, and images without one are not used. Otherwise the search can mention
     familiar labels and dodge the new one."""
-    once: bool = True
-    """A completion names its required label once, or it would pad itself out with that word."""
     forbid_absent: bool = True
     """A completion must not name a new label that its image lacks. Otherwise new words spread everywhere."""
 

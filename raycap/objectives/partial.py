@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch.nn.functional as F
 from torch import Tensor
 
-from raycap.decoding.ids import word_mask
 from raycap.models.captioner import Captioner
 from raycap.objectives.captioning import cross_entropy
 
@@ -47,17 +46,6 @@ def contrast_loss(
     ours, theirs = (F.normalize(part.mean(dim=1), dim=1) for part in (partial_features, features))
     alike = (ours @ theirs.T).topk(min(_LOOK_ALIKES, len(features))).indices  # (completions, look-alikes)
     captions = completions.repeat_interleave(alike.shape[1], dim=0)[:, None]
-    return _new_word_cost(model(features[alike.flatten()], captions), new_words).sum() / len(captions)
-
-
-def repetition_loss(model: Captioner, features: Tensor, completions: Tensor, new_words: Tensor) -> Tensor:
-    """-log p(no new word) once a completion has said its last one. A small LSTM forgets what it has said."""
-    is_new = new_words[completions]
-    over = is_new.flip(1).cumsum(dim=1).flip(1) == 0  # (completions, length)
-    costs = _new_word_cost(model(features, completions[:, None]), new_words)
-    return (costs * over[word_mask(completions)]).sum() / len(completions)
-
-
-def _new_word_cost(logits: Tensor, new_words: Tensor) -> Tensor:
-    logits = logits.float()
-    return logits.logsumexp(dim=1) - logits.masked_fill(new_words, -math.inf).logsumexp(dim=1)
+    logits = model(features[alike.flatten()], captions).float()
+    other = logits.masked_fill(new_words, -math.inf).logsumexp(dim=1)
+    return (logits.logsumexp(dim=1) - other).sum() / len(captions)

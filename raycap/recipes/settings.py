@@ -121,7 +121,7 @@ class PS3Settings(PoolSettings, JobSettings):
     labels: LabelSettings = LabelSettings()
     rule: LabelRule = LabelRule()
     completion: CompletionSettings = CompletionSettings()
-    ps3: PartialSchedule = PartialSchedule(steps=1000, batch_size=64, learning_rate=1.5e-3)
+    ps3: PartialSchedule = PartialSchedule(steps=800, batch_size=64, learning_rate=1.5e-3)
     """Training with completed labels, and its control."""
     predictor: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=128, learning_rate=5e-3)
     """Training of the table's linear label predictor."""

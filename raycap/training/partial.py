@@ -11,13 +11,11 @@ from raycap.decoding.ids import encode_captions
 from raycap.models.captioner import Captioner
 from raycap.models.predictor import LabelPredictor
 from raycap.objectives.batch import Batch
-from raycap.objectives.partial import contrast_loss, partial_loss, repetition_loss
+from raycap.objectives.partial import contrast_loss, partial_loss
 from raycap.training.completion import Completed
 from raycap.training.features import Collator
 from raycap.training.learner import Learner, descend
 from raycap.training.steps import Autocast, Terms
-
-_REPETITION = 2.0  # its weight beside the contrast
 
 
 @dataclass
@@ -45,7 +43,6 @@ class PartialStep:
             loss, contrast = terms.loss, terms.loss.new_zeros(())
             if self.contrast and kept:
                 contrast = contrast_loss(self.captioner, batch.features, features, ids, self.new_words)
-                contrast += _REPETITION * repetition_loss(self.captioner, features, ids, self.new_words)
                 loss = loss + self.contrast * contrast * len(kept) / (len(kept) + len(batch.features))
         descend(loss, self.learner)
         counts = {

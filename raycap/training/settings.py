@@ -27,12 +27,12 @@ class LoopSchedule(DecayedSchedule):
 
 
 class PartialSchedule(DecayedSchedule):
-    partial_share: Annotated[float, Field(gt=0, lt=1)] = 0.11
+    partial_share: Annotated[float, Field(gt=0, lt=1)] = 0.09
     """The share of each batch that has labels alone."""
     embedding_speed: NonNegativeFloat = 0.1
     """The embeddings' learning rate, as a multiple of the rest's."""
     contrast: NonNegativeFloat = 3.0
-    """Weight of a loss, beside a completion's, for saying its new words of similar images, or twice."""
+    """Weight of a loss, beside a completion's, for saying its new words of similar images that lack them."""
     balance: bool = True
     """Show images of rare new labels up to 8 times as often, so that each label gets a like share."""
     optimiser: Literal["adamw", "sgd"] = "adamw"

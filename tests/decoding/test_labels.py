@@ -41,7 +41,6 @@ def test_the_default_rule_asks_for_a_new_label_and_forbids_the_absent_ones(own, 
     for words in texts:
         said, others = named(words), min(2 - len(demand.required), len(demand.optional))
         expected = said >= set(demand.required) and len(said & set(demand.optional)) >= others
-        expected &= all(sum(map(words.count, FORMS[label])) == 1 for label in demand.required)
         assert constraints.automaton(demand).accepts(words) == (expected and said & NEW <= set(own))
 
 

@@ -9,7 +9,7 @@ from raycap.data.selection import shard_texts
 from raycap.data.shards import column
 from raycap.errors import InputError
 from raycap.objectives.captioning import cross_entropy
-from raycap.objectives.partial import contrast_loss, partial_loss, repetition_loss
+from raycap.objectives.partial import contrast_loss, partial_loss
 from raycap.recipes.program import Program
 from raycap.recipes.workshop import Networks
 from raycap.runs.folder import RunFolder
@@ -163,13 +163,6 @@ def test_the_contrast_is_the_cost_of_new_words_for_the_nearest_other_images():
     others = torch.cat([-own, own + 0.1 * torch.randn(2, 1, 6)])
     costs = [-(1 - model(near[None], ids[None]).softmax(dim=1)[:, 5]).log().sum() for near in others[1:]]
     torch.testing.assert_close(contrast_loss(model, others, own, ids, new), sum(costs) / 2)
-
-
-def test_the_repetition_loss_counts_only_what_follows_the_last_new_word():
-    model, new = tiny.captioner(6), torch.tensor([False] * 5 + [True])
-    own, ids = torch.randn(1, 1, 6), torch.tensor([[2, 5, 3, 0, 0]])
-    costs = -(1 - model(own, ids[None]).softmax(dim=1)[:, 5]).log()
-    torch.testing.assert_close(repetition_loss(model, own, ids, new), costs[2] + costs[3])
 
 
 def test_a_rare_new_label_is_shown_as_often_as_a_common_one(tmp_path):
