@@ -1,7 +1,10 @@
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from raycap.cli import main
@@ -9,7 +12,8 @@ from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, gap
 from raycap.evaluation.validation import caption_shards
 from raycap.models.trained import TrainedModel
-from tests import tiny
+from raycap.recipes.workshop import Networks
+from tests import tiny, tiny_ps3
 
 
 @pytest.fixture
@@ -111,3 +115,37 @@ def test_completion_says_none_for_just_the_photo_whose_automaton_cannot_be_met(s
     photos = [open_image(tmp_path / "photos/train-4.jpg")] * 2
     completed = TrainedModel.load(tmp_path / "model").complete(photos, [contains("zebra"), gap()])
     assert completed == [None, saved["train-4.jpg"]]
+
+
+def up_down(folder, channels=None):
+    recipe = tiny_ps3.recipe(folder, options={"captioner.kind": "updown", "backbone.grid": 2})
+    workshop = recipe.workshop(replace(tiny_ps3.corpus(folder, recipe), channels=channels), tiny.CPU)
+    networks = Networks()
+    networks.captioner = workshop.build("captioner").eval()
+    model = workshop.model(networks)
+    search = model.blueprint.search.model_copy(update={"min_words": 4})
+    replace(model, blueprint=model.blueprint.model_copy(update={"search": search})).save(folder / "model")
+    return str(folder / "model")
+
+
+def test_attention_pictures_have_a_tile_for_each_word(saved, tmp_path):
+    main(
+        ["caption", up_down(tmp_path / "up"), "photos", "--pattern=a red star on a wall", "--attention=maps"]
+    )
+    assert [open_image(tmp_path / f"maps/{name}.png").size for name in saved] == [(6 * 144, 2 * 166)] * 3
+    with pytest.raises(SystemExit, match="attends to no grid"):
+        main(["caption", "model", "photos", "--attention=maps"])
+
+
+def test_a_model_of_bottom_up_features_captions_from_each_photos_own(saved, tmp_path, capsys):
+    folder, expected = up_down(tmp_path / "up", channels=5), []
+    (tmp_path / "regions").mkdir()
+    for count, name in enumerate(saved, start=1):
+        regions = (9 * torch.randn(count, 5)).half().float()
+        np.savez(tmp_path / "regions" / name.removesuffix(".jpg"), feat=regions.numpy())
+        expected.append(f"{name}\t{TrainedModel.load(tmp_path / folder).caption_features(regions[None])[0]}")
+    capsys.readouterr()
+    main(["caption", folder, "photos", "--features=regions"])
+    assert capsys.readouterr().out.splitlines() == expected
+    with pytest.raises(SystemExit, match="give the photos' own with --features"):
+        main(["caption", folder, "photos"])

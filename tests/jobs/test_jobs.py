@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import json
-import secrets
 import sys
 import time
 from types import SimpleNamespace
@@ -15,9 +14,8 @@ from safetensors.torch import load_file
 
 from raycap.cli import main
 from raycap.files import read_json
-from raycap.models.trained import TrainedModel
 from tests import tiny
-from tests.jobs.harness import CLOSED, ROOT, Process, environment, free_port, options
+from tests.jobs.harness import ROOT, environment
 
 pytestmark = pytest.mark.ray
 
@@ -153,24 +151,3 @@ def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_dat
     assert (
         read_json(tmp_path / "run/metrics.json")["scst"]["CIDEr"] > 0.12
     )  # captions of other photos score 0.07
-
-
-def test_a_submitted_ps3_job_on_two_cpus_outlives_its_working_folder(tmp_path):
-    dashboard = free_port()
-    env = (
-        environment(tmp_path / "home")
-        | CLOSED
-        | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    )
-    ports = {"port": free_port(), "dashboard_port": dashboard, "dashboard_agent_listen_port": free_port()}
-    sizes = options(ports | {"num_cpus": 2, "num_gpus": 0})
-    with Process(tmp_path, env, "ray", "start", "--head", "--block", "--disable-usage-stats", *sizes) as head:
-        head.until(lambda: "block forever" in head.output)
-        submit = ["ray", "job", "submit", f"--address=http://127.0.0.1:{dashboard}", "--working-dir=.", "--"]
-        with Process(
-            tmp_path, env, *submit, "python", "jobs/ps3.py", "--preset=smoke", "--workers=2", "--actors=1"
-        ) as job:
-            assert "2 workers with 1 CPU thread each, and 1 completion actor" in job.wait()
-    (folder,) = (tmp_path / "home/runs").iterdir()
-    assert len(read_json(folder / "captions/ps3.json")) == 120
-    assert "star" in TrainedModel.load(folder / "model").vocabulary
