@@ -25,6 +25,8 @@ class LoopSettings(Settings):
     """Alpha's share of the supervised loss; the caption loss has the rest."""
     beta2: Share = 0.5
     """The share of the loop's feedback, alpha - r; the supervised loss has the rest."""
+    alpha: Literal["classes", "pixels", "damsm"] = "classes"
+    """How far a drawing is from its photo: by a classifier's posteriors, the pixels, or DAMSM's codes."""
 
 
 class MatchingSettings(Settings):

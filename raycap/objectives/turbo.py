@@ -4,14 +4,15 @@ The paper does not say how gradients cross a sampled sentence; docs/turbo.md giv
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from raycap.decoding.sampling import sample
 from raycap.models.backbone import Observer, View
-from raycap.models.damsm import Text, TextEncoder
+from raycap.models.damsm import ImageEncoder, Text, TextEncoder
 from raycap.models.generator import Drawing, Generator
 from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, expectation
@@ -49,13 +50,29 @@ class Loop:
     text_encoder: TextEncoder
     generator: Generator
     observer: Observer
+    alpha: Literal["classes", "pixels", "damsm"] = "classes"
+    image_encoder: ImageEncoder | None = None
+    """DAMSM's, where alpha needs it."""
+
+    def distance(self, batch: Batch, pictures: Tensor, view: View | None = None) -> Tensor:
+        """(images,): alpha between each shrunk photo and its picture. A `view` of those saves a pass."""
+        if self.alpha == "pixels":
+            return (pictures.float() - batch.small_pictures).abs().mean(dim=(1, 2, 3))
+        if self.alpha == "classes":
+            drawn = view.log_posterior if view else self.observer.classify(pictures)
+            return divergence(batch.small_log_posterior, drawn)
+        assert self.image_encoder
+        regions = (view or self.observer.backbone(pictures, self.observer.size)).regions
+        return 1 - F.cosine_similarity(
+            *(self.image_encoder(own).whole for own in (batch.small_regions, regions))
+        )
 
     def left(self, batch: Batch) -> LoopTerms:
         """S* → Î → Ŝ. Every term reaches the generator through the frozen networks."""
         text = self.text_encoder(batch.captions[:, 0])
         drawing = self.generator(text, self.generator.noise(len(text.ids)))
         view = self.observer(drawing.pictures[-1])
-        alpha = divergence(batch.small_log_posterior, view.log_posterior).mean()
+        alpha = self.distance(batch, drawing.pictures[-1], view).mean()
         return LoopTerms(
             alpha, self.caption(view.pooled, batch.captions, batch.references), text, drawing, view
         )
@@ -72,14 +89,10 @@ class Loop:
         text = self.text_encoder(first)
         drawing = self.generator(text, noise)
         view = self.observer(drawing.pictures[-1])
-        posteriors = [view.log_posterior]
+        distances = [self.distance(batch, drawing.pictures[-1], view)]
         with torch.no_grad():
-            for ids in others:
-                posteriors.append(
-                    self.observer.classify(self.generator(self.text_encoder(ids), noise).pictures[-1])
-                )
-        # (images, samples)
-        alphas = divergence(batch.small_log_posterior[:, None], torch.stack(posteriors, dim=1))
+            distances += [self.distance(batch, self._picture(ids, noise)) for ids in others]
+        alphas = torch.stack(distances, dim=1)  # (images, samples)
         through_pixels = (alphas - alphas.detach())[:, 0].mean()  # zero, with the generator's gradient
         alpha = expectation(alphas, captions.samples.log_probability) + through_pixels
         return LoopTerms(alpha, captions, text, drawing, view)
@@ -90,11 +103,12 @@ class Loop:
         samples = sample(own.model, batch.features, own.settings.samples, own.max_words + 1)
         with torch.no_grad():
             noise = self.generator.noise(len(samples.ids))
-            drawings = (self.generator(self.text_encoder(ids), noise) for ids in samples.ids.unbind(dim=1))
-            views = [self.observer(drawing.pictures[-1]) for drawing in drawings]
-        posteriors = torch.stack([view.log_posterior for view in views], dim=1)
-        alpha = expectation(
-            divergence(batch.small_log_posterior[:, None], posteriors), samples.log_probability
-        )
+            first, *others = (self._picture(ids, noise) for ids in samples.ids.unbind(dim=1))
+            view = self.observer(first)
+            distances = [self.distance(batch, first, view), *(self.distance(batch, one) for one in others)]
+        alpha = expectation(torch.stack(distances, dim=1), samples.log_probability)
         references = [[own.reward.vocabulary.decode(ids)] for ids in samples.ids[:, 0].tolist()]
-        return alpha, own(views[0].pooled, samples.ids[:, :1], references)
+        return alpha, own(view.pooled, samples.ids[:, :1], references)
+
+    def _picture(self, ids: Tensor, noise: Tensor) -> Tensor:
+        return self.generator(self.text_encoder(ids), noise).pictures[-1]

@@ -11,13 +11,12 @@ from raycap.data.selection import Texts, select
 from raycap.data.shards import Shard, column
 from raycap.errors import InputError
 from raycap.objectives.batch import Batch
-from raycap.objectives.turbo import Loop
 from raycap.recipes.lexicon import Lexicon, caption_vocabulary
 from raycap.recipes.settings import TurboSettings
 from raycap.recipes.source import Source, source_texts
 from raycap.recipes.stage import Feed, Feeding, Recipe, SecondStream, Stage
 from raycap.recipes.supplies import Supplies
-from raycap.recipes.turbo import Turbo, TurboWorkshop
+from raycap.recipes.turbo import ALPHA_COLUMNS, Turbo, TurboWorkshop
 from raycap.recipes.workshop import Corpus, Networks
 from raycap.runs.home import cache
 from raycap.training.learner import Learner
@@ -50,7 +49,10 @@ class SemiSupervised(Turbo):
         )
         alike: dict[str, Any] = {"schedule": half, "columns": ("features",), "trains": ("captioner",)}
         second = SecondStream(
-            "unlabelled", ("captions", "features", "small_log_posterior"), half.batch_size, _batches
+            "unlabelled",
+            ("captions", "features", ALPHA_COLUMNS[self.settings.alpha]),
+            half.batch_size,
+            _batches,
         )
         return [
             *before,
@@ -104,8 +106,6 @@ def _control(workshop: TurboWorkshop, networks: Networks) -> Step:
 
 
 def _semi(workshop: TurboWorkshop, networks: Networks) -> Step:
-    loop = Loop(
-        workshop.objective(networks.captioner), networks.damsm.text, networks.gan.average, workshop.observer
-    )
+    loop = workshop.loop(networks, networks.gan.average)
     learner = Learner.cosine(networks.captioner, workshop.settings.turbo)
     return SemiSupervisedStep(loop, learner, workshop.autocast, workshop.settings.beta1)

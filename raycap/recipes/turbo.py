@@ -11,6 +11,7 @@ from raycap.evaluation.grid import loop_grid
 from raycap.metrics.captions import Scores
 from raycap.models.attngan import Painter
 from raycap.models.backbone import Backbone, Observer, check_network
+from raycap.models.generator import Generator
 from raycap.models.trained import TrainedModel
 from raycap.objectives.turbo import Loop
 from raycap.recipes.settings import TurboSettings
@@ -20,12 +21,18 @@ from raycap.training.features import FeatureRecipe, SmallView
 from raycap.training.learner import Learner
 from raycap.training.steps import ControlStep, GanStep, MatchingStep, Step, TurboStep
 
+ALPHA_COLUMNS = {"classes": "small_log_posterior", "pixels": "small_pixels", "damsm": "small_regions"}
+
 
 class TurboWorkshop(Workshop[TurboSettings]):
     @cached_property
     def observer(self) -> Observer:
         judging, pretrained = self.settings.judging, self.settings.backbone.pretrained
         return Observer.around(self.backbone, judging.classifier, judging.size, pretrained).to(self.device)
+
+    def loop(self, networks: Networks, generator: Generator) -> Loop:
+        objective, damsm = self.objective(networks.captioner), networks.damsm
+        return Loop(objective, damsm.text, generator, self.observer, self.settings.alpha, damsm.image)
 
     def model(self, networks: Networks) -> TrainedModel:
         return replace(super().model(networks), painter=Painter(networks.damsm.text, networks.gan.average))
@@ -51,12 +58,13 @@ class Turbo(Recipe[TurboSettings]):
             after=(damsm,),
             pictured_with=(xe,),
         )
+        weights = ("beta1", "beta2", "gamma", "reward", "samples")
         turbo = Stage(
             "turbo",
             settings.turbo,
-            columns=("features", "small_pixels", "small_log_posterior"),
+            columns=tuple(dict.fromkeys(("features", "small_pixels", ALPHA_COLUMNS[settings.alpha]))),
             trains=("captioner", "gan"),
-            settings=("beta1", "beta2", "gamma", "reward", "samples"),
+            settings=(*weights, "alpha"),
             make_step=_turbo,
             after=(xe, damsm, gan),
             compared=True,
@@ -65,7 +73,7 @@ class Turbo(Recipe[TurboSettings]):
             turbo,
             name="baseline",
             columns=("features", "small_pixels", "small_features"),
-            settings=(*turbo.settings, "control"),
+            settings=(*weights, "control"),
             make_step=_control,
         )
         return [xe, damsm, gan, baseline, turbo]
@@ -119,9 +127,7 @@ def _gan(workshop: TurboWorkshop, networks: Networks, in_loop: bool = False) -> 
 
 
 def _turbo(workshop: TurboWorkshop, networks: Networks) -> Step:
-    loop = Loop(
-        workshop.objective(networks.captioner), networks.damsm.text, networks.gan.generator, workshop.observer
-    )
+    loop = workshop.loop(networks, networks.gan.generator)
     learner = Learner.cosine(networks.captioner, workshop.settings.turbo, updates_per_step=2)
     return TurboStep(loop, learner, _gan(workshop, networks, in_loop=True), workshop.settings)
 

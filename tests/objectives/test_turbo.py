@@ -94,6 +94,19 @@ def test_alpha_of_a_photo_against_its_own_small_copy_is_zero(tmp_path, classifie
     assert divergence(batch.small_log_posterior, seen.roll(1, dims=0)).min() > 1e-4
 
 
+@pytest.mark.parametrize("alpha", ["classes", "pixels", "damsm"])
+def test_each_kind_of_alpha_is_zero_for_a_copy_and_trains_both_models_from_its_stream(tmp_path, alpha):
+    workshop, networks, loop, _ = set_up(tmp_path, {"alpha": alpha})
+    columns = tiny.recipe({"alpha": alpha}).stages()[-1].columns
+    batch = workshop.collate(workshop.corpus.train[0].read(["captions", *columns]))
+    assert loop.distance(batch, batch.small_pictures).abs().max() < 1e-5
+    others = loop.distance(batch, rolled := batch.small_pictures.roll(1, dims=0))
+    assert others.min() > 1e-4
+    torch.testing.assert_close(loop.distance(batch, rolled, workshop.observer(rolled)), others)
+    value = loop.right(batch).alpha
+    assert gradient(value, networks.captioner).any() and gradient(value, networks.gan.generator).any()
+
+
 def test_alpha_is_the_kl_divergence_from_the_photo():
     real, drawn = (torch.distributions.Categorical(logits=torch.randn(3, 9)) for _ in range(2))
     torch.testing.assert_close(
