@@ -38,6 +38,7 @@ def fit(
     """All stages share one `fit()`, since each costs half a minute of process starts and imports.
 
     Events take a queue: `ray.train.report` would make every worker wait for the controller's next poll.
+    If `on_event` raises, the workers stop at their next event and the error is passed on.
     """
     events = Queue(actor_options=on_node())
     slots = plan.trainers
@@ -61,13 +62,17 @@ def fit(
 
     def relay() -> None:
         last_round = False
-        while not last_round:
-            last_round = stopped.wait(0.5)
-            for event in events.get_nowait_batch(events.size()):
-                if isinstance(event, Failed):
-                    failures.append(event.message)
-                else:
-                    on_event(event)
+        try:
+            while not last_round:
+                last_round = stopped.wait(0.5)
+                for event in events.get_nowait_batch(events.size()):
+                    if isinstance(event, Failed):
+                        failures.append(event.message)
+                    else:
+                        on_event(event)
+        except BaseException:
+            ray.kill(events.actor)  # a worker that fails lets Train free all its slots
+            raise
 
     with _run_config() as run_config, tempfile.TemporaryDirectory() as local, ThreadPoolExecutor(1) as thread:
         trainer = ray.train.torch.TorchTrainer(

@@ -93,8 +93,11 @@ def run_sweep(space: Space, asked: Request, out: str | None = None, parallel: in
         sweep = Sweep(space, asked, folder, parallel, tracker.run_id, environment)
         book = _Book(sweep, settings.seed, tracker, terminal.say, folder.read_trials())
         try:
-            with connected():
-                book.run_all()
+            if over := sum(trial.status != "running" for trial in book.trials):
+                terminal.say(f"Resuming after {over} of {space.count} trials")
+            while book.left:
+                with connected():
+                    book.run_some()
         finally:
             book.mark_interrupted()
         _leave_results(book, terminal.say)
@@ -116,7 +119,12 @@ class _Book:
     def trials(self) -> list[Trial]:
         return self.runs[1:]
 
-    def run_all(self) -> None:
+    @property
+    def left(self) -> int:
+        over = sum(trial.status != "running" for trial in self.trials)
+        return max(self.sweep.space.count, len(self.trials)) - over
+
+    def run_some(self) -> None:
         from raycap.cluster.tuning import tune_trials
 
         sweep = self.sweep
@@ -124,12 +132,10 @@ class _Book:
         if self.runs[0].status != "finished":
             self.say("Pre-training, and the control")
             self.end(_CONTROL, sweep.run_trial(_CONTROL, {}, lambda quarter, score: None), "")
-        over = [trial for trial in self.trials if trial.status != "running"]
-        if over:
-            self.say(f"Resuming after {len(over)} of {sweep.space.count} trials")
-        if (left := max(sweep.space.count, len(self.trials)) - len(over)) > 0:
-            past = [trial.early_scores for trial in over] if sweep.space.early_stopping else None
-            tune_trials(sweep.run_trial, self, left, sweep.parallel, past)
+        past = [trial.early_scores for trial in self.trials if trial.status != "running"]
+        tune_trials(
+            sweep.run_trial, self, self.left, sweep.parallel, past if sweep.space.early_stopping else None
+        )
 
     def begin(self) -> tuple[str, dict[str, Any]] | None:
         trial = next(
@@ -166,7 +172,7 @@ class _Book:
                 self._mark(trial)
 
     def _mark(self, trial: Trial) -> None:
-        """A trial that Tune stops is killed, and cannot end its own MLflow run."""
+        """Also ends its MLflow run, which a trial whose process died cannot."""
         run, job = self.sweep.folder.run(trial.name), self.sweep.space.job
         run_id = run.read_record().mlflow_run_id
         if run_id or trial.status != "running":

@@ -13,8 +13,8 @@ from tests import tiny
 from tests.jobs.harness import environment, mlflow_runs, options, python
 
 pytestmark = pytest.mark.ray
-# The first rate learns, the second diverges, and the third ruins the captioner at once.
-SPACE = {"job": "pretrain", "search": "grid", "space": {"scst.learning_rate": [1e-4, 1e30, 3.0]}}
+# The first rate learns. The second is stopped, and must give its slots back for the third to diverge.
+SPACE = {"job": "pretrain", "search": "grid", "space": {"scst.learning_rate": [1e-4, 3.0, 1e30]}}
 OPTIONS = {name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "capt"))}
 OPTIONS |= {"max_images": 64, "xe.steps": 80, "xe.learning_rate": 0.03, "scst.steps": 200, "samples": 2}
 
@@ -37,7 +37,8 @@ def test_a_sweep_resumes_marks_its_trials_and_leaves_the_best(tmp_path):
     assert len(list(home.glob("cache/stages/xe-*"))) == 1
 
     rows = list(csv.DictReader((sweep / "ranking.csv").read_text().splitlines()))
-    statuses = {"trial-001": "finished", "trial-003": "stopped", "trial-002": "failed", "control": "finished"}
+    statuses = {"trial-001": "finished", "trial-002": "stopped", "trial-003": "failed", "control": "finished"}
+    assert "diverged" in output
     assert [(row["trial"], row["status"]) for row in rows] == list(statuses.items())
     assert float(rows[0]["CIDEr"]) == pytest.approx(
         read_json(sweep / "metrics.json")["scst"]["CIDEr"], abs=1e-4
