@@ -99,7 +99,9 @@ def fit(
             last_line = str(error).strip().rpartition("\n")[2]
             if failures:
                 raise TrainingError(failures[0]) from error
-            raise WorkerLostError(f"A worker failed: {last_line.partition('. ')[0][:200]}") from error
+            raise WorkerLostError(
+                f"A worker failed: {last_line.partition('. ')[0].rstrip('.')[:200]}"
+            ) from error
         except SystemExit:  # Train answers Ctrl-C by exiting with status 0
             raise KeyboardInterrupt from None
         finally:

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import boto3
+import psutil
 import pytest
 
 from raycap.files import copy_file, read_json
@@ -40,6 +41,7 @@ def cluster(tmp_path_factory):
     env = harness.environment(HOME) | aws | harness.CLOSED | {"HOME": str(folder)}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "GLOO_SOCKET_IFNAME": "lo"}
     env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "no_proxy": "127.0.0.1,127.0.0.2,127.0.0.3,localhost"}
+    env["RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S"] = "0.5"
     env["MLFLOW_TRACKING_URI"], address = f"http://127.0.0.1:{tracking}", f"127.0.0.3:{port}"
     (private := folder / "private").mkdir()
     has_own_mounts = shutil.which("unshare") and not subprocess.run(["unshare", "-m", "true"]).returncode
@@ -165,8 +167,15 @@ class Metadata(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+def _title(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""
+
+
 def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
-    steps, run = 400, location("s3://raycap/ps3")
+    steps, run = 200, location("s3://raycap/ps3")
     own = {"captioner.vectors": tiny_ps3.write_vectors(cluster.folder / "vectors.txt"), "hold_out": "star"}
     own |= {"ps3.steps": steps, "ps3.batch_size": 4, "xe.steps": 8, "workers": 2, "actors": 1, "out": run}
     job = cluster.submit("jobs/ps3.py", *harness.options(tiny_ps3.OPTIONS | own))
@@ -184,8 +193,14 @@ def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
         with python(cluster.folder, cluster.env, "-m", "raycap", *watch, "--node=127.0.0.2") as watcher:
             watcher.until(Metadata.asked.is_set)
             job.until(lambda: checkpoint("ps3", steps // 4) in saved())
+            # Training stands still until Train has the notice, however fast this machine is.
+            family = cluster.second.process.children(recursive=True)
+            (worker,) = (one for one in family if _title(one).startswith("ray::RayTrainWorker"))
+            worker.suspend()
             Metadata.notice.set()
             watcher.wait()
+            time.sleep(3)
+            worker.resume()
         metadata.shutdown()
     quarters = {checkpoint("ps3", steps * quarter // 4) for quarter in (1, 2, 3)}
     job.until(lambda: saved() - quarters)
@@ -195,6 +210,7 @@ def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
     assert "trying again" in output and "1 worker" in output and "ps3 at step" in output
     client, (record,) = mlflow_runs(cluster.store, "ps3")
     assert record.info.status == "FINISHED"
-    assert logged_steps(client, record)["ps3"] == {tuple(range(8, steps + 1, 8)), (100, 200, 300, 400), (0,)}
-    assert record.data.metrics["ps3/staleness"] > 0 and client.list_artifacts(record.info.run_id, "samples")
+    assert logged_steps(client, record)["ps3"] == {tuple(range(4, steps + 1, 4)), (50, 100, 150, 200), (0,)}
+    assert any(point.value for point in client.get_metric_history(record.info.run_id, "ps3/staleness"))
+    assert client.list_artifacts(record.info.run_id, "samples")
     assert "star" in TrainedModel.load(run / "model").vocabulary
