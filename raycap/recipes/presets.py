@@ -35,6 +35,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     # The turbo paper gives no schedule, so the steps are about 30, 10, 50, 120 and 5 passes over COCO.
     "paper": {
         "device": "cuda",
+        "backbone": {"name": "resnet50.a1_in1k"},
         "samples": 5,
         "captions_per_image": 5,
         "captioner": {"embedding": 300, "hidden": 512, "dropout": 0.5, "feature_dropout": 0.1},

@@ -30,6 +30,7 @@ from raycap.training.settings import (
     Schedule,
 )
 
+_DINOV2 = "facebook/dinov2-small"
 Preset = Literal["smoke", "demo", "laptop", "paper"]
 Names = Annotated[
     str | None, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)
@@ -62,7 +63,12 @@ class PretrainSettings(JobSettings):
     gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
     baseline: Literal["mean", "greedy"] = "mean"
     """What a sample's reward is judged against: the image's other samples, or its greedy caption."""
-    scst: DecayedSchedule = DecayedSchedule(steps=600, batch_size=32, learning_rate=3e-4)
+    backbone: BackboneSettings = BackboneSettings(name=_DINOV2)
+    xe: DecayedSchedule = Field(
+        default=DecayedSchedule(steps=2000, batch_size=64, learning_rate=3e-3),
+        description=JobSettings.model_fields["xe"].description,
+    )
+    scst: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=32, learning_rate=3e-4)
     """Self-critical training, after XE."""
 
 
@@ -116,7 +122,7 @@ class PS3Settings(PoolSettings, JobSettings):
     captioner settings."""
     table: bool = False
     """Score all seven rows of the paper's Table 1, which takes a label predictor and a second captioner."""
-    backbone: BackboneSettings = BackboneSettings(name="facebook/dinov2-small")
+    backbone: BackboneSettings = BackboneSettings(name=_DINOV2)
     captioner: CaptionerSettings = CaptionerSettings(tied=True)
     labels: LabelSettings = LabelSettings()
     rule: LabelRule = LabelRule()
