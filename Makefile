@@ -3,12 +3,15 @@ BIN := .venv/bin
 # Put before each command that starts Ray or MLflow, for a sandbox.
 SANDBOX ?=
 
-.PHONY: demo test test-fast lint install weights
+.PHONY: demo test test-all test-fast lint install weights
 
 demo: install
 	$(SANDBOX) $(BIN)/python jobs/turbo.py --data scenes
 
 test: weights
+	$(SANDBOX) $(BIN)/pytest -q -m "not long"
+
+test-all: weights
 	$(SANDBOX) $(BIN)/pytest -q
 
 test-fast: install

@@ -83,6 +83,7 @@ def test_pre_training_fits_a_batch(tmp_path, stage, term):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_one_step_of_the_paper_architecture_runs(tmp_path):
     paper = {"preset": "paper", "backbone.pretrained": False, "samples": 2}
     workshop, networks, step, batch = set_up(tmp_path, "turbo", base=paper, images=2)
