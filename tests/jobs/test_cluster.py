@@ -22,7 +22,7 @@ from tests import tiny, tiny_ps3
 from tests.jobs import harness
 from tests.jobs.harness import Process, checkpoint, free_port, listens, logged_steps, mlflow_runs, python
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 HOME = "s3://raycap/home"
 
 
@@ -128,7 +128,6 @@ def test_a_path_that_a_node_lacks_is_refused_at_the_start(cluster):
     assert "private/run: the node 127.0.0.2 lacks this path" in output and "shards" not in output
 
 
-@pytest.mark.long
 def test_turbo_outlasts_a_minute_without_mlflow_whose_data_outlasts_its_disk(cluster):
     job = cluster.submit("jobs/turbo.py", *harness.tiny_turbo(), "--workers=2", "--out=s3://raycap/turbo")
     job.until(lambda: "2 workers" in job.output)
