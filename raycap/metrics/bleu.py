@@ -11,7 +11,7 @@ from raycap.metrics.ngrams import ORDERS, NGrams, matching_rows
 _TINY, _SMALL = 1e-15, 1e-9
 
 
-class _Counts(NamedTuple):
+class BleuCounts(NamedTuple):
     correct: NDArray[np.number]  # (candidates, orders)
     guessed: NDArray[np.number]  # (candidates, orders)
     length: NDArray[np.number]  # (candidates, 1)
@@ -20,22 +20,22 @@ class _Counts(NamedTuple):
 
 def corpus_bleu(candidates: NGrams, references: NGrams) -> NDArray[np.float64]:
     """(orders,), from counts summed over all candidates."""
-    return _bleu(_Counts(*(part.sum(0, keepdims=True) for part in _count(candidates, references))))[0]
+    return bleu_of(BleuCounts(*(part.sum(0, keepdims=True) for part in _count(candidates, references))))[0]
 
 
 def bleu_tally(candidates: NGrams, references: NGrams) -> Tally:
     """Corpus BLEU-4."""
     edges = [ORDERS, 2 * ORDERS, 2 * ORDERS + 1]
     parts = np.hstack(_count(candidates, references)).astype(np.float64)
-    return Tally(parts, lambda sums: _bleu(_Counts(*np.split(sums, edges, axis=1)))[:, -1])
+    return Tally(parts, lambda sums: bleu_of(BleuCounts(*np.split(sums, edges, axis=1)))[:, -1])
 
 
 def sentence_bleu(candidates: NGrams, references: NGrams) -> NDArray[np.float64]:
     """(candidates, orders)."""
-    return _bleu(_count(candidates, references))
+    return bleu_of(_count(candidates, references))
 
 
-def _count(candidates: NGrams, references: NGrams) -> _Counts:
+def _count(candidates: NGrams, references: NGrams) -> BleuCounts:
     left, right = matching_rows(candidates.keys_within_image(), references.keys_within_image())
     most = np.zeros_like(candidates.count)
     np.maximum.at(most, left, references.count[right])
@@ -44,7 +44,7 @@ def _count(candidates: NGrams, references: NGrams) -> _Counts:
     lengths = references.length[reference]
     ranked = np.lexsort((lengths, abs(lengths - candidates.length[candidate]), candidate))
     closest = lengths[ranked[np.unique(candidate, return_index=True)[1]]]
-    return _Counts(
+    return BleuCounts(
         candidates.total(np.minimum(candidates.count, most)),
         candidates.total(candidates.count),
         candidates.length[:, None],
@@ -52,7 +52,8 @@ def _count(candidates: NGrams, references: NGrams) -> _Counts:
     )
 
 
-def _bleu(counts: _Counts) -> NDArray[np.float64]:
+def bleu_of(counts: BleuCounts) -> NDArray[np.float64]:
+    """(candidates, orders)."""
     precisions = (counts.correct + _TINY) / (counts.guessed + _SMALL)
     ratio = (counts.length + _TINY) / (counts.reference_length + _SMALL)
     brevity = np.exp(np.minimum(1 - 1 / ratio, 0))

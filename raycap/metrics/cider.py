@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,10 +34,32 @@ class DocumentFrequencies:
         return cls(distinct, np.bincount(places, np.concatenate(counts)).astype(np.float64), images)
 
     def weights(self, ngrams: NGrams) -> NDArray[np.float64]:
-        """TF-IDF of each row. An unseen n-gram counts as seen once."""
-        place = np.searchsorted(self.keys, ngrams.key).clip(max=len(self.keys) - 1)
-        seen = np.where(self.keys[place] == ngrams.key, self.counts[place], 1.0)
-        return np.log(self.images / seen) * ngrams.count
+        """TF-IDF of each row."""
+        return self.rarity(ngrams.key) * ngrams.count
+
+    def rarity(self, keys: Keys) -> NDArray[np.float64]:
+        """The IDF of each n-gram. An unseen one counts as seen once."""
+        shift, first = self._directory
+        place = first[(keys >> shift).astype(np.intp)]
+        behind = np.arange(len(keys))
+        while len(
+            behind := behind[(self.keys[place[behind]] < keys[behind]) & (place[behind] < len(self.keys) - 1)]
+        ):
+            place[behind] += 1
+        return np.log(self.images / np.where(self.keys[place] == keys, self.counts[place], 1.0))
+
+    @cached_property
+    def _directory(self) -> tuple[np.uint64, NDArray[np.int32]]:
+        """Keys are hashes, so their first bits say where they lie to within a step or two."""
+        bits = len(self.keys).bit_length() + 1
+        shift = np.uint64(64 - bits)
+        counts = np.bincount((self.keys >> shift).astype(np.intp), minlength=1 << bits)
+        return shift, (counts.cumsum() - counts).clip(max=len(self.keys) - 1).astype(np.int32)
+
+
+def length_factor(gap: NDArray[np.integer]) -> NDArray[np.float64]:
+    """CIDEr-D's penalty for a difference in length, with its scale of 10."""
+    return 10.0 * np.exp(-(gap**2) / (2 * _LENGTH_SIGMA**2))
 
 
 def cider(candidates: NGrams, references: NGrams, frequencies: DocumentFrequencies) -> NDArray[np.float64]:
@@ -49,7 +72,5 @@ def cider(candidates: NGrams, references: NGrams, frequencies: DocumentFrequenci
     norms = our_norm[candidate, order] * their_norm[reference, order]
     cosine = np.minimum(ours[left], theirs[right]) * theirs[right] / np.where(norms > 0, norms, 1.0)
     gap = candidates.length[candidate] - references.length[reference]
-    total = np.bincount(
-        candidate, cosine * np.exp(-(gap**2) / (2 * _LENGTH_SIGMA**2)), len(candidates.length)
-    )
-    return 10.0 * total / ORDERS / np.bincount(references.image)[candidates.image]
+    total = np.bincount(candidate, cosine * length_factor(gap), len(candidates.length))
+    return total / ORDERS / np.bincount(references.image)[candidates.image]

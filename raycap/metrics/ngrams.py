@@ -20,11 +20,11 @@ Keys = NDArray[np.uint64]
 
 
 @lru_cache(maxsize=1 << 17)
-def _word_key(word: str) -> int:
+def word_key(word: str) -> int:
     return int.from_bytes(hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest())
 
 
-def _combine(first: Keys, second: Keys | Indices) -> Keys:
+def combine(first: Keys, second: Keys | Indices) -> Keys:
     """Hash two keys into one, with SplitMix64's finaliser."""
     key = first * np.uint64(0x9E3779B97F4A7C15) + second.astype(np.uint64)
     key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -48,22 +48,22 @@ class NGrams:
         captions = list(chain.from_iterable(captions_by_image))
         image = np.repeat(np.arange(len(captions_by_image)), [len(group) for group in captions_by_image])
         length = np.array([len(caption) for caption in captions], dtype=np.intp)
-        words = np.fromiter(map(_word_key, chain.from_iterable(captions)), np.uint64)
+        words = np.fromiter(map(word_key, chain.from_iterable(captions)), np.uint64)
         owner = np.repeat(np.arange(len(captions)), length)
 
         keys, owners, grams = [words], [owner], words
         for order in range(1, ORDERS):
-            grams = _combine(grams[:-1], words[order:])
+            grams = combine(grams[:-1], words[order:])
             within_one_caption = owner[:-order] == owner[order:]
             keys.append(grams[within_one_caption])
             owners.append(owner[order:][within_one_caption])
         orders = np.repeat(np.arange(ORDERS), [len(part) for part in keys])
         key, caption = np.concatenate(keys), np.concatenate(owners)
-        _, first, count = np.unique(_combine(key, caption), return_index=True, return_counts=True)
+        _, first, count = np.unique(combine(key, caption), return_index=True, return_counts=True)
         return cls(image, length, caption[first], orders[first], key[first], count)
 
     def keys_within_image(self) -> Keys:
-        return _combine(self.key, self.image[self.caption])
+        return combine(self.key, self.image[self.caption])
 
     def total(self, values: NDArray[np.number]) -> NDArray[np.float64]:
         """Sum a value of each row into (captions, orders)."""

@@ -1,15 +1,16 @@
 """Rewards for sampled captions."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import Literal
+from itertools import chain, islice, zip_longest
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raycap.metrics.bleu import sentence_bleu
-from raycap.metrics.cider import DocumentFrequencies, cider
-from raycap.metrics.ngrams import Caption, NGrams
+from raycap.metrics.bleu import BleuCounts, bleu_of
+from raycap.metrics.cider import DocumentFrequencies, length_factor
+from raycap.metrics.ngrams import ORDERS, Caption, Indices, NGrams, matching_rows, word_key
+from raycap.metrics.overlap import Counts, Padded, occurrences
 from raycap.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
 
 _END_WORD = SPECIAL_WORDS[END]
@@ -28,6 +29,7 @@ class Reward:
         training_references: Iterable[Sequence[Caption]],
     ) -> None:
         self.vocabulary = vocabulary
+        self._keys = np.fromiter(map(word_key, vocabulary.words), np.uint64)
         self.frequencies = None
         if metric == "cider":
             images = iter(training_references)
@@ -35,18 +37,72 @@ class Reward:
             self.frequencies = DocumentFrequencies.of(map(_ended, parts))
 
     def __call__(
-        self, samples: Sequence[Sequence[Sequence[int]]], references: Sequence[Sequence[Caption]]
+        self,
+        samples: NDArray[np.integer] | Sequence[Sequence[Sequence[int]]],
+        references: Sequence[Sequence[Caption]],
     ) -> NDArray[np.float64]:
         """Ids of shape (images, samples, words) in; rewards of shape (images, samples) out."""
-        ours = NGrams.of([[self._words(ids) for ids in group] for group in samples])
-        if self.frequencies:
-            rewards = cider(ours, _ended(references), self.frequencies)
-        else:
-            rewards = sentence_bleu(ours, _ended(references))[:, -1]
+        ours, theirs = self._padded(samples), Padded.of(references, _END_WORD)
+        pairs = _Pairs.of(ours, theirs)
+        rewards = _cider(pairs, self.frequencies) if self.frequencies else _bleu(pairs)
         return rewards.reshape(len(samples), -1)
 
-    def _words(self, ids: Sequence[int]) -> list[str]:
-        return self.vocabulary.decode(ids) + ([_END_WORD] if END in ids else [])
+    def _padded(self, samples: NDArray[np.integer] | Sequence[Sequence[Sequence[int]]]) -> Padded:
+        if isinstance(samples, np.ndarray):
+            ids = samples.reshape(-1, samples.shape[2]).T
+        else:
+            ids = np.array(list(zip_longest(*chain.from_iterable(samples), fillvalue=-1)), np.intp, ndmin=2)
+        ids = np.pad(ids, ((0, max(ORDERS - len(ids), 0)), (0, 0)), constant_values=-1)
+        is_word = ((ids == END).cumsum(axis=0) - (ids == END) == 0) & (ids >= 0)
+        image = np.repeat(np.arange(len(samples)), len(samples[0]))
+        return Padded(np.ascontiguousarray(self._keys[ids] * is_word), is_word.sum(axis=0), image)
+
+
+class _Pairs(NamedTuple):
+    """Each sample with each reference of its image. A sample's pairs lie together."""
+
+    ours: Padded
+    theirs: Padded
+    sample: Indices  # (pairs,)
+    reference: Indices  # (pairs,)
+    first: Indices  # (samples,)
+    found: Counts
+    """(orders, places, pairs): how often the reference holds the n-gram at each place of the sample."""
+
+    @classmethod
+    def of(cls, ours: Padded, theirs: Padded) -> Self:
+        sample, reference = matching_rows(ours.image, theirs.image)
+        first = np.searchsorted(sample, np.arange(len(ours.image)))
+        found = occurrences(ours.words.take(sample, axis=1), theirs.words.take(reference, axis=1))
+        return cls(ours, theirs, sample, reference, first, found)
+
+
+# An n-gram that a sample holds c times is met at c places, so both scores give each place 1 / c of its part.
+def _cider(pairs: _Pairs, frequencies: DocumentFrequencies) -> NDArray[np.float64]:
+    def weigh(captions: Padded) -> tuple[Counts, NDArray[np.float64], NDArray[np.float64]]:
+        counts = captions.own_counts()
+        squares, there = np.zeros(counts.shape), np.flatnonzero(counts)
+        squares.put(there, frequencies.rarity(captions.ngrams().take(there)) ** 2)
+        norms = np.sqrt((squares * counts).sum(axis=1))
+        return counts, squares, np.where(norms > 0, norms, 1.0)
+
+    ours, theirs, sample, reference, first, found = pairs
+    (counts, squares, our_norm), (_, _, their_norm) = weigh(ours), weigh(theirs)
+    shares = (squares / np.maximum(counts, 1)).take(sample, axis=2)
+    products = np.einsum("opc,opc->oc", shares * found, np.minimum(counts.take(sample, axis=2), found))
+    cosine = (products / (our_norm[:, sample] * their_norm[:, reference])).mean(axis=0)
+    scores = cosine * length_factor(ours.length[sample] - theirs.length[reference])
+    return np.add.reduceat(scores, first) / np.bincount(sample)
+
+
+def _bleu(pairs: _Pairs) -> NDArray[np.float64]:
+    ours, theirs, sample, reference, first, found = pairs
+    counts, most = ours.own_counts(), np.maximum.reduceat(found, first, axis=2)
+    correct = (np.minimum(counts, most) / np.maximum(counts, 1)).sum(axis=1).T
+    guessed = (ours.length[:, None] - np.arange(ORDERS)).clip(min=0)
+    lengths, above = theirs.length[reference], len(theirs.words) + 1
+    closest = np.minimum.reduceat(abs(lengths - ours.length[sample]) * above + lengths, first) % above
+    return bleu_of(BleuCounts(correct, guessed, ours.length[:, None], closest[:, None]))[:, -1]
 
 
 def _ended(references: Sequence[Sequence[Caption]]) -> NGrams:

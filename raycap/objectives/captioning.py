@@ -69,7 +69,8 @@ class CaptionObjective:
         self, features: Tensor, captions: Tensor, references: Sequence[Sequence[Caption]]
     ) -> CaptionTerms:
         def rewards(drawn: Samples) -> Tensor:
-            return torch.from_numpy(self.reward(drawn.ids.tolist(), references)).float().to(features.device)
+            values = self.reward(drawn.ids.cpu().numpy(), references)
+            return torch.from_numpy(values).float().to(features.device)
 
         samples = sample(self.model, features, self.settings.samples, self.max_words + 1)
         baseline = rewards(greedy(self.model, features, self.max_words + 1)) if self.greedy_baseline else None

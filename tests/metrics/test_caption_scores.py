@@ -100,8 +100,21 @@ def test_a_reward_is_pycocoevalcaps_score_with_the_end_as_a_word(metric, corpus)
         if metric == "cider"
         else Bleu(4).compute_score(truth, results, 0)[1][3]
     )
-    rewards = Reward(metric, vocabulary, references)(samples, references)
-    assert rewards == pytest.approx(np.stack([expected, expected], axis=1), abs=1e-9)
+    padded = np.array([[ids + [0] * (21 - len(ids)) for ids in group] for group in samples])
+    for given in (samples, padded):
+        rewards = Reward(metric, vocabulary, references)(given, references)
+        assert rewards == pytest.approx(np.stack([expected, expected], axis=1), abs=1e-9)
+
+
+@pytest.mark.parametrize("metric", ["cider", "bleu"])
+def test_a_sample_that_hit_the_limit_has_no_end_word(metric):
+    references = [[["dog"] * 300 + ["cat"]], [["cat", "sits"]]]
+    truth = {key: [" ".join([*group[0], "END"])] for key, group in enumerate(references)}
+    results = {0: [" ".join(["dog"] * 299)], 1: [" ".join(["cat"] * 299)]}
+    scorer = Cider().compute_score if metric == "cider" else lambda *texts: Bleu(4).compute_score(*texts, 0)
+    expected = np.atleast_2d(scorer(truth, results)[1])[-1]
+    reward = Reward(metric, Vocabulary(["dog", "cat"]), references)
+    assert reward(np.array([[[2] * 299], [[3] * 299]]), references)[:, 0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("metric", ["cider", "bleu"])
