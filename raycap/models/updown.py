@@ -1,6 +1,8 @@
 """Up-Down: an attention LSTM, soft attention over regions, and a language LSTM (Anderson et al. 2018)."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,6 +13,8 @@ from raycap.decoding.ids import word_mask
 from raycap.models.captioner import Captioner, next_word_distribution
 from raycap.models.settings import CaptionerSettings
 from raycap.text.vocabulary import END
+
+_ROWS_AT_ONCE = 64  # on a CPU, so that their keys stay in the cache
 
 
 class Memory(NamedTuple):
@@ -26,6 +30,15 @@ class State(NamedTuple):
     attention_cell: Tensor
     language_hidden: Tensor
     language_cell: Tensor
+
+
+class Attended(NamedTuple):
+    values: Tensor  # (rows, hidden)
+    weights: Tensor  # (rows, regions)
+
+
+class _EvenState(State):
+    """Each image has an equal run of rows, as in training and sampling."""
 
 
 class UpDownCaptioner(Captioner):
@@ -48,25 +61,53 @@ class UpDownCaptioner(Captioner):
         self.feature_dropout = nn.Dropout(settings.feature_dropout)
 
     def forward(self, features: Tensor, captions: Tensor) -> Tensor:
-        memory = self._memory(features, self.feature_dropout)
-        outputs, _ = self._follow(memory, captions, self.dropout)
-        return self.logits(self.dropout(outputs[word_mask(captions.flatten(0, 1))]))
+        """Captions are sorted by length, so that the LSTMs run on words alone and never on padding."""
+        memory, count = self._memory(features, self.feature_dropout), captions.shape[1]
+        targets = captions.flatten(0, 1)
+        is_word = word_mask(targets)
+        order = is_word.sum(dim=1).argsort(descending=True, stable=True)
+        packed = is_word[order].T  # (length, captions), each row of it True at the front
+        sizes = [size for size in packed.sum(dim=1).tolist() if size]
+        read = F.pad(targets, (1, -1), value=END)[order].T[packed]
+        inputs = self.dropout(self.widen(self.embedding(read)))
+        state, outputs = self._zero_state(order // count), []
+        for word in inputs.split(sizes):
+            state = State(*(part[: len(word)] for part in state))
+            attend = partial(self._attend_some, rows=order[: len(word)], count=count)
+            output, _, state = self._advance(memory, state, word, attend)
+            outputs.append(output)
+        place = packed.flatten().cumsum(dim=0).view(packed.shape).T - 1  # of each word in `outputs`
+        return self.logits(self.dropout(torch.cat(outputs)[place[order.argsort()][is_word]]))
 
     def attention(self, features: Tensor, captions: Tensor) -> Tensor:
         """(images, length, regions): where it looks as it writes each word of (images, length) ids."""
-        return self._follow(self.encode(features), captions[:, None], nn.Identity())[1]
+        memory, weights = self.encode(features), []
+        state = self._zero_state(torch.arange(len(captions), device=captions.device))
+        for word in self.widen(self.embedding(F.pad(captions, (1, -1), value=END))).unbind(dim=1):
+            _, weight, state = self._advance(memory, state, word, self._attend_evenly)
+            weights.append(weight)
+        return torch.stack(weights, dim=1)
 
     def encode(self, features: Tensor) -> Memory:
         return self._memory(features, nn.Identity())
 
     def start(self, memory: Memory, images: Tensor) -> State:
-        zeros = torch.zeros(len(images), self.language_lstm.hidden_size, device=images.device)
-        return State(images, zeros, zeros, zeros, zeros)
+        every = torch.arange(len(memory.values), device=images.device)
+        even = torch.equal(images, every.repeat_interleave(len(images) // len(every)))
+        return _EvenState(*self._zero_state(images)) if even else self._zero_state(images)
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
-        own = Memory(*(part[state.image] for part in memory))
-        output, _, state = self._advance(own, state, self.widen(self.embedding(words)))
+        even = isinstance(state, _EvenState)
+        attend = self._attend_evenly if even else partial(self._attend_anywhere, image=state.image)
+        output, _, state = self._advance(memory, state, self.widen(self.embedding(words)), attend)
         return next_word_distribution(self.logits(output)), state
+
+    def reorder(self, state: State, rows: Tensor) -> State:
+        return State(*(part[rows] for part in state))
+
+    def _zero_state(self, images: Tensor) -> State:
+        zeros = torch.zeros(len(images), self.language_lstm.hidden_size, device=images.device)
+        return State(images, zeros, zeros, zeros, zeros)
 
     def _memory(self, features: Tensor, dropout: nn.Module) -> Memory:
         present = features.any(dim=2)
@@ -75,32 +116,44 @@ class UpDownCaptioner(Captioner):
         mean = values.sum(dim=1) / present.sum(dim=1, keepdim=True)
         return Memory(values, self.key(values), ~present, self.overview(mean))
 
-    def _follow(self, memory: Memory, captions: Tensor, dropout: nn.Module) -> tuple[Tensor, Tensor]:
-        """Outputs and attention weights for (images, captions, length) ids, a row for each caption."""
-        images = torch.arange(len(captions), device=captions.device).repeat_interleave(captions.shape[1])
-        inputs = dropout(self.widen(self.embedding(F.pad(captions.flatten(0, 1), (1, -1), value=END))))
-        state, outputs, weights = self.start(memory, images), [], []
-        for word in inputs.unbind(dim=1):
-            output, weight, state = self._advance(memory, state, word)
-            outputs.append(output)
-            weights.append(weight)
-        return torch.stack(outputs, dim=1), torch.stack(weights, dim=1)
-
-    def _advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, Tensor, State]:
-        """One word. Each entry of `memory` serves an equal run of rows, so no region is copied."""
-        images = len(memory.values)
-        for_input, for_output = memory.overview.repeat_interleave(len(word) // images, dim=0).chunk(2, dim=1)
+    def _advance(
+        self, memory: Memory, state: State, word: Tensor, attend: Callable[[Memory, Tensor], Attended]
+    ) -> tuple[Tensor, Tensor, State]:
+        """One word: the output, the attention weights and the next state."""
+        for_input, for_output = memory.overview.index_select(0, state.image).chunk(2, dim=1)
         attention_state = self.attention_lstm(
             torch.cat([word + for_input, state.language_hidden], dim=1),
             (state.attention_hidden, state.attention_cell),
         )
-        query = self.query(attention_state[0]).unflatten(0, (images, -1))
-        # (images, rows of an image, regions)
-        relevance = self.relevance(torch.tanh(memory.keys[:, None] + query[:, :, None]))[..., 0]
-        weights = relevance.masked_fill(memory.padding[:, None], -math.inf).softmax(dim=2)
-        attended = (weights @ memory.values).flatten(0, 1)
+        attended, weights = attend(memory, self.query(attention_state[0]))
         language_state = self.language_lstm(
             torch.cat([attended, attention_state[0]], dim=1), (state.language_hidden, state.language_cell)
         )
         output = language_state[0] + attended + for_output
-        return output, weights.flatten(0, 1), State(state.image, *attention_state, *language_state)
+        return output, weights, type(state)(state.image, *attention_state, *language_state)
+
+    def _attend_evenly(self, memory: Memory, query: Tensor) -> Attended:
+        """Each entry of `memory` serves an equal run of rows, so no region is copied."""
+        query = query.unflatten(0, (len(memory.keys), -1))
+        # (images, rows of an image, regions)
+        relevance = self.relevance((memory.keys[:, None] + query[:, :, None]).tanh_())[..., 0]
+        weights = relevance.masked_fill(memory.padding[:, None], -math.inf).softmax(dim=2)
+        return Attended((weights @ memory.values).flatten(0, 1), weights.flatten(0, 1))
+
+    def _attend_some(self, memory: Memory, query: Tensor, rows: Tensor, count: int) -> Attended:
+        """For some `rows` of equal runs of `count`."""
+        spread = query.new_zeros(len(memory.keys) * count, query.shape[1]).index_copy(0, rows, query)
+        return Attended(*(part.index_select(0, rows) for part in self._attend_evenly(memory, spread)))
+
+    def _attend_anywhere(self, memory: Memory, query: Tensor, image: Tensor) -> Attended:
+        """For rows of any images. A weighted bag sums the regions where they lie."""
+        at_once, regions = _ROWS_AT_ONCE if query.is_cpu else 8 * _ROWS_AT_ONCE, memory.keys.shape[1]
+        relevance = [
+            self.relevance(memory.keys.index_select(0, own).add_(part[:, None]).tanh_())[..., 0]
+            for own, part in zip(image.split(at_once), query.split(at_once), strict=True)
+        ]
+        weights = torch.cat(relevance).masked_fill(memory.padding[image], -math.inf).softmax(dim=1)
+        bags = image[:, None] * regions + torch.arange(regions, device=image.device)
+        values = memory.values.flatten(0, 1)
+        summed = F.embedding_bag(bags, values, mode="sum", per_sample_weights=weights.to(values.dtype))
+        return Attended(summed, weights)

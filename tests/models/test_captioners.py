@@ -24,16 +24,17 @@ def settings(kind="updown", tied=False):
 
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("kind", ["lstm", "updown"])
-def test_word_by_word_equals_teacher_forcing(kind, tied):
+@pytest.mark.parametrize("rows", [[0, 1, 2, 3], [2, 1, 0, 3]])
+def test_word_by_word_equals_teacher_forcing(kind, tied, rows):
     model, features = build_captioner(settings(kind, tied), 6, 4), torch.randn(2, 3, 4)
     memory, ids = model.encode(features), CAPTIONS.flatten(0, 1)
-    state, words, steps = model.start(memory, torch.tensor([0, 0, 1, 1])), torch.full((4,), END), []
-    for column in ids.T:
+    state, words, steps = model.start(memory, torch.tensor(rows) // 2), torch.full((4,), END), []
+    for column in ids[rows].T:
         log_probabilities, state = model.step(memory, state, words)
         steps.append(log_probabilities)
         words = column
     forced = next_word_distribution(model(features, CAPTIONS))
-    torch.testing.assert_close(torch.stack(steps, dim=1)[word_mask(ids)], forced)
+    torch.testing.assert_close(torch.stack(steps, dim=1)[rows][word_mask(ids)], forced)
 
 
 def test_a_tied_output_is_the_papers_formula_and_starts_frozen():
