@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from raycap.errors import InputError
 from raycap.models import dinov2
+from raycap.models.folding import folded
 from raycap.models.hub import fetch
 
 
@@ -68,6 +69,8 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(config.std).view(1, 3, 1, 1))
         self.network.to(memory_format=torch.channels_last)
         self.requires_grad_(False).eval()
+        self._folded: dict[tuple[torch.device, torch.dtype], Any] = {}  # in a dict, so that none is saved
+        self.register_load_state_dict_post_hook(_forget_folded)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -76,8 +79,9 @@ class Backbone(nn.Module):
         """Look at pictures resized to `size`. A network that takes one size alone gets that size."""
         pictures = resize(pictures.float(), self.own_size if self.fixed_size or not size else size)
         inputs = ((pictures + 1) / 2 - self.mean) / self.std
-        features = self.network.forward_features(inputs.contiguous(memory_format=torch.channels_last))
-        logits = self.network.forward_head(features)
+        network = self._fastest(inputs.device)
+        features = network.forward_features(inputs.contiguous(memory_format=torch.channels_last))
+        logits = network.forward_head(features)
         if features.ndim == 3:
             regions = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
             if self.name in dinov2.ARCHITECTURES:  # its class token knows best what the picture shows
@@ -87,6 +91,18 @@ class Backbone(nn.Module):
         else:
             regions = features.flatten(2).transpose(1, 2)
         return View(regions.float(), logits.float().log_softmax(dim=-1))
+
+    def _fastest(self, device: torch.device) -> Any:
+        mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+        if not (mixed and isinstance(self.network, timm.models.ResNet)):
+            return self.network
+        if (key := (device, torch.get_autocast_dtype(device.type))) not in self._folded:
+            self._folded[key] = folded(self.network, key[1])
+        return self._folded[key]
+
+
+def _forget_folded(backbone: Backbone, keys: object) -> None:
+    backbone._folded.clear()
 
 
 class Observer(nn.Module):

@@ -149,6 +149,9 @@ def _array(rows: pa.Table, name: str, device: torch.device) -> Tensor:
     if name not in rows.column_names:
         return torch.empty(len(rows), 0, dtype=_STORED_AS[name], device=device)
     buffers = [value.as_buffer() for value in rows[name]]
-    longest = max(map(len, buffers))
-    joined = bytearray().join(part for buffer in buffers for part in (buffer, bytes(longest - len(buffer))))
-    return torch.frombuffer(joined, dtype=_STORED_AS[name]).view(len(rows), -1).to(device)
+    # From pinned memory a GPU copies while the last step still runs.
+    shape, pinned = (len(buffers), max(map(len, buffers))), device.type == "cuda"
+    joined = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=pinned)
+    for row, buffer in zip(joined.numpy(), buffers, strict=True):
+        row[: len(buffer)], row[len(buffer) :] = np.frombuffer(buffer, np.uint8), 0
+    return joined.view(_STORED_AS[name]).to(device, non_blocking=pinned)
