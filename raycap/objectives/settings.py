@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from raycap.settings import Rate, Settings, Share
 
@@ -20,13 +20,33 @@ class CaptionLossSettings(Settings):
     """Reference captions drawn for each image of a batch in XE."""
 
 
+Distance = Literal["classes", "pixels", "damsm"]
+
+
 class LoopSettings(Settings):
     beta1: Share = 0.5
     """Alpha's share of the supervised loss; the caption loss has the rest."""
     beta2: Share = 0.5
     """The share of the loop's feedback, alpha - r; the supervised loss has the rest."""
-    alpha: Literal["classes", "pixels", "damsm"] = "classes"
+    alpha: Distance = "classes"
     """How far a drawing is from its photo: by a classifier's posteriors, the pixels, or DAMSM's codes."""
+
+
+class TeacherSettings(Settings):
+    samples: PositiveInt = 16
+    """Captions that the frozen captioner samples for an unlabelled photo."""
+    temperature: PositiveFloat = 0.7
+    """Of those samples."""
+    kept: PositiveInt = 6
+    """How many of them become references: those whose drawing is nearest to the photo."""
+    borrowed: NonNegativeInt = 6
+    """Captions of other photos that become references by the same test."""
+    neighbours: NonNegativeInt = 2
+    """The most similar captioned photos, whose captions all become references."""
+    ridge: PositiveFloat = 30.0
+    """The penalty in the drawing model's regression."""
+    memory: PositiveInt = 10_000
+    """The most captioned photos that the drawing model learns from and captions are borrowed from."""
 
 
 class MatchingSettings(Settings):

@@ -4,7 +4,7 @@ The paper does not say how gradients cross a sampled sentence; docs/turbo.md giv
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from raycap.models.damsm import ImageEncoder, Text, TextEncoder
 from raycap.models.generator import Drawing, Generator
 from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, expectation
+from raycap.objectives.settings import Distance
 
 
 class LoopTerms(NamedTuple):
@@ -50,7 +51,7 @@ class Loop:
     text_encoder: TextEncoder
     generator: Generator
     observer: Observer
-    alpha: Literal["classes", "pixels", "damsm"] = "classes"
+    alpha: Distance = "classes"
     image_encoder: ImageEncoder | None = None
     """DAMSM's, where alpha needs it."""
 

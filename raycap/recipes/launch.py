@@ -51,8 +51,9 @@ def recipe_for(settings: JobSettings, source: Source) -> "Recipe[Any]":
             read_photos(location(settings.unlabelled), settings.max_images) if settings.unlabelled else None
         )
         from raycap.recipes.semi import SemiSupervised
+        from raycap.recipes.taught import Taught
 
-        return SemiSupervised(settings, source, photos)
+        return (Taught if settings.draws == "features" else SemiSupervised)(settings, source, photos)
     if isinstance(settings, TurboSettings):
         from raycap.recipes.turbo import Turbo
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from raycap.recipes.settings import DINOV2
+
 _SMALL_NETWORKS: dict[str, Any] = {
     "java_metrics": False,
     "backbone": {"name": "resnet18.a1_in1k", "size": 96},
@@ -92,4 +94,16 @@ PS3_PRESETS: dict[str, dict[str, Any]] = {
         },
         "predictor": {"steps": 10_000},
     },
+}
+
+# What `--draws features` changes on top. The schedule suits about 1,000 captioned photos.
+_FEATURE_LOOP: dict[str, Any] = {"gamma": 1.0, "samples": 5, "control_learning_rate": 1.5e-4}
+FEATURE_PRESETS: dict[str, dict[str, Any]] = dict.fromkeys(PRESETS, _FEATURE_LOOP) | {
+    "laptop": _FEATURE_LOOP
+    | {
+        "backbone": {"name": DINOV2},
+        "xe": {"steps": 600},
+        "turbo": {"steps": 600, "batch_size": 24, "learning_rate": 6e-4},
+    },
+    "paper": _FEATURE_LOOP | {"control_learning_rate": None},
 }

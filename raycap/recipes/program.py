@@ -58,7 +58,7 @@ class Program:
 
     def _plan(self, stage: Stage, shared: object, made_with: object, workers: int) -> None:
         streams, wanted = self._streams(stage, workers), {*stage.settings, *_DECIDE_EVERY_STAGE}
-        values = flatten(self.recipe.settings.model_dump())
+        values = flatten(self.recipe.settings.model_dump()) | {"seed": self.recipe.seed(stage)}
         settings = {name: value for name, value in values.items() if {name, name.partition(".")[0]} & wanted}
         # A shard's folder names its features, and its file its content.
         data = [[(s.path.parent.name, s.path.name) for s in stream.shards] for stream in streams.values()]
@@ -82,7 +82,7 @@ class Program:
 
     def _streams(self, stage: Stage, workers: int) -> dict[str, Stream]:
         # Not by name, so that a control gets the same batches.
-        seed = _seed(self.recipe.settings.seed, len(stage.after), stage.trains)
+        seed = _seed(self.recipe.seed(stage), len(stage.after), stage.trains)
         parts = {stage.name: (stage.reads, ("captions", *stage.columns), stage.schedule.batch_size)}
         if second := stage.second:
             parts[stage.name + _SECOND] = (second.reads, second.columns, second.batch_size)
@@ -113,7 +113,7 @@ class Program:
             for name in other.trains
         }
         for name in dict.fromkeys((*sources, *stage.trains)):
-            torch.manual_seed(_seed(self.recipe.settings.seed, name))  # equal on all workers
+            torch.manual_seed(_seed(self.recipe.seed(stage), name))  # equal on all workers
             networks.add_module(name, network := workshop.build(name))
             if name in sources:
                 load_weights(self.checkpoints[sources[name].name], {name: network})

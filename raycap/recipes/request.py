@@ -14,7 +14,7 @@ from raycap.errors import InputError
 from raycap.files import check_format, local_path, read_yaml
 from raycap.locations import Location, location
 from raycap.models.settings import HUB, split_sources
-from raycap.recipes.presets import PRESETS, PS3_PRESETS
+from raycap.recipes.presets import FEATURE_PRESETS, PRESETS, PS3_PRESETS
 from raycap.recipes.settings import JobSettings, PS3Settings
 from raycap.runs.folder import CONFIG_FORMAT, flatten
 from raycap.settings import Settings
@@ -62,6 +62,7 @@ class Request:
         values = flatten(kind().model_dump())
         values |= {name: value for name, value in flatten(PRESETS[preset]).items() if name in values}
         values |= flatten(PS3_PRESETS.get(preset, {})) if issubclass(kind, PS3Settings) else {}
+        values |= flatten(FEATURE_PRESETS[preset]) if given.get("draws") == "features" else {}
         values |= {name: os.environ[key] for name, key in _FROM_ENVIRONMENT.items() if os.environ.get(key)}
         values |= {"beta1": 0.85} if given.get("captioned") or given.get("unlabelled") else {}
         values |= given | {"preset": preset, "data": data if data == SCENES else str(location(data))}

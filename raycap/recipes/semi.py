@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -20,6 +21,7 @@ from raycap.recipes.turbo import ALPHA_COLUMNS, Turbo, TurboWorkshop
 from raycap.recipes.workshop import Corpus, Networks
 from raycap.runs.home import cache
 from raycap.training.learner import Learner
+from raycap.training.settings import DecayedSchedule
 from raycap.training.steps import SelfCriticalStep, SemiSupervisedStep, Step
 
 
@@ -44,21 +46,23 @@ class SemiSupervised(Turbo):
 
     def stages(self) -> list[Stage]:
         *before, baseline, turbo = super().stages()
-        half = self.settings.turbo.model_copy(
-            update={"batch_size": max(self.settings.turbo.batch_size // 2, 1)}
+        columns = ("captions", "features", ALPHA_COLUMNS[self.settings.alpha])
+        return [*before, *self.halved(baseline, replace(turbo, make_step=_semi), columns)]
+
+    def halved(self, baseline: Stage, turbo: Stage, columns: tuple[str, ...]) -> tuple[Stage, Stage]:
+        """Both train the captioner alone on half a batch; `turbo` gets these columns of the other half."""
+        settings = self.settings
+        half = settings.turbo.model_copy(update={"batch_size": max(settings.turbo.batch_size // 2, 1)})
+        own = half.model_copy(update={"learning_rate": settings.control_learning_rate or half.learning_rate})
+        alike: dict[str, Any] = {"columns": ("features",), "trains": ("captioner",)}
+        decided_by, second = (
+            ("gamma", "reward", "samples"),
+            SecondStream("unlabelled", columns, half.batch_size, _batches),
         )
-        alike: dict[str, Any] = {"schedule": half, "columns": ("features",), "trains": ("captioner",)}
-        second = SecondStream(
-            "unlabelled",
-            ("captions", "features", ALPHA_COLUMNS[self.settings.alpha]),
-            half.batch_size,
-            _batches,
+        return (
+            replace(baseline, **alike, schedule=own, settings=decided_by, make_step=partial(_control, own)),
+            replace(turbo, **alike, schedule=half, second=second),
         )
-        return [
-            *before,
-            replace(baseline, **alike, settings=("gamma", "reward", "samples"), make_step=_control),
-            replace(turbo, **alike, make_step=_semi, second=second),
-        ]
 
     def parts(self, data: PreparedData, supplies: Supplies) -> list[tuple[Recipe[Any], Corpus]]:
         """The first images keep their captions: prepared data is shuffled, so they are a random sample."""
@@ -67,8 +71,10 @@ class SemiSupervised(Turbo):
             supplies.prepared(self._unlabelled, captioned=False).split("train") if self._unlabelled else ()
         )
         own, val, other = supplies.features(data.split("train"), data.captioned("val"), other)
+        train = tuple(shard for shard in own if shard.captioned)
         folder = cache("selections", "")
-        train = select(own, lambda texts: texts._replace(labels=()) if texts.id in kept else None, folder)
+        if len(kept) < sum(shard.rows for shard in train):  # otherwise it shares the supervised pre-training
+            train = select(own, lambda texts: texts._replace(labels=()) if texts.id in kept else None, folder)
         unlabelled = select(own, lambda texts: None if texts.id in kept else Texts(texts.id, (), ()), folder)
         unlabelled += select(other, lambda texts: Texts(texts.id, (), ()), folder)
         if not unlabelled:
@@ -100,8 +106,8 @@ def _batches(workshop: TurboWorkshop, networks: Networks, feeding: Feeding) -> I
     yield _Batches(workshop, feeding)
 
 
-def _control(workshop: TurboWorkshop, networks: Networks) -> Step:
-    learner = Learner.cosine(networks.captioner, workshop.settings.turbo)
+def _control(schedule: DecayedSchedule, workshop: TurboWorkshop, networks: Networks) -> Step:
+    learner = Learner.cosine(networks.captioner, schedule)
     return SelfCriticalStep(workshop.objective(networks.captioner), learner, workshop.autocast)
 
 

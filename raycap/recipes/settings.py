@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from raycap.cluster.settings import ClusterSettings, PoolSettings
 from raycap.data.settings import SCENES, DataSettings, LabelSettings
@@ -19,6 +19,7 @@ from raycap.objectives.settings import (
     CaptionLossSettings,
     LoopSettings,
     MatchingSettings,
+    TeacherSettings,
 )
 from raycap.runs.settings import CheckpointSettings
 from raycap.settings import Share
@@ -30,8 +31,9 @@ from raycap.training.settings import (
     Schedule,
 )
 
-_DINOV2 = "facebook/dinov2-small"
+DINOV2 = "facebook/dinov2-small"
 Preset = Literal["smoke", "demo", "laptop", "paper"]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Names = Annotated[
     str | None, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)
 ]
@@ -41,8 +43,11 @@ class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
     preset: Preset = "laptop"
     """The settings to start from. By default `demo` on the scenes, else RAYCAP_PRESET, else `paper` where
     the cluster has GPUs, else `laptop`."""
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    seed: Seed = 0
     """Seeds the weights, the order of the data and all sampling."""
+    pretraining_seed: Seed | None = None
+    """In place of `seed` for the stages that others start from, so that runs with several seeds share
+    them."""
     java_metrics: bool = True
     """Add METEOR and SPICE to the scores, where they can run."""
     checkpoints: CheckpointSettings = CheckpointSettings()
@@ -63,7 +68,7 @@ class PretrainSettings(JobSettings):
     gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
     baseline: Literal["mean", "greedy"] = "mean"
     """What a sample's reward is judged against: the image's other samples, or its greedy caption."""
-    backbone: BackboneSettings = BackboneSettings(name=_DINOV2)
+    backbone: BackboneSettings = BackboneSettings(name=DINOV2)
     xe: DecayedSchedule = Field(
         default=DecayedSchedule(steps=2000, batch_size=64, learning_rate=3e-3),
         description=JobSettings.model_fields["xe"].description,
@@ -80,6 +85,13 @@ class TurboSettings(LoopSettings, JobSettings):
     """Keep the captions of this many training images, and learn from all others as unlabelled photos."""
     unlabelled: str | None = None
     """A folder of more photos to learn from. With this or `captioned`, beta1 is 0.85 by default."""
+    draws: Literal["pixels", "features"] = "pixels"
+    """What closes the loop for unlabelled photos: the AttnGAN, or a linear map from a caption to features.
+    `features` brings defaults of its own."""
+    control_learning_rate: PositiveFloat | None = None
+    """With unlabelled photos, the control's own: it has fewer photos, and overfits them sooner."""
+    teacher: TeacherSettings = TeacherSettings()
+    """What stands in for an unlabelled photo's captions, with --draws features."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""
     text_encoder: TextEncoderSettings = TextEncoderSettings()
@@ -96,6 +108,14 @@ class TurboSettings(LoopSettings, JobSettings):
 
     @model_validator(mode="after")
     def _networks_fit_the_loop(self) -> Self:
+        if self.draws == "features":
+            if not (self.captioned or self.unlabelled):
+                raise ValueError(
+                    "--draws features is for unlabelled photos; give --captioned or --unlabelled"
+                )
+            if self.backbone.features:
+                raise ValueError("--draws features needs a backbone; leave out --backbone.features")
+            return self
         if self.backbone.features or self.backbone.grid > 1:
             raise ValueError(
                 "the loop shows its captioner whole drawings; leave out --backbone.grid and .features"
@@ -122,7 +142,7 @@ class PS3Settings(PoolSettings, JobSettings):
     captioner settings."""
     table: bool = False
     """Score all seven rows of the paper's Table 1, which takes a label predictor and a second captioner."""
-    backbone: BackboneSettings = BackboneSettings(name=_DINOV2)
+    backbone: BackboneSettings = BackboneSettings(name=DINOV2)
     captioner: CaptionerSettings = CaptionerSettings(tied=True)
     labels: LabelSettings = LabelSettings()
     rule: LabelRule = LabelRule()

@@ -124,6 +124,11 @@ class Recipe(ABC, Generic[S]):
                 needed |= {other.name for other in (*stage.after, *stage.pictured_with)}
         return [replace(stage, compared=stage.name == self.only) for stage in stages if stage.name in needed]
 
+    def seed(self, stage: Stage) -> int:
+        earlier = {other.name for own in self.stages() for other in (*own.after, *own.pictured_with)}
+        shared = self.settings.pretraining_seed
+        return shared if shared is not None and stage.name in earlier else self.settings.seed
+
     def features(self) -> FeatureRecipe:
         return FeatureRecipe(backbone=self.settings.backbone, precision=self.settings.precision)
 

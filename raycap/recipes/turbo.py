@@ -35,6 +35,8 @@ class TurboWorkshop(Workshop[TurboSettings]):
         return Loop(objective, damsm.text, generator, self.observer, self.settings.alpha, damsm.image)
 
     def model(self, networks: Networks) -> TrainedModel:
+        if not hasattr(networks, "gan"):
+            return super().model(networks)
         return replace(super().model(networks), painter=Painter(networks.damsm.text, networks.gan.average))
 
 

@@ -73,6 +73,8 @@ class Workshop(Generic[S]):
     @cached_property
     def blueprint(self) -> Blueprint:
         values = {name: value for name, value in self.settings if name in Blueprint.model_fields}
+        if getattr(self.settings, "draws", None) == "features":
+            values |= {"text_encoder": None, "drawing": None}
         if vector := list(self.corpus.lexicon.vectors.values())[:1]:
             values["captioner"] = self.settings.captioner.model_copy(update={"embedding": len(vector[0])})
         return Blueprint(**values, channels=self.corpus.channels)

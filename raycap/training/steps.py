@@ -18,6 +18,7 @@ from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, cross_entropy
 from raycap.objectives.matching import matching_loss
 from raycap.objectives.settings import AdversarialSettings, LoopSettings, MatchingSettings
+from raycap.objectives.teacher import Teacher
 from raycap.objectives.turbo import Loop, turbo_loss, unlabelled_loss
 from raycap.training.learner import Learner, descend
 
@@ -195,6 +196,24 @@ class SemiSupervisedStep:
         descend(loss, self.learner)
         own = _under("unlabelled", {"alpha": alpha, **_caption_terms(cycle)})
         return {"loss": loss, **_caption_terms(supervised), **own}
+
+
+@dataclass
+class TaughtStep:
+    """Self-critical training, in which a teacher gives the unlabelled photos their references."""
+
+    objective: CaptionObjective
+    teacher: Teacher
+    learner: Learner
+    autocast: Autocast
+
+    def __call__(self, batch: Batch, unlabelled: Batch) -> Terms:
+        features = torch.cat([batch.features, unlabelled.features])
+        with self.autocast():
+            references = [*batch.references, *self.teacher(unlabelled.features)]
+            terms = self.objective(features, batch.captions, references)
+        descend(terms.caption_loss, self.learner)
+        return _caption_terms(terms)
 
 
 @dataclass

@@ -101,8 +101,8 @@ def test_a_reward_is_pycocoevalcaps_score_with_the_end_as_a_word(metric, corpus)
         else Bleu(4).compute_score(truth, results, 0)[1][3]
     )
     padded = np.array([[ids + [0] * (21 - len(ids)) for ids in group] for group in samples])
-    for given in (samples, padded):
-        rewards = Reward(metric, vocabulary, references)(given, references)
+    for ids in (samples, padded):
+        rewards = Reward(metric, vocabulary, references)(ids, references)
         assert rewards == pytest.approx(np.stack([expected, expected], axis=1), abs=1e-9)
 
 

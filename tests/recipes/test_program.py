@@ -27,6 +27,7 @@ def plan(corpus, options=None, workers=1):
         ({"matching.gamma1": 1}, {"damsm", "gan", *LOOP}),
         ({"xe.steps": 7}, {"xe", *LOOP}),
         ({"seed": 1}, {"xe", "damsm", "gan", *LOOP}),
+        ({"seed": 1, "pretraining_seed": 0}, LOOP),
     ],
 )
 def test_a_setting_trains_again_just_the_stages_that_it_decides(corpus, options, trained_again):

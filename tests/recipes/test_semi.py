@@ -8,8 +8,12 @@ from raycap.cli import main
 from raycap.data.discovery import read_photos
 from raycap.data.record import RawData
 from raycap.data.shards import column
+from raycap.models.trained import TrainedModel
 from raycap.objectives.turbo import unlabelled_loss
-from raycap.recipes.semi import SemiSupervised
+from raycap.recipes.launch import recipe_for
+from raycap.recipes.program import Program
+from raycap.recipes.workshop import Networks
+from raycap.runs.folder import RunFolder
 from tests import tiny, tiny_ps3
 
 OPTIONS = {"captioned": 4, "captioner.min_count": 1}
@@ -18,21 +22,24 @@ OPTIONS = {"captioned": 4, "captioner.min_count": 1}
 def set_up(folder, records=None, options=None):
     records = records or tiny.scenes(12)
     folder.mkdir(exist_ok=True)
-    recipe = SemiSupervised(tiny.recipe(OPTIONS | (options or {})).settings, RawData("", "", records))
+    recipe = recipe_for(tiny.recipe(OPTIONS | (options or {})).settings, RawData("", "", records))
     workshop = recipe.workshop(tiny_ps3.corpus(folder, recipe, records), tiny.CPU)
     torch.manual_seed(0)
-    columns = tiny.rows(workshop.corpus).column_names
+    draws = recipe.settings.draws == "pixels"
+    columns = tiny.rows(workshop.corpus).column_names if draws else ["captions", "features"]
     batches = [
         workshop.collate(shards[0].read(columns))
         for shards in (workshop.corpus.train, workshop.corpus.unlabelled)
     ]
-    return recipe, workshop, tiny.networks(workshop), batches
+    networks = tiny.networks(workshop) if draws else Networks()
+    networks.captioner = workshop.build("captioner")
+    return recipe, workshop, networks, batches
 
 
-def trained(folder, records):
+def trained(folder, records, draws):
     """The weights after a step of every stage."""
-    recipe, workshop, networks, batches = set_up(folder, records, {"gamma": 0.5})
-    networks.damsm.requires_grad_(True).train()
+    recipe, workshop, networks, batches = set_up(folder, records, {"gamma": 0.5, "draws": draws})
+    networks.requires_grad_(True).train()
     for stage in recipe.stages():
         stage.make_step(workshop, networks)(*batches[: 1 + bool(stage.second)])
     assert b"secret" not in pickle.dumps((recipe, workshop.corpus))
@@ -40,17 +47,20 @@ def trained(folder, records):
     return networks.state_dict()
 
 
-def test_replacing_every_hidden_caption_changes_no_weight(tmp_path):
+@pytest.mark.parametrize("draws", ["pixels", "features"])
+def test_replacing_every_hidden_caption_changes_no_weight(tmp_path, draws):
     def with_secrets(rows):
         return [
             replace(one, captions=("A secret.",)) if n in rows else one
             for n, one in enumerate(tiny.scenes(12))
         ]
 
-    first = trained(tmp_path / "a", tiny.scenes(12))
-    torch.testing.assert_close(trained(tmp_path / "b", with_secrets(range(4, 12))), first, atol=0, rtol=0)
+    first = trained(tmp_path / "a", tiny.scenes(12), draws)
+    torch.testing.assert_close(
+        trained(tmp_path / "b", with_secrets(range(4, 12)), draws), first, atol=0, rtol=0
+    )
     with pytest.raises(AssertionError):
-        trained(tmp_path / "c", with_secrets([3]))
+        trained(tmp_path / "c", with_secrets([3]), draws)
 
 
 @pytest.mark.parametrize(("beta1", "gamma"), [(1, 0), (0, 0), (0, 1)])
@@ -67,6 +77,27 @@ def test_each_term_of_equations_9_and_10_reaches_the_captioner_alone(tmp_path, b
     assert all(weight.grad is None for weight in networks.gan.parameters())
 
 
+def test_without_pixels_the_teacher_stays_frozen_and_the_model_is_a_captioner_alone(tmp_path):
+    recipe, workshop, networks, batches = set_up(tmp_path, options={"draws": "features"})
+    _, baseline, turbo = recipe.stages()
+    assert baseline.schedule == turbo.schedule.model_copy(update={"learning_rate": 1.5e-4})
+    step, before = turbo.make_step(workshop, networks), networks.captioner.output.weight.clone()
+    step(*batches)
+    assert step.teacher.captioner.output.weight.equal(before)
+    assert not networks.captioner.output.weight.equal(before)
+    workshop.model(networks).save(tmp_path / "model")
+    assert TrainedModel.load(tmp_path / "model").painter is None
+
+
+def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):
+    records = [replace(one, captions=()) if 4 <= n < 12 else one for n, one in enumerate(tiny.scenes(12))]
+    semi, workshop, _, _ = set_up(tmp_path, records)
+    plain, run = tiny.recipe({"captioner.min_count": 1}), RunFolder(tmp_path / "run")
+    ours = Program.plan(semi, workshop.corpus, run, 1).checkpoints
+    theirs = Program.plan(plain, tiny_ps3.corpus(tmp_path, plain, records), run, 1).checkpoints
+    assert {name for name in ours if ours[name] == theirs[name]} == {"xe", "damsm", "gan"}
+
+
 def test_a_folder_of_photos_is_read_at_any_depth(tmp_path):
     for name in ("a.JPG", "trip/b.png", ".cache/c.jpg", "notes.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -79,6 +110,7 @@ def test_a_folder_of_photos_is_read_at_any_depth(tmp_path):
     [
         ("--captioned=9", "8 images have captions"),
         ("--captioned=8", "no image unlabelled"),
+        ("--draws=features", "give --captioned or --unlabelled"),
         ("--unlabelled=nowhere", "not a folder"),
     ],
 )
