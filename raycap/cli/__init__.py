@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import raycap
-from raycap.cli import cluster, inference, jobs, score, sweep
+from raycap.cli import cluster, inference, inspect, jobs, score, sweep, table
 from raycap.cli.options import Parser
 from raycap.errors import RaycapError
 
@@ -13,7 +13,7 @@ def build_parser() -> Parser:
     parser = Parser(prog="raycap", description=raycap.__doc__)
     parser.add_argument("--version", action="version", version=raycap.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (jobs, sweep, inference, score, cluster):
+    for module in (inspect, jobs, sweep, table, inference, score, cluster):
         module.add_commands(commands)
     return parser
 

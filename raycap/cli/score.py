@@ -20,6 +20,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Run folders on the same validation images.")
     parser.add_argument("--against", metavar="MODEL", help="The reference. By default the first row.")
     parser.add_argument("--data", help="The runs' data, if it has moved.")
+    parser.add_argument(
+        "--half", type=int, choices=(1, 2), help="Half of the images: choose settings on 1, and report 2."
+    )
     parser.add_argument("--resamples", type=positive, default=2000, help="Of the bootstrap. [2000]")
     parser.add_argument("--json", action="store_true", help="Print the rows as JSON.")
 
@@ -45,7 +48,8 @@ def compare(arguments: Namespace) -> None:
     from raycap.evaluation.table import as_text
     from raycap.recipes.finished import FinishedRun, tallies_by_model
 
-    models = tallies_by_model([FinishedRun.read(location(run)) for run in arguments.runs], arguments.data)
+    runs = [FinishedRun.read(location(run)) for run in arguments.runs]
+    models = tallies_by_model(runs, arguments.data, arguments.half)
     reference = arguments.against or next(iter(models))
     if reference not in models:
         raise InputError(f"--against: there is no model {reference}; choose from {', '.join(models)}.")

@@ -1,5 +1,6 @@
 """Tables as plain text."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 
@@ -9,6 +10,13 @@ def as_text(rows: Sequence[Sequence[object]]) -> str:
         "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in rows
     )
+
+
+def as_markdown(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    escaped = [[re.sub(r"([\\|<\[*])", r"\\\1", " ".join(cell.split())) for cell in row] for row in rows]
+    header, *body = (f"| {' | '.join(row)} |" for row in escaped)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *body])
 
 
 def comparison_table(scores: Mapping[str, Mapping[str, float]]) -> str:

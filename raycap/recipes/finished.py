@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from raycap.data.entries import Entry
@@ -27,6 +28,12 @@ class FinishedRun:
     settings: dict[str, Any]
     ciders: dict[str, float]
     """As the job reported them, for each model."""
+
+    @cached_property
+    def metrics(self) -> dict[str, dict[str, float]]:
+        document = Entry.read(self.folder.metrics)
+        entries = {name: document.entry(name) for name in self.ciders}
+        return {name: {key: entry.number(key) for key in entry.value} for name, entry in entries.items()}
 
     @classmethod
     def read(cls, path: Location) -> Self:
@@ -69,17 +76,51 @@ class FinishedRun:
         return {image_id: known[image_id] for image_id in captions}
 
 
+@dataclass(frozen=True)
+class RunScorer:
+    """Scores stored captions again, and refuses those that do not give their run's own score."""
+
+    scorer: Scorer
+    first: FinishedRun
+
+    @classmethod
+    def of(cls, runs: Sequence[FinishedRun], data: str | None = None) -> Self:
+        novel = runs[0].novel if all(run.novel == runs[0].novel for run in runs) else None
+        return cls(Scorer(runs[0].references(data), novel), runs[0])
+
+    def __call__(self, run: FinishedRun, name: str) -> dict[str, Tally]:
+        captions = read_results(file := run.folder.captions(name))
+        if captions.keys() != set(self.scorer.ids):
+            raise InputError(
+                f"{file}: is of other images than {self.first.folder.path}; compare runs on one data set."
+            )
+        tallies = self.scorer(captions)
+        if abs((found := tallies["CIDEr"].value) - run.ciders[name]) > 1e-6:
+            raise InputError(
+                f"{file}: scores {found:.4f} CIDEr, and the run reported {run.ciders[name]:.4f}; "
+                "give --data the run's data as it was."
+            )
+        return tallies
+
+
 def tallies_by_model(
-    runs: Sequence[FinishedRun], data: str | None = None
+    runs: Sequence[FinishedRun], data: str | None = None, half: int | None = None
 ) -> dict[str, list[dict[str, Tally]]]:
-    """For each model of each group, its tallies with each seed. A group is named after its first run."""
-    novel = runs[0].novel if all(run.novel == runs[0].novel for run in runs) else None
-    scorer = Scorer(runs[0].references(data), novel)
+    """For each model of each group, its tallies with each seed. A group is named after its first run.
+
+    Half 1 is every other image in the order of their ids, from the first on; half 2 is the rest.
+    """
+    score = RunScorer.of(runs, data)
+    ids = score.scorer.ids
+    rows = sorted(range(len(ids)), key=ids.__getitem__)[half - 1 :: 2] if half else list(range(len(ids)))
+    if not rows:
+        raise InputError("--half: the runs have one validation image; leave it out.")
     models: dict[str, list[dict[str, Tally]]] = {}
     for label, group in _groups(runs).items():
         for run in group:
             for name in run.ciders:
-                models.setdefault(label + name, []).append(_checked(scorer, run, name, runs[0]))
+                tallies = {key: own._replace(parts=own.parts[rows]) for key, own in score(run, name).items()}
+                models.setdefault(label + name, []).append(tallies)
     return models
 
 
@@ -98,18 +139,3 @@ def _groups(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
     if len(set(names)) < len(names):
         names = [str(group[0].folder.path) for group in groups]
     return {f"{name}/" * (len(groups) > 1): group for name, group in zip(names, groups, strict=True)}
-
-
-def _checked(scorer: Scorer, run: FinishedRun, name: str, first: FinishedRun) -> dict[str, Tally]:
-    captions = read_results(file := run.folder.captions(name))
-    if captions.keys() != set(scorer.ids):
-        raise InputError(
-            f"{file}: is of other images than {first.folder.path}; compare runs on one data set."
-        )
-    tallies = scorer(captions)
-    if abs((found := tallies["CIDEr"].value) - run.ciders[name]) > 1e-6:
-        raise InputError(
-            f"{file}: scores {found:.4f} CIDEr, and the run reported {run.ciders[name]:.4f}; "
-            "give --data the run's data as it was."
-        )
-    return tallies

@@ -71,13 +71,16 @@ class RunFolder:
     def picture(self, stage: str, step: int) -> Location:
         return self.path / "pictures" / f"{stage}-{step:06d}.png"
 
-    def claim(self, settings: dict[str, Any]) -> None:
-        """Make the folder, unless it holds anything but a run with these very settings."""
-        config = {"format": CONFIG_FORMAT, **settings}
+    def check_free_for(self, settings: dict[str, Any]) -> None:
+        """Refuse a folder that holds anything but a run with these very settings."""
         if not self.config.is_file():
             check_unused(self.path)
         elif change := self._changed(settings):
             raise InputError(f"{self.path}: holds a run with other settings ({change}); give another --out.")
+
+    def claim(self, settings: dict[str, Any]) -> None:
+        self.check_free_for(settings)
+        config = {"format": CONFIG_FORMAT, **settings}
         with writing(self.config) as scratch:
             scratch.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
 

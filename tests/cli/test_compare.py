@@ -13,6 +13,7 @@ from raycap.evaluation.comparison import Scorer
 from raycap.evaluation.novel import NovelObjects, mean_f1
 from raycap.files import write_json
 from raycap.metrics.bootstrap import mean_of_ratios, paired_interval
+from raycap.metrics.captions import score_subsets
 from raycap.runs.folder import RunFolder
 from raycap.text.tokenizer import tokenize
 from tests import tiny
@@ -86,6 +87,17 @@ def test_seeds_share_a_row_with_the_jobs_own_scores(make_run, capsys):
         assert (row["seeds"], row["mean"], row["deviation"]) == pytest.approx((2, fmean(good), stdev(good)))
         assert 0 < row["low"] < row["difference"] == pytest.approx(fmean(good) - fmean(poor))
         assert row["high"] > row["difference"]
+
+
+def test_the_halves_share_out_the_images(make_run, capsys):
+    def cider(*half):
+        main(["compare", run, "--json", *half])
+        return next(row["mean"] for row in json.loads(capsys.readouterr().out) if row["score"] == "CIDEr")
+
+    run = make_run("a")
+    first, second = cider("--half=1"), cider("--half=2")
+    (expected,), _ = score_subsets(captions(0, 0.2), REFERENCES, [sorted(REFERENCES)[::2]])
+    assert first == pytest.approx(expected["CIDEr"]) and fmean([first, second]) == pytest.approx(cider())
 
 
 def test_equal_captions_differ_by_nothing(make_run, capsys):

@@ -1,0 +1,3 @@
+# All rows of Anderson et al.'s Table 1: also decoding with labels, and the upper bound with every caption.
+hold_out: coco
+table: true

@@ -1,0 +1,3 @@
+# LSTM-RL in Huang et al.'s Table 1: equation 8, with BLEU-4 for the reward. The paper gives no gamma.
+reward: bleu
+gamma: 0.9

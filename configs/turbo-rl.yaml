@@ -1,0 +1,3 @@
+# LSTM-RL in Huang et al.'s Table 2: equation 8, with CIDEr-D for the reward. The paper gives no gamma.
+reward: cider
+gamma: 0.9
