@@ -1,6 +1,5 @@
 """The one way to read a user's text files, and to write files that appear whole or not at all."""
 
-import codecs
 import errno
 import hashlib
 import json
@@ -11,14 +10,18 @@ import tempfile
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from raycap.charsets import encoding_of
 from raycap.errors import InputError, RaycapError
 from raycap.locations import Location, Uri, remove
 
+MAX_YAML_DEPTH = 20
+MAX_YAML_VALUES = 100_000
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 
 
@@ -30,14 +33,13 @@ def local_path(text: str | Path) -> Path:
 
 
 def read_text(path: Location) -> str:
-    """Read UTF-8, or UTF-16 with a byte-order mark."""
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252."""
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}; check the path and its permissions.") from None
     try:
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if wide else "utf-8-sig")
+        return raw.decode(encoding_of(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8.") from None
@@ -65,20 +67,36 @@ def read_json(path: Location, without: Collection[str] = ()) -> Any:
         ) from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply for an annotation file; check the path.") from None
+    except ValueError:
+        raise InputError(f"{path}: holds a number with thousands of digits; repair the file.") from None
 
 
 def read_yaml(path: Location) -> dict[str, Any]:
     """Read a YAML mapping."""
+    text = read_text(path)
     try:
-        document = yaml.safe_load(read_text(path))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        document = yaml.safe_load(text)
+    except Exception as error:  # a tag such as !!int or !!timestamp passes on its converter's errors
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
         raise InputError(f"{path}{place}: not valid YAML ({reason}); correct the file.") from None
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected lines such as `beta1: 0.5`; correct the file.")
-    return document
+    # Level by level, since aliases can make a small file endless.
+    level: list[Any] = [document]
+    for _ in range(MAX_YAML_DEPTH):
+        groups = (
+            value.values() if isinstance(value, dict) else value
+            for value in level
+            if isinstance(value, dict | list)
+        )
+        level = list(islice(chain.from_iterable(groups), MAX_YAML_VALUES + 1))
+        if len(level) > MAX_YAML_VALUES:
+            raise InputError(f"{path}: has over {MAX_YAML_VALUES:,} values at one depth; check the path.")
+        if not level:
+            return document
+    raise InputError(f"{path}: is nested over {MAX_YAML_DEPTH} deep; check the path.")
 
 
 def check_format(path: Location, found: object, newest: int) -> None:

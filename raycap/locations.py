@@ -5,10 +5,12 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
+from stat import S_ISREG
 from typing import IO, Any, Literal, NamedTuple, Self
 from urllib.parse import unquote
 
@@ -144,9 +146,10 @@ def stamps(files: Iterable[Location]) -> dict[Location, Stamp]:
         if isinstance(file, Uri):
             if stamp := listing(file.parent).get(file):
                 found[file] = stamp
-        elif file.is_file():
-            status = file.stat()
-            found[file] = Stamp(status.st_size, status.st_mtime_ns)
+        else:
+            with suppress(OSError, ValueError):  # also for a name that no file could have
+                if S_ISREG((status := file.stat()).st_mode):
+                    found[file] = Stamp(status.st_size, status.st_mtime_ns)
     return found
 
 
@@ -154,6 +157,16 @@ def matching(folder: Location, pattern: str, recursive: bool = False) -> list[Lo
     """In the order of their names."""
     found: Iterable[Location] = folder.rglob(pattern) if recursive else folder.glob(pattern)
     return sorted(found, key=str)
+
+
+def files_below(folder: Location) -> dict[str, Location]:
+    """By their path inside it. Hidden ones are passed over, as are the copies that macOS puts in a zip."""
+    if isinstance(folder, Uri):
+        files = [file for file, stamp in folder.listing(recursive=True).items() if stamp]
+        named: dict[str, Location] = {str(file.path.relative_to(folder.path)): file for file in files}
+    else:
+        named = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+    return {name: named[name] for name in sorted(named) if not re.search(r"(^|/)(\.|__MACOSX/)", name)}
 
 
 def remove(path: Location) -> None:

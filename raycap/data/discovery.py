@@ -1,22 +1,28 @@
 """Recognise a data set from its folder, and check it before any long work."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 from raycap.data.coco import caption_file, instance_file, read_coco
 from raycap.data.flickr import TOKEN_FILE, read_flickr8k
-from raycap.data.images import SUFFIXES
+from raycap.data.folders import Folder
 from raycap.data.karpathy import read_karpathy
 from raycap.data.openimages import is_open_images, read_open_images
+from raycap.data.own import read_own
 from raycap.data.prepared import split_limit
 from raycap.data.record import RawData, Record, Skipped
 from raycap.data.scenes import draw_scenes
 from raycap.data.settings import SCENES, DataSettings
 from raycap.errors import InputError
 from raycap.files import fingerprint
-from raycap.locations import Location, location, matching, stamps
+from raycap.locations import Location, location, stamps
 from raycap.text.tokenizer import tokenize
+
+MAX_CAPTION_WORDS = 500
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[str] = ()) -> RawData:
@@ -31,7 +37,7 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
     for image_id, count in Counter(record.id for record in raw.records).items():
         if count > 1:
             raise InputError(f"{raw.source}: image {image_id} is listed {count} times; keep one entry.")
-    records = sorted(map(_without_empty_captions, raw.records), key=lambda record: fingerprint(record.id))
+    records = sorted((_checked(one, raw.source) for one in raw.records), key=lambda one: fingerprint(one.id))
     if settings.max_images:
         records = _first_of_each_split(records, settings.max_images)
 
@@ -54,12 +60,7 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
 
 def read_photos(folder: Location, max_images: int | None = None) -> RawData:
     """All photos in and below a folder, as training images without captions."""
-    files = {str(file).removeprefix(f"{folder}/"): file for file in matching(folder, "*", recursive=True)}
-    records = [
-        Record(name, file, "train")
-        for name, file in files.items()
-        if file.suffix.lower() in SUFFIXES and "/." not in f"/{name}"
-    ]
+    records = [Record(name, file, "train") for name, file in Folder(folder).photos.items()]
     if not records:
         raise InputError(f"{folder}: is not a folder with photos; check the path.")
     return RawData(
@@ -79,7 +80,11 @@ def _read_annotations(path: Location, settings: DataSettings, classes: Sequence[
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; give the folder that holds the data set.")
     if path.is_file():
-        if path.suffix.lower() != ".json" or path.name.startswith(("captions_", "instances_")):
+        if path.suffix.lower() != ".json":
+            if own := read_own(path):
+                return own
+            raise InputError(f"{path}: no photo lies beside or below it; put it in the photos' folder.")
+        if path.name.startswith(("captions_", "instances_")):
             raise InputError(f"{path}: not a Karpathy JSON file; give the folder that holds the data set.")
         return read_karpathy(path)
     if caption_file(path, "train", 2017).exists():
@@ -101,14 +106,27 @@ def _read_annotations(path: Location, settings: DataSettings, classes: Sequence[
             return read_coco(path, year, settings.min_object_size)
     if is_open_images(path):
         return read_open_images(path, settings, classes)
+    if own := read_own(path):
+        return own
     raise InputError(
-        f"{path}: no data set here; give a folder with annotations/captions_train2017.json (or 2014), "
-        f"dataset_*.json, {TOKEN_FILE} or class-descriptions*.csv, or one that `raycap prepare` wrote."
+        f"{path}: no data set here; give a folder with photos, annotations/captions_train2017.json "
+        f"(or 2014), dataset_*.json, {TOKEN_FILE} or class-descriptions*.csv, or a prepared one."
     )
 
 
-def _without_empty_captions(record: Record) -> Record:
-    return replace(record, captions=tuple(caption for caption in record.captions if tokenize(caption)))
+def _checked(record: Record, source: str) -> Record:
+    """Without its empty captions."""
+    lengths = [len(tokenize(caption)) for caption in record.captions]
+    if max(lengths, default=0) > MAX_CAPTION_WORDS:
+        raise InputError(
+            f"{source}: a caption of image {record.id} has {max(lengths):,} words, and the limit is "
+            f"{MAX_CAPTION_WORDS}; shorten it, or close the quote that swallows the rows after it."
+        )
+    if _HALF_CHARACTER.search("".join((record.id, *record.captions, *record.labels))):
+        raise InputError(
+            f"{source}: the name or text of image {record.id!a} is not valid Unicode; retype it."
+        )
+    return replace(record, captions=tuple(compress(record.captions, lengths)))
 
 
 def _first_of_each_split(records: list[Record], limit: int) -> list[Record]:

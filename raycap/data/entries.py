@@ -43,13 +43,15 @@ class Entry:
         return str(self._field(key, (str, int), "a string or a whole number"))
 
     def entry(self, key: str) -> "Entry":
-        place = ".".join(filter(None, (self.place, key)))
-        return Entry(self._field(key, (dict,), "an object"), self.path, place)
+        return Entry(self._field(key, (dict,), "an object"), self.path, self._place_of(key))
 
     def entries(self, key: str | None = None) -> Iterator["Entry"]:
         """The items of the list under `key`, or of this entry itself."""
         items = self._field(key, (list,), "a list") if key else self.value
         if not isinstance(items, list):
             raise self.error("expected a list; check the format.")
-        place = ".".join(filter(None, (self.place, key)))
+        place = self._place_of(key)
         return (Entry(item, self.path, f"{place}[{index}]") for index, item in enumerate(items))
+
+    def _place_of(self, key: str | None) -> str:
+        return ".".join(filter(None, (self.place, key)))

@@ -5,7 +5,7 @@ from functools import cache
 from raycap.data.entries import Entry
 from raycap.data.flickr import PHOTO_FOLDERS
 from raycap.data.record import RawData, Record, Split
-from raycap.locations import Location
+from raycap.locations import Location, stamps
 
 _SPLITS: dict[str, Split] = {"train": "train", "restval": "train", "val": "val", "test": "test"}
 
@@ -19,8 +19,11 @@ def read_karpathy(path: Location) -> RawData:
         name, split = image.text("filename"), image.text("split")
         if split not in _SPLITS:
             raise image.error(f"unknown split {split!r}; use one of {', '.join(_SPLITS)}.")
-        files = [folder / name for folder in folders(image.text("filepath") if image.has("filepath") else "")]
-        file = next((file for file in files if len(files) == 1 or file.is_file()), files[0])
+        try:
+            files = [own / name for own in folders(image.text("filepath") if image.has("filepath") else "")]
+        except OSError as error:
+            raise image.error(f'"filepath": {error.strerror}; correct the entry.') from None
+        file = next((file for file in files if len(files) == 1 or stamps([file])), files[0])
         records.append(Record(karpathy_id(image), file, _SPLITS[split], karpathy_captions(image)))
     return RawData("Karpathy JSON", str(path), records)
 

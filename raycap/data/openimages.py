@@ -1,6 +1,5 @@
 """Open Images V4 to V7: image labels, boxes, class names and the class hierarchy."""
 
-import csv
 import difflib
 import re
 from collections import defaultdict
@@ -11,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from raycap.charsets import encoding_of
 from raycap.data.entries import Entry
 from raycap.data.images import SUFFIXES
 from raycap.data.record import RawData, Record, Split
 from raycap.data.settings import DataSettings
+from raycap.data.tabular import SEPARATORS, cells_of, find_header
 from raycap.errors import InputError
 from raycap.files import read_lines
 from raycap.locations import Location, matching
@@ -40,7 +41,9 @@ class Classes:
         names = {}
         for path in _files(root, r".*class-descriptions.*\.csv"):
             for number, line in read_lines(path):
-                fields = next(csv.reader([line]))
+                fields = cells_of(line, next((mark for mark in line if mark in SEPARATORS), ","))
+                if not any(map(str.strip, fields)):
+                    continue
                 if len(fields) < 2:
                     raise InputError(
                         f"{path}, line {number}: expected an id, a comma and a name; correct it."
@@ -114,7 +117,7 @@ def _labels(files: list[Location], ids: list[str], settings: DataSettings) -> di
                     absent.add(key)
                 elif row["Confidence"] >= settings.min_confidence:
                     present[key[0]].add(key[1])
-                    if row["XMin"] is not None:
+                    if all(row[corner] is not None for corner in _CORNERS):
                         sizes[key] += (row["XMax"] - row["XMin"]) * (row["YMax"] - row["YMin"])
     for image_id, label in absent | {key for key, size in sizes.items() if size < settings.min_object_size}:
         present[image_id].discard(label)
@@ -128,18 +131,27 @@ def label_rows(path: Location, key: str, values: Sequence[str]) -> Iterator[pa.R
         column_types=types, include_columns=list(types), include_missing_columns=True
     )
     kept = pa.array(values, pa.string())
-    # Each block builds the set of `values` again, so blocks are large.
-    blocks = pyarrow.csv.ReadOptions(block_size=16 << 20)
+    with path.open("rb") as file:
+        encoding = encoding_of(head := file.read(1 << 16))
+    roles = {name: name.lower() for name in types}
+    layout = find_header(head.decode(encoding, "replace"), roles, [[name] for name in _COLUMNS])
+    if not layout:
+        raise InputError(f"{path}: the header must hold ImageID, LabelName and Confidence; correct it.")
+    reading = pyarrow.csv.ReadOptions(
+        block_size=16 << 20,  # each block builds the set of `values` again, so blocks are large
+        skip_rows=layout.lines_before_rows,
+        column_names=[role or str(place) for place, role in enumerate(layout.roles)],
+        encoding=encoding.removesuffix("-sig"),
+    )
     try:
         with path.open("rb") as file:
-            for rows in pyarrow.csv.open_csv(file, blocks, convert_options=options):
-                if lacking := [name for name in _COLUMNS if rows[name].null_count]:
-                    raise InputError(
-                        f"{path}: {lacking[0]} is missing or empty; "
-                        "the header must hold ImageID, LabelName and Confidence."
-                    )
-                yield rows.filter(pc.is_in(rows[key], kept))
-    except pa.ArrowInvalid as error:
+            parsing = pyarrow.csv.ParseOptions(delimiter=layout.separator)
+            for rows in pyarrow.csv.open_csv(file, reading, parsing, options):
+                rows = rows.filter(pc.is_in(rows[key], kept))
+                if rows["Confidence"].null_count:
+                    raise InputError(f"{path}: a row has no Confidence; fill it in, or remove the row.")
+                yield rows
+    except (pa.ArrowInvalid, UnicodeError) as error:
         raise InputError(f"{path}: {error}; correct the row, or download the file again.") from None
 
 

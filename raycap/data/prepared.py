@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
+from raycap.data.entries import Entry
 from raycap.data.record import RawData, Skipped, Split
 from raycap.data.selection import Texts, shard_texts
 from raycap.data.shards import Shard
@@ -36,6 +37,10 @@ class PreparedData:
 
     def texts(self, split: Split) -> Iterator[Texts]:
         return (texts for shard in self.split(split) for texts in shard_texts(shard))
+
+    def read_skipped(self) -> list[Skipped]:
+        entries = Entry.read(self.folder / SKIPPED).entries()
+        return [Skipped(*map(entry.text, Skipped._fields)) for entry in entries]
 
     def limited(self, max_images: int | None) -> "PreparedData":
         """At most `max_images` training images, and a quarter as many of each other split."""

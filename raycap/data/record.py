@@ -38,3 +38,5 @@ class RawData:
     """Left out with no harm to the rest: in no split, or without both a caption and a file."""
     missing: list[Skipped] = field(default_factory=list)
     """In a split, but without a file."""
+    notes: list[str] = field(default_factory=list)
+    """What the reader made of a layout that no standard fixes."""

@@ -1,13 +1,17 @@
 """COCO results files, and the reference files that they are scored against."""
 
+import csv
+import re
 from collections.abc import Mapping
 
 from raycap.data.coco import captions_by_image
 from raycap.data.entries import Entry
 from raycap.data.karpathy import karpathy_captions, karpathy_id
 from raycap.errors import InputError
-from raycap.files import write_json
+from raycap.files import write_json, writing
 from raycap.locations import Location
+
+OUTPUT_SUFFIXES = frozenset({".json", ".csv", ".parquet"})
 
 
 def write_results(path: Location, captions: Mapping[str, str]) -> None:
@@ -17,6 +21,25 @@ def write_results(path: Location, captions: Mapping[str, str]) -> None:
         return int(image_id) if image_id.isdecimal() and str(int(image_id)) == image_id else image_id
 
     write_json(path, [{"image_id": typed(key), "caption": caption} for key, caption in captions.items()])
+
+
+def write_captions(path: Location, captions: Mapping[str, str]) -> None:
+    """In the format of the file's suffix, one of `OUTPUT_SUFFIXES`."""
+    if path.suffix.lower() == ".json":
+        write_results(path, captions)
+    elif path.suffix.lower() == ".parquet":
+        import pyarrow as pa
+
+        from raycap.data.shards import write_table
+
+        write_table(path, pa.table({"image_id": list(captions), "caption": list(captions.values())}))
+    else:
+        # Excel needs the mark to read UTF-8, and the apostrophe not to run a cell as a formula.
+        with writing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+            rows = [("image_id", "caption"), *captions.items()]
+            csv.writer(file).writerows(
+                [re.sub(r"^(?=[=+\-@\t\r])", "'", cell) for cell in row] for row in rows
+            )
 
 
 def read_results(path: Location) -> dict[str, str]:
@@ -51,6 +74,15 @@ def read_scored_pairs(results: Location, references: Location) -> tuple[dict[str
     return matched, known
 
 
+def read_domains(references: Location) -> dict[str, set[str]]:
+    """The ids of nocaps' in-, near- and out-domain images. Other references have none."""
+    document, domains = Entry.read(references), dict[str, set[str]]()
+    for image in document.entries("images") if document.has("images") else ():
+        if image.has("domain"):
+            domains.setdefault(image.text("domain"), set()).add(image.id("id"))
+    return domains
+
+
 def _read_references(path: Location) -> tuple[dict[str, list[str]], dict[str, str]]:
     """Captions by id and ids by file name, from a COCO caption file or a Karpathy file."""
     document = Entry.read(path)
@@ -58,5 +90,7 @@ def _read_references(path: Location) -> tuple[dict[str, list[str]], dict[str, st
     if images and images[0].has("sentences"):
         captions = {karpathy_id(image): list(karpathy_captions(image)) for image in images}
         return captions, {image.text("filename"): karpathy_id(image) for image in images}
+    if images and not document.has("annotations"):
+        raise InputError(f"{path}: lists images without captions; give the file that has the annotations.")
     files = {image.text("file_name"): image.id("id") for image in images if image.has("file_name")}
     return captions_by_image(document), files

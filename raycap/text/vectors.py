@@ -3,11 +3,14 @@
 import gzip
 import zlib
 from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raycap.charsets import encoding_of
 from raycap.errors import InputError
 
 
@@ -46,13 +49,22 @@ def _not_vectors(path: Path, number: int) -> InputError:
     )
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[str]]:
+    with path.open("rb") as file:
+        opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
+    with opener(path, "rb") as head:
+        encoding = encoding_of(head.read(16 << 20))
+    with opener(path, "rt", encoding=encoding, errors="replace") as text:
+        yield text
+
+
 def _rows(path: Path) -> Iterator[tuple[int, str, list[str]]]:
     width = 0
     try:
-        opener = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        with _opened(path) as file:
             for number, line in enumerate(file, start=1):
-                fields = line.rstrip().split(" ")
+                fields = line.rstrip().replace("\t", " ").split(" ")
                 is_count_line = number == 1 and len(fields) == 2 and all(map(str.isdigit, fields))
                 if is_count_line or fields == [""]:
                     continue

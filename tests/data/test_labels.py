@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import shutil
 
 import numpy as np
@@ -56,6 +57,17 @@ def test_a_chosen_class_brings_those_below_it_and_all_validation_photos(open_ima
     assert labels(open_images, ["bird"]).keys() == {"000123", "v"}
     with pytest.raises(InputError, match="did you mean Bird"):
         labels(open_images, ["Birds"])
+
+
+@pytest.mark.parametrize(("encoding", "separator"), [("utf-16", "\t"), ("cp1252", ";")])
+def test_files_from_a_spreadsheet_give_the_same_labels(open_images, encoding, separator):
+    expected = labels(open_images)
+    for path in open_images.glob("*.csv"):
+        text = re.sub(",(?! )", separator, path.read_text("utf-8-sig")).replace("ImageID", "imageid")
+        path.write_text(
+            ("Étiquettes\n" if "annotations" in path.name else "") + text, encoding, newline="\r\n"
+        )
+    assert labels(open_images) == expected
 
 
 @pytest.mark.parametrize(
