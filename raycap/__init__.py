@@ -1,3 +1,7 @@
 """Train image captioners on Ray from many images and few captions."""
 
+from raycap.api import load, score, train
+from raycap.errors import InputError, RaycapError
+
+__all__ = ["InputError", "RaycapError", "load", "score", "train"]
 __version__ = "0.1.0"

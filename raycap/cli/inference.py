@@ -1,35 +1,38 @@
-"""`raycap caption` and `raycap draw`. They need the model folder alone, and never start Ray."""
+"""`raycap caption` and `raycap draw`. They need the model folder alone."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raycap.cli.constraints import Constraints, add_constraint_options
 from raycap.cli.options import Commands, add_command, positive
+from raycap.decoding.automata import Automaton
+from raycap.decoding.settings import SearchSettings
 from raycap.errors import InputError
 from raycap.files import local_path, writing
-from raycap.locations import location
+from raycap.locations import Location, location
 
 if TYPE_CHECKING:
     import torch
     from PIL import Image
 
+    from raycap.inference import Captioned
     from raycap.models.trained import TrainedModel
-
-_BATCH = 8
 
 
 def add_commands(commands: Commands) -> None:
     captioning, drawing = add_command(commands, "caption", caption), add_command(commands, "draw", draw)
     for parser in (captioning, drawing):
-        parser.add_argument("model", help="The `model` folder of a run.")
+        parser.add_argument("model", help="A run, or its `model` folder.")
         parser.add_argument("--seed", type=int, default=0, help="Seeds what is sampled.")
         parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    captioning.add_argument("photos", nargs="+", help="Photos, or folders of them.")
-    captioning.add_argument("--out", metavar="FILE.json", help="Write COCO results, with file names for ids.")
+    captioning.add_argument("photos", nargs="+", help="Photos, or folders of them; paths or URIs.")
+    captioning.add_argument(
+        "--out", metavar="FILE", help="Write .json (COCO results), .csv or .parquet, with file names for ids."
+    )
+    captioning.add_argument("--workers", type=positive, help="Caption on Ray Data, with this many processes.")
     captioning.add_argument(
         "--attention", metavar="FOLDER", help="Write a picture of where Up-Down looks for each word."
     )
@@ -50,43 +53,77 @@ def add_commands(commands: Commands) -> None:
 def caption(arguments: Namespace) -> None:
     """Caption photos."""
     from raycap.data.images import find_photos
-    from raycap.data.results import write_results
+    from raycap.data.results import OUTPUT_SUFFIXES, write_captions
 
-    paths = [local_path(text) for text in arguments.photos]
+    paths = [location(text) for text in arguments.photos]
     files = find_photos(paths)
-    out = _output(arguments.out, {".json"}) if arguments.out else None
+    out = _output(arguments.out, OUTPUT_SUFFIXES) if arguments.out else None
+    if arguments.workers and (arguments.attention or arguments.features or arguments.sample):
+        raise InputError("--attention, --features and --sample work in one process; leave out --workers.")
     constraints = Constraints.read(arguments)
-    model = _load(arguments)
+    model = _load(arguments, on_cpu=bool(arguments.workers))
     search = model.blueprint.search
     search = search.model_copy(update={"beam_size": arguments.beam_size or search.beam_size})
-    automaton = constraints and constraints.within(model.vocabulary, search.max_words)
-    features_of = _feature_source(model, arguments.features)
-    alone = len(paths) == 1 and paths[0].is_file()
-    photos, captions = _readable(files, alone), {}
-    while batch := dict(islice(photos, _BATCH)):
-        features = features_of(batch)
-        texts = (
-            model.complete_features(features, [automaton] * len(batch), search)
-            if automaton
-            else model.caption_features(features, search, arguments.sample)
-        )
-        for name, own, text in zip(batch, features, texts, strict=True):
-            if text is None:
-                raise InputError(
-                    f"{files[name]}: the model's search settings rule out every accepted caption."
-                )
-            if arguments.attention:
-                _write_attention(
-                    model, batch[name], own, text, local_path(arguments.attention) / f"{name}.png"
-                )
-            captions[name] = text
-            if not out:
-                print(text if alone else f"{name}\t{text}")
+    automaton = constraints.within(model.vocabulary, search.max_words) if constraints else None
+    alone, captions = len(paths) == 1 and paths[0].is_file(), {}
+    for name, text, problem in (_on_ray if arguments.workers else _here)(
+        arguments, model, files, search, automaton
+    ):
+        if problem and alone:
+            raise InputError(f"{files[name]}: {problem}; give a whole JPEG, PNG or WebP file.")
+        if problem:
+            _warn(f"skipped {files[name]}: {problem}")
+            continue
+        captions[name] = text
+        if not out:
+            print(text if alone else f"{name}\t{text}")
     if not captions:
         raise InputError(f"None of the {len(files)} photos can be read; check the files.")
     if out:
-        write_results(out, captions)
+        write_captions(out, captions)
         print(f"Wrote {len(captions):,} captions to {out}")
+
+
+def _here(
+    arguments: Namespace,
+    model: "TrainedModel",
+    files: dict[str, Location],
+    search: SearchSettings,
+    automaton: Automaton | None,
+) -> Iterator["Captioned"]:
+    from raycap.inference import Captioned, captions_of, in_batches
+
+    features_of = _feature_source(model, arguments.features)
+    for photos, unreadable in in_batches(files):
+        yield from unreadable
+        if photos:
+            features = features_of(photos)
+            texts = captions_of(model, features, search, automaton, arguments.sample)
+            for name, own, text in zip(photos, features, texts, strict=True):
+                if arguments.attention:
+                    _write_attention(
+                        model, photos[name], own, text, local_path(arguments.attention) / f"{name}.png"
+                    )
+                yield Captioned(name, text)
+
+
+def _on_ray(
+    arguments: Namespace,
+    model: "TrainedModel",
+    files: dict[str, Location],
+    search: SearchSettings,
+    automaton: Automaton | None,
+) -> list["Captioned"]:
+    from raycap.cluster.connection import connected
+    from raycap.cluster.settings import ClusterSettings
+    from raycap.runs.home import local_home
+    from raycap.runs.terminal import quiet_terminal
+
+    settings = ClusterSettings(workers=arguments.workers, device=arguments.device)
+    with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
+        from raycap.cluster.captioning import caption_files
+
+        return caption_files(location(arguments.model), files, search, automaton, settings)
 
 
 def draw(arguments: Namespace) -> None:
@@ -145,34 +182,20 @@ def _write_attention(
         picture.save(scratch, "PNG")
 
 
-def _readable(files: dict[str, Path], alone: bool) -> Iterator[tuple[str, "Image.Image"]]:
-    from raycap.data.images import UnreadableImageError, open_image
-
-    for name, file in files.items():
-        try:
-            yield name, open_image(file)
-        except UnreadableImageError as error:
-            if alone:
-                raise InputError(f"{file}: {error}; give a whole JPEG, PNG or WebP file.") from None
-            _warn(f"skipped {file}: {error}")
-
-
-def _output(text: str, suffixes: set[str] | frozenset[str]) -> Path:
-    path = local_path(text)
+def _output(text: str, suffixes: set[str] | frozenset[str]) -> Location:
+    path = location(text)
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"{path}: give --out a file name that ends in {' or '.join(sorted(suffixes))}.")
     return path
 
 
-def _load(arguments: Namespace) -> "TrainedModel":
+def _load(arguments: Namespace, on_cpu: bool = False) -> "TrainedModel":
     import torch
 
+    from raycap.inference import chosen_device
     from raycap.models.trained import TrainedModel
 
-    on_gpu = arguments.device != "cpu" and torch.cuda.is_available()
-    if arguments.device == "cuda" and not on_gpu:
-        raise InputError("--device is cuda, but this machine has no GPU; give --device cpu.")
-    model = TrainedModel.load(location(arguments.model), "cuda" if on_gpu else "cpu")
+    model = TrainedModel.load(location(arguments.model), chosen_device("cpu" if on_cpu else arguments.device))
     torch.manual_seed(arguments.seed % 2**63)
     return model
 

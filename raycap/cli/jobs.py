@@ -6,9 +6,9 @@ from raycap.cli.options import Commands, add_command, add_settings, request
 from raycap.data.prepared import UNFINISHED, PreparedData, is_prepared_from
 from raycap.data.record import RawData
 from raycap.errors import InputError
-from raycap.recipes.launch import JOBS, checked, recipe_for
+from raycap.recipes.launch import JOBS, checked, launch, recipe_for
 from raycap.recipes.settings import TurboSettings
-from raycap.runs.folder import RunFolder, check_unused
+from raycap.runs.folder import check_unused
 from raycap.runs.home import lasting_path
 
 _DECIDE_FEATURES = ("preset", "max_", "device", "precision", "backbone.", "judging.", "drawing.size")
@@ -64,10 +64,4 @@ def prepare(arguments: Namespace) -> None:
 
 
 def _train(job: str, arguments: Namespace) -> None:
-    RunFolder.choose(arguments.out, job)  # refuses a folder that would not last
-    settings, source = checked(request(arguments), JOBS[job])
-    print(f"raycap {job}: preset {settings.preset}, data {settings.data}", flush=True)
-    recipe = recipe_for(settings, source)
-    from raycap.recipes.job import run_job
-
-    run_job(recipe, source, RunFolder.choose(arguments.out, job, recipe.settings.model_dump(mode="json")))
+    launch(job, request(arguments))

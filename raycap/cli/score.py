@@ -29,15 +29,21 @@ def add_commands(commands: Commands) -> None:
 
 def score(arguments: Namespace) -> None:
     """Score a results file against reference captions."""
-    from raycap.data.results import read_scored_pairs
+    from raycap.data.results import read_domains, read_scored_pairs
     from raycap.evaluation.table import comparison_table
-    from raycap.metrics.captions import score_captions
+    from raycap.metrics.captions import score_subsets
 
     captions, references = read_scored_pairs(local_path(arguments.results), local_path(arguments.references))
-    values, notes = score_captions(captions, references, java=not arguments.no_java)
+    domains = read_domains(local_path(arguments.references))
+    domains = {name: ids for name, ids in domains.items() if ids & captions.keys()}
+    (values, *parts), notes = score_subsets(
+        captions, references, [captions, *domains.values()], not arguments.no_java
+    )
+    by_domain = dict(zip(domains, parts, strict=True))
     if len(captions) < len(references):
         notes.append(f"Scored {len(captions):,} of the {len(references):,} images that have references.")
-    print(json.dumps(values, indent=1) if arguments.json else comparison_table({"score": values}))
+    flat = values | {f"{key}_{name}": value for name, own in by_domain.items() for key, value in own.items()}
+    print(json.dumps(flat, indent=1) if arguments.json else comparison_table({"score": values} | by_domain))
     for note in notes:
         print(note, file=sys.stderr)
 

@@ -1,52 +1,31 @@
-"""The options of `raycap caption` that say what a caption must and must not hold."""
+"""What a user wants a caption to hold and not to hold."""
 
-from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from raycap.cli.options import Parser
+from raycap.decoding import constraints, patterns
 from raycap.decoding.automata import Automaton
-from raycap.decoding.constraints import contains, gap, never
-from raycap.decoding.patterns import pattern
 from raycap.errors import InputError
-from raycap.files import local_path
 from raycap.text.forms import WordForms
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
 
 
-def add_constraint_options(parser: Parser) -> None:
-    group = parser.add_argument_group("constraints", "A phrase stands for its plural and its synonyms too.")
-    group.add_argument(
-        "--must", action="append", default=[], metavar="PHRASE", help="Mention this. May be repeated."
-    )
-    group.add_argument(
-        "--never", action="append", default=[], metavar="PHRASE", help="Avoid this. May be repeated."
-    )
-    group.add_argument(
-        "--pattern", help="A regular expression over words for the whole caption: 'two .* (dogs|cats) .*'"
-    )
-    group.add_argument("--synonyms", metavar="FILE", help="A group of synonyms on each line: couch, sofa")
-
-
 @dataclass(frozen=True)
-class Constraints:
+class Wishes:
     automaton: Automaton
     required: dict[str, list[str]]
-    """Each `--must` phrase, with its forms."""
+    """Each phrase that must be there, with its forms."""
 
     @classmethod
-    def read(cls, arguments: Namespace) -> "Constraints | None":
-        forms = WordForms.read(local_path(arguments.synonyms)) if arguments.synonyms else WordForms()
-        if not (arguments.must or arguments.never or arguments.pattern):
-            return None
-        if arguments.sample:
-            raise InputError("--sample cannot keep to constraints; leave it out.")
-        required = {text: forms.of(text) for text in arguments.must}
-        automaton = pattern(arguments.pattern) if arguments.pattern else gap()
+    def of(cls, must: Sequence[str], never: Sequence[str], pattern: str | None, forms: WordForms) -> Self:
+        required = {text: forms.of(text) for text in must}
+        automaton = patterns.pattern(pattern) if pattern else constraints.gap()
         for alternatives in required.values():
-            automaton &= contains(*alternatives)
+            automaton &= constraints.contains(*alternatives)
         return cls(
-            automaton & never(*(form for text in arguments.never for form in forms.of(text))), required
+            automaton & constraints.never(*(form for text in never for form in forms.of(text))), required
         )
 
     def within(self, vocabulary: Vocabulary, max_words: int) -> Automaton:

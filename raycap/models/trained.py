@@ -149,7 +149,8 @@ class TrainedModel:
 
     @classmethod
     def load(cls, folder: Location, device: torch.device | str = "cpu") -> "TrainedModel":
-        """Needs the folder alone: no download, no cache and no Ray."""
+        """From a model folder, or the run that holds it. It needs no download, no cache and no Ray."""
+        folder = folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
         blueprint, vocabulary = read_description(folder)
         backbone = None if blueprint.channels else Backbone(blueprint.backbone.name, pretrained=False)
         painter = None

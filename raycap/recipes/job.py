@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from raycap.cluster.connection import connected
 from raycap.cluster.plan import Plan
+from raycap.data.results import read_results
 from raycap.data.settings import SCENES
+from raycap.data.shards import Shard
 from raycap.errors import TrainingError, WorkerLostError
+from raycap.evaluation.examples import examples
+from raycap.evaluation.report import Curves, report_page
 from raycap.evaluation.table import comparison_table
-from raycap.files import write_json
+from raycap.files import read_json, write_json, writing
 from raycap.locations import Location, location
 from raycap.metrics.captions import Scores
+from raycap.models.trained import TrainedModel
 from raycap.recipes.source import Source, prepare_source, source_texts
 from raycap.recipes.stage import Recipe
 from raycap.recipes.supplies import Supplies
@@ -69,6 +74,9 @@ def run_job(
         with connected():
             corpus = driver.train(source)
         scores = driver.score(corpus)  # with Ray gone, Java has the memory
+        if not membership.parent:  # a sweep's trials would each store a backbone again
+            driver.publish(corpus)
+            terminal.say(f"Report: {run.report}")
         terminal.say(f"Model:  {run.model()}\nMLflow: {tracker.how_to_open}")
     run.write_record(RunRecord(tracker.run_id, finished=not tracker.backlog))
     return scores
@@ -99,6 +107,9 @@ class _Driver:
     tracker: Tracker
     membership: Membership
     compared: dict[str, Scores] = field(default_factory=dict)
+    curves: Curves = field(default_factory=dict)
+    photos: tuple[Shard, ...] = ()
+    """Of the validation split."""
 
     def train(self, source: Source) -> Corpus:
         from raycap.cluster.nodes import check_shared, wait_for_plan
@@ -110,6 +121,7 @@ class _Driver:
             recipe.settings, recipe.features(), recipe.bottom_up, plan.extractors, self.terminal
         )
         data = supplies.prepared(source)
+        self.photos = data.captioned("val")
         self.tracker.tag("data.version", data.version)
         self.tracker.tag("data", data.describe())
         channels = recipe.bottom_up.channels if recipe.bottom_up else None
@@ -134,6 +146,19 @@ class _Driver:
         self.tracker.log_file(self.run.metrics)
         self.terminal.say("\n".join(["", comparison_table(scores), *dict.fromkeys(notes), ""]))
         return scores
+
+    def publish(self, corpus: Corpus) -> None:
+        """The report, and the model in MLflow's form."""
+        run, model = self.run, TrainedModel.load(self.run.model())
+        scores, result = read_json(run.metrics), self.recipe.chosen_stages()[-1].name
+        captions = {name: read_results(run.captions(name)) for name in scores}
+        shown = examples(model, result, captions, self.photos, corpus.val)
+        with writing(run.report) as scratch:
+            page = report_page(f"raycap {self.recipe.name}: {run.path.name}", scores, self.curves, shown)
+            scratch.write_text(page, encoding="utf-8")
+        self.tracker.log_file(run.report)
+        if model.backbone:  # otherwise it cannot caption a photo alone
+            self.tracker.log_model(run.model())
 
     def _fit_until_done(self, parts: list[tuple[Recipe[Any], Corpus]]) -> None:
         """After a lost worker, plan again as a new command would: for what is left, from the checkpoints."""
@@ -178,6 +203,9 @@ class _Driver:
             self.terminal.say(f"Resuming: {', '.join(resumed)}")
 
     def _on_event(self, event: Event) -> None:
+        if isinstance(event, Progress | Measured):
+            for name, value in event.terms.items():
+                self.curves.setdefault((event.stage, name), {})[event.step] = value
         match event:
             case Progress(stage, step, _, terms):
                 self.terminal.show(event)

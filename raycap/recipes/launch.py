@@ -11,6 +11,7 @@ from raycap.models.settings import HUB
 from raycap.recipes.request import Request, S
 from raycap.recipes.settings import JobSettings, PretrainSettings, PS3Settings, TurboSettings
 from raycap.recipes.source import Source, open_source
+from raycap.runs.folder import RunFolder
 from raycap.runs.terminal import quiet_terminal
 from raycap.text.vectors import check_vectors
 
@@ -22,6 +23,18 @@ JOBS: dict[str, type[JobSettings]] = {
     "ps3": PS3Settings,
     "pretrain": PretrainSettings,
 }
+
+
+def launch(job: str, asked: Request) -> tuple[RunFolder, dict[str, dict[str, float]]]:
+    """Run or resume a job. Returns its folder and its scores."""
+    RunFolder.choose(asked.out, job)  # refuses a folder that would not last
+    settings, source = checked(asked, JOBS[job])
+    print(f"raycap {job}: preset {settings.preset}, data {settings.data}", flush=True)
+    recipe = recipe_for(settings, source)
+    from raycap.recipes.job import run_job
+
+    run = RunFolder.choose(asked.out, job, recipe.settings.model_dump(mode="json"))
+    return run, run_job(recipe, source, run)
 
 
 def checked(asked: Request, kind: type[S]) -> tuple[S, Source]:

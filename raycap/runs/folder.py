@@ -52,6 +52,10 @@ class RunFolder:
         return self.path / "metrics.json"
 
     @property
+    def report(self) -> Location:
+        return self.path / "report.html"
+
+    @property
     def log(self) -> Path:
         """On this machine. A run behind a URI gets a copy when the job ends."""
         if isinstance(self.path, Path):

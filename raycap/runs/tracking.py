@@ -21,6 +21,7 @@ from raycap.files import reading
 from raycap.locations import Location
 from raycap.runs.folder import flatten
 from raycap.runs.home import local_home, lock, source_fingerprint
+from raycap.runs.serving import as_mlflow_model
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # read when MLflow is imported
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # so that a wrong address fails in seconds
@@ -146,6 +147,15 @@ class Tracker:
         def send() -> None:
             with reading(file) as local:
                 self.client.log_artifact(self.run_id, str(local), folder)
+
+        self._send(send)
+
+    def log_model(self, folder: Location) -> None:
+        """As the artifact `model`, for `mlflow.pyfunc.load_model` and `mlflow models serve`."""
+
+        def send() -> None:
+            with as_mlflow_model(folder) as local:
+                self.client.log_artifacts(self.run_id, str(local), "model")
 
         self._send(send)
 

@@ -1,19 +1,26 @@
+import base64
+import csv
 import json
 import shutil
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import requests
 import torch
 from PIL import Image
 
+import raycap
 from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, gap
 from raycap.evaluation.validation import caption_shards
 from raycap.models.trained import TrainedModel
 from raycap.recipes.workshop import Networks
+from raycap.runs.serving import as_mlflow_model
 from tests import tiny, tiny_ps3
+from tests.jobs import harness
 
 
 @pytest.fixture
@@ -47,6 +54,63 @@ def test_a_moved_model_captions_photos_as_evaluation_did(saved, tmp_path, capsys
     assert "empty.jpg: not an image" in capsys.readouterr().err
     main(["caption", "model", "photos/train-4.jpg"])
     assert capsys.readouterr().out == saved["train-4.jpg"] + "\n"
+
+
+def test_csv_and_parquet_hold_the_same_captions_and_no_formula(saved, tmp_path):
+    (tmp_path / "photos/train-4.jpg").rename(tmp_path / 'photos/=1+1, "é".jpg')
+    saved['=1+1, "é".jpg'] = saved.pop("train-4.jpg")
+    for name in ("r.csv", "r.parquet"):
+        main(["caption", "model", f"file://{tmp_path}/photos", "--out", name])
+    assert dict(zip(*pq.read_table("r.parquet").to_pydict().values(), strict=True)) == saved
+    with (tmp_path / "r.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = {row["image_id"]: row["caption"] for row in csv.DictReader(file)}
+    assert rows == {name.replace("=", "'="): text for name, text in saved.items()}
+
+
+@pytest.mark.ray
+def test_ray_data_gives_the_same_captions(saved, tmp_path):
+    (tmp_path / "photos/empty.jpg").touch()
+    command = [
+        "-m",
+        "raycap",
+        "caption",
+        tmp_path / "model",
+        tmp_path / "photos",
+        "--workers=1",
+        "--device=cpu",
+    ]
+    with harness.python(tmp_path, harness.environment(tmp_path / "home"), *command) as job:
+        lines = job.wait().splitlines()
+    assert dict(line.split("\t") for line in lines if "\t" in line) == saved
+    assert len(lines) == 4 and any("empty.jpg: not an image" in line for line in lines)
+
+
+def test_python_captions_paths_bytes_and_pictures_alike(saved, tmp_path):
+    model, file = raycap.load(tmp_path, "cpu"), tmp_path / "photos/train-4.jpg"
+    assert model.caption([file, str(file), file.read_bytes(), Image.open(file)]) == [saved[file.name]] * 4
+    (caption,) = model.caption(file, must="large", never=saved[file.name].split()[:1])
+    assert "large" in caption.split() and saved[file.name].split()[0] not in caption.split()
+    main(["draw", "model", "a large star", "--out", "a.png", "--seed", "3", "--device=cpu"])
+    assert model.draw("a large star", seed=3).tobytes() == open_image(tmp_path / "a.png").tobytes()
+    with pytest.raises(raycap.InputError, match="Photo 1: not an image"):
+        model.caption([file, b""])
+
+
+@pytest.mark.slow
+def test_an_mlflow_server_captions_a_photo(saved, tmp_path):
+    port, photo = harness.free_port(), (tmp_path / "photos/train-4.jpg").read_bytes()
+    with as_mlflow_model(tmp_path / "model") as folder:
+        assert not list(folder.rglob("*.pkl"))
+        command = ["-m", "mlflow", "models", "serve", "-m", folder, "--env-manager=local", f"--port={port}"]
+        with harness.python(tmp_path, harness.environment(tmp_path / "home"), *command) as server:
+            server.until(lambda: harness.listens(port), 200)
+            body = {"dataframe_records": [{"image": base64.b64encode(photo).decode()}]}
+            plain, forced = (
+                requests.post(f"http://127.0.0.1:{port}/invocations", json=body | more, timeout=100).json()
+                for more in ({}, {"params": {"must": ["large star"]}})
+            )
+    assert plain == {"predictions": [{"caption": saved["train-4.jpg"]}]}
+    assert "large star" in forced["predictions"][0]["caption"]
 
 
 def test_a_drawing_follows_its_seed_and_warns_of_unknown_words(saved, tmp_path, capsys):

@@ -3,7 +3,10 @@ import shutil
 
 import pytest
 
+import raycap
 from raycap.cli import main
+from raycap.data.results import write_results
+from raycap.files import write_json
 
 REFERENCES = {
     "images": [{"id": "42", "file_name": "dog.jpg"}, {"id": 7, "file_name": "cat.jpg"}],
@@ -57,3 +60,20 @@ def test_the_published_example_gets_the_published_figures(real_data, capsys):
     published |= {"METEOR": 0.195} if shutil.which("java") else {}
     published |= {"SPICE": 0.133} if "SPICE" in scores else {}
     assert scores == published
+
+
+def test_nocaps_is_scored_by_domain_and_python_gives_the_same(tmp_path, capsys):
+    references = {"0": ["a dog runs"], "1": ["a cat sits"], "2": ["two men talk"]}
+    captions = {"0": "a dog runs", "1": "a bird", "2": "two men talk"}
+    images = [{"id": n, "domain": name} for n, name in enumerate(("in-domain", "out-domain", "in-domain"))]
+    annotations = [{"image_id": int(key), "caption": text} for key, (text,) in references.items()]
+    write_json(tmp_path / "nocaps.json", {"images": images, "annotations": annotations})
+    write_results(tmp_path / "results.json", captions)
+    command = ["score", str(tmp_path / "results.json"), str(tmp_path / "nocaps.json"), "--json", "--no-java"]
+    main(command)
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["ROUGE_L_in-domain"] == 1 and scores["ROUGE_L_out-domain"] < 0.5
+    assert raycap.score(captions, references).items() <= scores.items()
+    write_json(tmp_path / "nocaps.json", {"images": images})
+    with pytest.raises(SystemExit, match="lists images without captions"):
+        main(command)

@@ -7,9 +7,10 @@ import sys
 import time
 from types import SimpleNamespace
 
+import pandas as pd
 import psutil
 import pytest
-from mlflow import MlflowClient
+from mlflow import MlflowClient, pyfunc
 from safetensors.torch import load_file
 
 from raycap.cli import main
@@ -113,6 +114,18 @@ def test_mlflow_has_settings_versions_terms_scores_and_pictures(turbo):
             3,
         ]
     assert any("turbo" in file.path for file in client.list_artifacts(record.info.run_id, "images"))
+
+
+def test_the_job_leaves_a_report_and_a_model_that_mlflow_loads(turbo):
+    (first, *_) = read_json(turbo.run / "captions/turbo.json")
+    page = (turbo.run / "report.html").read_text()
+    assert page.count('alt="The drawing') == 6 and 'alt="val_CIDEr by step"' in page
+    client = MlflowClient(f"sqlite:///{turbo.home}/mlflow.db")
+    experiment = client.get_experiment_by_name("raycap-turbo").experiment_id
+    (record,) = client.search_runs([experiment], "attributes.run_name = 'run'")
+    model = pyfunc.load_model(f"{record.info.artifact_uri}/model")
+    photo = (turbo.data / f"val2017/{first['image_id']}.jpg").read_bytes()
+    assert model.predict(pd.DataFrame({"image": [photo]}))["caption"][0] == first["caption"]
 
 
 def test_a_later_run_reuses_stages_and_a_diverging_one_keeps_them(turbo, tmp_path):

@@ -1,0 +1,75 @@
+"""Caption many photos on a Ray Data actor pool."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+
+from raycap.cluster.nodes import check_shared, usable_nodes
+from raycap.cluster.plan import Slots, plan_slots
+from raycap.cluster.process import take_slot
+from raycap.cluster.settings import ClusterSettings
+from raycap.cluster.streams import attempt, numbered, outcome
+from raycap.decoding.automata import Automaton
+from raycap.decoding.settings import SearchSettings
+from raycap.inference import Captioned, captions_of, in_batches
+from raycap.locations import Location
+from raycap.models.trained import TrainedModel
+
+_PHOTOS_IN_A_TASK = 256
+
+
+class _PartCaptioner:
+    def __init__(
+        self,
+        model: Location,
+        parts: list[Any],
+        search: SearchSettings,
+        automaton: Automaton | None,
+        slots: Slots,
+    ) -> None:
+        take_slot(slots)
+        self.model = TrainedModel.load(model, "cuda" if slots.gpus else "cpu")
+        self.parts, self.search, self.automaton = parts, search, automaton
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {"answer": [attempt(self._caption, number) for number in batch["id"]]}
+
+    def _caption(self, number: int) -> list[Captioned]:
+        answers = []
+        for photos, unreadable in in_batches(ray.get(self.parts[number])):
+            answers += unreadable
+            if photos:
+                features = self.model.features(list(photos.values()))
+                answers += map(
+                    Captioned, photos, captions_of(self.model, features, self.search, self.automaton)
+                )
+        return answers
+
+
+def caption_files(
+    model: Location,
+    files: Mapping[str, Location],
+    search: SearchSettings,
+    automaton: Automaton | None,
+    settings: ClusterSettings,
+) -> list[Captioned]:
+    """In the order of `files`."""
+    slots, named = plan_slots(usable_nodes(), settings).trainers, list(files.items())
+    check_shared([], [model, named[0][1], named[-1][1]])
+    size = min(_PHOTOS_IN_A_TASK, -(-len(named) // slots.count))
+    parts = [ray.put(dict(named[start : start + size])) for start in range(0, len(named), size)]
+    finished = numbered(len(parts)).map_batches(
+        _PartCaptioner,
+        fn_constructor_args=(model, parts, search, automaton, slots),
+        compute=ray.data.ActorPoolStrategy(
+            size=min(slots.count, len(parts)), max_tasks_in_flight_per_actor=1
+        ),
+        batch_size=1,
+        num_cpus=slots.cpus,
+        num_gpus=slots.gpus,
+    )
+    answers = {
+        answer[0]: Captioned(*answer) for row in finished.iter_rows() for answer in outcome(row["answer"])
+    }
+    return [answers[name] for name in files]

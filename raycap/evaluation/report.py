@@ -1,0 +1,72 @@
+"""`report.html`: one page that needs no other file."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+
+import jinja2
+from PIL import Image
+
+from raycap.evaluation.examples import Example
+
+Curves = dict[tuple[str, str], dict[int, float]]
+"""By stage and term: the value at each step."""
+_PLOTTED = ("val_CIDEr", "val_F1", "cross_entropy", "reward", "alpha", "generator", "sentence")
+_PHOTO_SIDE = 360
+
+
+def report_page(
+    title: str,
+    scores: Mapping[str, Mapping[str, float]],
+    curves: Curves,
+    examples: Mapping[str, Sequence[Example]],
+) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["embedded"] = _embedded
+    template = environment.from_string((files(__package__) / "report.html").read_text(encoding="utf-8"))
+    names = list(dict.fromkeys(name for values in scores.values() for name in values))
+    plots = {term: plot for term in _PLOTTED if (plot := _plot(curves, term))}
+    return template.render(title=title, scores=scores, names=names, plots=plots, examples=examples)
+
+
+def _plot(curves: Curves, term: str) -> str | None:
+    from matplotlib.figure import Figure
+
+    # A loop's left step sees drawings, so its terms do not compare with those of other stages.
+    lines = {
+        stage: own
+        for (stage, name), own in curves.items()
+        if name in (term, f"right/{term}", f"unlabelled/{term}")
+    }
+    if not lines:
+        return None
+    figure = Figure(figsize=(4.2, 2.8))
+    figure.subplots_adjust(left=0.15, bottom=0.18, right=0.97, top=0.9)
+    axes, stages = figure.subplots(), list(dict.fromkeys(stage for stage, _ in curves))
+    for stage, points in lines.items():
+        steps, values = zip(*sorted(points.items()), strict=True)
+        axes.plot(
+            steps,
+            values,
+            f"C{stages.index(stage)}",
+            label=stage,
+            marker="o" * (len(steps) < 10),
+            markersize=3,
+        )
+    axes.set(title=term, xlabel="step of the stage")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(file := io.BytesIO(), format="svg")
+    return _address("image/svg+xml", file)
+
+
+def _embedded(picture: Image.Image, side: int = _PHOTO_SIDE) -> str:
+    small = picture.copy()
+    small.thumbnail((side, side))
+    small.save(file := io.BytesIO(), "JPEG", quality=88)
+    return _address("image/jpeg", file)
+
+
+def _address(kind: str, file: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
