@@ -186,6 +186,11 @@ def write_json(path: Location, value: object) -> None:
         scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
 
 
+def spreadsheet_cell(value: object) -> object:
+    """With an apostrophe before any text that a spreadsheet would run as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
 def fingerprint(value: object) -> str:
     """A short, stable name for any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -128,7 +128,9 @@ class _Meter:
         """Over steps and workers, so that all workers see a NaN together and none waits for another."""
         means = torch.stack([torch.stack(values).float().mean() for values in self.terms.values()])
         average_in_place([means])
-        return dict(zip(self.terms, means.tolist(), strict=True))
+        values = means.tolist()
+        self.working += time.perf_counter() - self.clock  # a GPU has finished the last step only now
+        return dict(zip(self.terms, values, strict=True))
 
     def speeds(self, batch_size: int) -> dict[str, float]:
         seconds = self.waiting + self.working

@@ -1,14 +1,13 @@
 """COCO results files, and the reference files that they are scored against."""
 
 import csv
-import re
 from collections.abc import Mapping
 
 from raycap.data.coco import captions_by_image
 from raycap.data.entries import Entry
 from raycap.data.karpathy import karpathy_captions, karpathy_id
 from raycap.errors import InputError
-from raycap.files import write_json, writing
+from raycap.files import spreadsheet_cell, write_json, writing
 from raycap.locations import Location
 
 OUTPUT_SUFFIXES = frozenset({".json", ".csv", ".parquet"})
@@ -34,12 +33,10 @@ def write_captions(path: Location, captions: Mapping[str, str]) -> None:
 
         write_table(path, pa.table({"image_id": list(captions), "caption": list(captions.values())}))
     else:
-        # Excel needs the mark to read UTF-8, and the apostrophe not to run a cell as a formula.
+        # Excel needs the mark to read UTF-8.
         with writing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
             rows = [("image_id", "caption"), *captions.items()]
-            csv.writer(file).writerows(
-                [re.sub(r"^(?=[=+\-@\t\r])", "'", cell) for cell in row] for row in rows
-            )
+            csv.writer(file).writerows(map(spreadsheet_cell, row) for row in rows)
 
 
 def read_results(path: Location) -> dict[str, str]:

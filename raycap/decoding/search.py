@@ -1,8 +1,7 @@
 """Batched constrained beam search (Anderson et al. 2018, Algorithm 2). Plain search is its one-state case.
 
-Each state of an image's automaton has its own beam. The model runs on live hypotheses alone, and one
-is dropped once it cannot reach acceptance in the words left or beat the best finished caption. None
-of that changes the answer.
+Each state of an image's automaton has its own beam. A hypothesis is dropped once it cannot reach
+acceptance in the words left or beat the best finished caption, which does not change the answer.
 """
 
 import math
@@ -17,6 +16,8 @@ from raycap.decoding.tables import Tables
 from raycap.text.vocabulary import END
 
 _WORDS_UNDER_NOISE = 10
+_MOST_FIXED_ROWS = 64  # for an image
+_WORDS_BETWEEN_LOOKS = 4
 
 
 class Found(NamedTuple):
@@ -69,6 +70,14 @@ def beam_search(
     for every hypothesis would find likelier but useless captions, such as "a man".
     """
     tables = tables or Tables.unconstrained(len(features), features.device)
+    fixed = not features.is_cpu and tables.states * settings.beam_size <= _MOST_FIXED_ROWS
+    return (_with_fixed_rows if fixed else _with_live_rows)(model, features, settings, tables, noise)
+
+
+def _with_live_rows(
+    model: Decoder, features: Tensor, settings: SearchSettings, tables: Tables, noise: Noise | None
+) -> Found:
+    """The least arithmetic: the model runs on live hypotheses alone."""
     steps, every = settings.max_words + 1, torch.arange(len(features), device=features.device)
     zeros = torch.zeros_like(every)
     live = _Hypotheses(every, zeros, zeros.float(), zeros + END, every)
@@ -79,16 +88,11 @@ def beam_search(
 
     for step in range(steps):
         log_probabilities, state = model.step(memory, state, live.word)
-        if banned := _banned(ids[:, :step], settings):
-            log_probabilities = log_probabilities.scatter(1, torch.cat(banned, dim=1), -math.inf)
-        grown = _extensions(
-            live, log_probabilities, tables, settings.beam_size, settings.max_words - step, noise
-        )
-        grown = grown.at(
-            _best_of_each(
-                grown.image * tables.distance.shape[1] + grown.state, grown.score, settings.beam_size
-            )
-        )
+        words, targets, scores = _extensions(live, ids[:, :step], log_probabilities, settings, tables, noise)
+        rows, _ = allowed = (scores > -math.inf).nonzero(as_tuple=True)
+        grown = _Hypotheses(live.image[rows], targets[allowed], scores[allowed], words[allowed], rows)
+        beam = grown.image * tables.states + grown.state
+        grown = grown.at(_best_of_each(beam, grown.score, settings.beam_size))
 
         ended = grown.at((grown.word == END).nonzero()[:, 0])
         ended = ended._replace(score=ended.score / (step + 1) ** settings.length_penalty)
@@ -105,6 +109,44 @@ def beam_search(
     return best
 
 
+def _with_fixed_rows(
+    model: Decoder, features: Tensor, settings: SearchSettings, tables: Tables, noise: Noise | None
+) -> Found:
+    """Every place of every beam keeps a row. No shape depends on a result, so a GPU is not waited for."""
+    images, steps, beams = len(features), settings.max_words + 1, settings.beam_size
+    places = torch.arange(tables.states * beams, device=features.device)
+    every, states = torch.arange(images, device=features.device), places[::beams, None] // beams
+    image = every.repeat_interleave(len(places))
+    score = torch.where(places == 0, 0.0, -math.inf).repeat(images)  # an empty place has no probability
+    live = _Hypotheses(image, (places // beams).repeat(images), score, torch.full_like(image, END), image)
+    memory = model.encode(features)
+    state = model.start(memory, image)
+    ids, first_row = image.new_full((len(image), steps), END), every * len(places)
+    best = Found(ids[first_row], score.new_full((images,), -math.inf))
+
+    for step in range(steps):
+        log_probabilities, state = model.step(memory, state, live.word)
+        words, targets, scores = _extensions(live, ids[:, :step], log_probabilities, settings, tables, noise)
+        # (images, states, the extensions of an image)
+        offered = torch.where(targets.view(images, 1, -1) == states, scores.view(images, 1, -1), -math.inf)
+        score, chosen = (part.flatten(1) for part in offered.topk(beams))  # (images, places)
+        word = words.view(images, -1).gather(1, chosen)
+        parent = (first_row[:, None] + chosen // words.shape[1]).flatten()
+        ids, state = ids[parent], model.reorder(state, parent)
+        ids[:, step] = word.flatten()
+
+        ended = word == END
+        top, place = torch.where(ended, score / (step + 1) ** settings.length_penalty, -math.inf).max(dim=1)
+        best_ids = torch.where((top > best.score)[:, None], ids[first_row + place], best.ids)
+        best = Found(best_ids, top.maximum(best.score))
+
+        goes_on = ~ended & (score / steps**settings.length_penalty > best.score[:, None])
+        live = live._replace(score=torch.where(goes_on, score, -math.inf).flatten(), word=word.flatten())
+        if (step + 1) % _WORDS_BETWEEN_LOOKS == 0 and not goes_on.any():
+            break
+    return best
+
+
 def _banned(written: Tensor, settings: SearchSettings) -> list[Tensor]:
     """Words that each row of (rows, words so far) may not take next."""
     banned = []
@@ -118,13 +160,19 @@ def _banned(written: Tensor, settings: SearchSettings) -> list[Tensor]:
 
 def _extensions(
     live: _Hypotheses,
+    written: Tensor,
     log_probabilities: Tensor,
+    settings: SearchSettings,
     tables: Tables,
-    beams: int,
-    words_left: int,
     noise: Noise | None,
-) -> _Hypotheses:
-    """All that could win a place: the best words of the default edge, each named word, and END."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """All that could win a place: the best words of the default edge, each named word, and END.
+
+    Gives each row's words, the states that they lead to, and their scores: -inf for a dead end.
+    """
+    beams, words_left = settings.beam_size, settings.max_words - written.shape[1]
+    if banned := _banned(written, settings):
+        log_probabilities = log_probabilities.scatter(1, torch.cat(banned, dim=1), -math.inf)
     at = (live.image, live.state)
     named = tables.words[live.image]  # (rows, named)
     end = named.new_full((len(named), 1), END)
@@ -141,10 +189,7 @@ def _extensions(
     states = torch.cat([default, tables.named_target[at], live.state[:, None]], dim=1)
     allowed = (tables.distance[live.image[:, None], states] < words_left) & (words != END)
     allowed[:, -1] = tables.distance[at] == 0
-    rows, columns = (allowed & (scores > -math.inf)).nonzero(as_tuple=True)
-    return _Hypotheses(
-        live.image[rows], states[rows, columns], scores[rows, columns], words[rows, columns], rows
-    )
+    return words, states, torch.where(allowed, scores, -math.inf)
 
 
 def _best_of_each(group: Tensor, score: Tensor, count: int) -> Tensor:

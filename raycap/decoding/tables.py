@@ -31,6 +31,10 @@ class Tables:
     distance: Tensor
     """(images, states): the fewest words of the vocabulary that lead to acceptance. 0 is accepting."""
 
+    @property
+    def states(self) -> int:
+        return self.distance.shape[1]
+
     @classmethod
     def of(cls, automata: Sequence[Automaton], vocabulary: Vocabulary, device: torch.device) -> "Tables":
         known = {automaton: _table(automaton, vocabulary) for automaton in set(automata)}

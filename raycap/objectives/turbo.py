@@ -57,16 +57,25 @@ class Loop:
 
     def distance(self, batch: Batch, pictures: Tensor, view: View | None = None) -> Tensor:
         """(images,): alpha between each shrunk photo and its picture. A `view` of those saves a pass."""
+        return self._distance(self._photos(batch), pictures, view)
+
+    def _photos(self, batch: Batch) -> Tensor:
+        """Their side of alpha, which all samples share."""
+        if self.alpha == "damsm":
+            return self._code(batch.small_regions)
+        return batch.small_pictures if self.alpha == "pixels" else batch.small_log_posterior
+
+    def _distance(self, photos: Tensor, pictures: Tensor, view: View | None = None) -> Tensor:
         if self.alpha == "pixels":
-            return (pictures.float() - batch.small_pictures).abs().mean(dim=(1, 2, 3))
+            return (pictures.float() - photos).abs().mean(dim=(1, 2, 3))
         if self.alpha == "classes":
-            drawn = view.log_posterior if view else self.observer.classify(pictures)
-            return divergence(batch.small_log_posterior, drawn)
-        assert self.image_encoder
+            return divergence(photos, view.log_posterior if view else self.observer.classify(pictures))
         regions = (view or self.observer.backbone(pictures, self.observer.size)).regions
-        return 1 - F.cosine_similarity(
-            *(self.image_encoder(own).whole for own in (batch.small_regions, regions))
-        )
+        return 1 - F.cosine_similarity(photos, self._code(regions))
+
+    def _code(self, regions: Tensor) -> Tensor:
+        assert self.image_encoder
+        return self.image_encoder(regions).whole
 
     def left(self, batch: Batch) -> LoopTerms:
         """S* → Î → Ŝ. Every term reaches the generator through the frozen networks."""
@@ -90,9 +99,10 @@ class Loop:
         text = self.text_encoder(first)
         drawing = self.generator(text, noise)
         view = self.observer(drawing.pictures[-1])
-        distances = [self.distance(batch, drawing.pictures[-1], view)]
+        photos = self._photos(batch)
+        distances = [self._distance(photos, drawing.pictures[-1], view)]
         with torch.no_grad():
-            distances += [self.distance(batch, self._picture(ids, noise)) for ids in others]
+            distances += [self._distance(photos, self._picture(ids, noise)) for ids in others]
         alphas = torch.stack(distances, dim=1)  # (images, samples)
         through_pixels = (alphas - alphas.detach())[:, 0].mean()  # zero, with the generator's gradient
         alpha = expectation(alphas, captions.samples.log_probability) + through_pixels
@@ -105,8 +115,9 @@ class Loop:
         with torch.no_grad():
             noise = self.generator.noise(len(samples.ids))
             first, *others = (self._picture(ids, noise) for ids in samples.ids.unbind(dim=1))
-            view = self.observer(first)
-            distances = [self.distance(batch, first, view), *(self.distance(batch, one) for one in others)]
+            photos, view = self._photos(batch), self.observer(first)
+            distances = [self._distance(photos, first, view)]
+            distances += [self._distance(photos, picture) for picture in others]
         alpha = expectation(torch.stack(distances, dim=1), samples.log_probability)
         references = [[own.reward.vocabulary.decode(ids)] for ids in samples.ids[:, 0].tolist()]
         return alpha, own(view.pooled, samples.ids[:, :1], references)

@@ -4,7 +4,7 @@ import csv
 import math
 from collections.abc import Sequence
 
-from raycap.files import writing
+from raycap.files import spreadsheet_cell, writing
 from raycap.locations import Location
 from raycap.sweeps.space import Range, Space
 from raycap.sweeps.trials import Trial
@@ -31,11 +31,8 @@ def ranking_rows(space: Space, trials: Sequence[Trial], control: Trial) -> list[
 
 
 def write_csv(path: Location, rows: list[list[object]]) -> None:
-    def as_cell(value: object) -> object:  # a spreadsheet would run it as a formula
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
     with writing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([map(as_cell, row) for row in rows])
+        csv.writer(file).writerows([map(spreadsheet_cell, row) for row in rows])
 
 
 def write_plot(path: Location, space: Space, trials: Sequence[Trial], control: Trial) -> None:

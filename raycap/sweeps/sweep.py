@@ -93,8 +93,8 @@ def run_sweep(space: Space, asked: Request, out: str | None = None, parallel: in
         sweep = Sweep(space, asked, folder, parallel, tracker.run_id, environment)
         book = _Book(sweep, settings.seed, tracker, terminal.say, folder.read_trials())
         try:
-            if over := sum(trial.status != "running" for trial in book.trials):
-                terminal.say(f"Resuming after {over} of {space.count} trials")
+            if book.ended:
+                terminal.say(f"Resuming after {len(book.ended)} of {space.count} trials")
             while book.left:
                 with connected():
                     book.run_some()
@@ -120,9 +120,12 @@ class _Book:
         return self.runs[1:]
 
     @property
+    def ended(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status != "running"]
+
+    @property
     def left(self) -> int:
-        over = sum(trial.status != "running" for trial in self.trials)
-        return max(self.sweep.space.count, len(self.trials)) - over
+        return max(self.sweep.space.count, len(self.trials)) - len(self.ended)
 
     def run_some(self) -> None:
         from raycap.cluster.tuning import tune_trials
@@ -132,7 +135,7 @@ class _Book:
         if self.runs[0].status != "finished":
             self.say("Pre-training, and the control")
             self.end(_CONTROL, sweep.run_trial(_CONTROL, {}, lambda quarter, score: None), "")
-        past = [trial.early_scores for trial in self.trials if trial.status != "running"]
+        past = [trial.early_scores for trial in self.ended]
         tune_trials(
             sweep.run_trial, self, self.left, sweep.parallel, past if sweep.space.early_stopping else None
         )

@@ -15,6 +15,7 @@ from raycap.text.vocabulary import END, Vocabulary
 from tests import tiny
 from tests.oracles import all_captions, log_probability, trimmed
 
+pytestmark = pytest.mark.usefixtures("either_layout")
 VOCABULARY = Vocabulary(["fire", "hydrant", "truck", "dog"])
 AUTOMATA = [
     gap(),

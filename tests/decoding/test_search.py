@@ -32,6 +32,7 @@ def literal_beam_search(model, features, beams, max_words):
     return max(finished, key=lambda ids: log_probability(model, features, ids))
 
 
+@pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize("penalty", [0, 1])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_beam_wider_than_the_vocabulary_finds_the_best_caption(seed, penalty):
@@ -43,6 +44,7 @@ def test_a_beam_wider_than_the_vocabulary_finds_the_best_caption(seed, penalty):
         assert score.item() == pytest.approx(max(scores.values()).item(), abs=1e-4)
 
 
+@pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize("beams", [1, 2, 3])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_caption_ends_only_when_the_end_wins_a_place_in_the_beam(seed, beams):

@@ -1,0 +1,12 @@
+import pytest
+
+from raycap.decoding import search
+
+
+@pytest.fixture(scope="module", params=["live rows", "fixed rows"])
+def either_layout(request):
+    """The second is what a GPU runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "fixed rows":
+            patch.setattr(search, "_with_live_rows", search._with_fixed_rows)
+        yield
