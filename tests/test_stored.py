@@ -12,28 +12,46 @@ from raycap.files import read_json
 from raycap.models.trained import TrainedModel
 from raycap.models.weights import load_weights
 from raycap.recipes.request import Request
-from raycap.recipes.settings import TurboSettings
+from raycap.recipes.settings import PS3Settings, TurboSettings
 from raycap.runs.folder import RunFolder
+from raycap.training.learner import Learner
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name
-)
+STORED = Path(__file__).with_name("stored")
+# The job that each release ran, and the stage that gave its model.
+RELEASES = {"0.1.0": (TurboSettings, "xe"), "0.2.0": (PS3Settings, "ps3")}
 
 
-def test_its_model_and_checkpoint_give_the_captions_that_they_gave(release):
+@pytest.mark.parametrize("name", RELEASES)
+def test_its_model_and_checkpoint_give_the_captions_that_they_gave(name):
+    release, stage = STORED / name, RELEASES[name][1]
     model = TrainedModel.load(release / "run/model")
     photos = [
         open_image(image) for image in column(open_prepared(release / "data").captioned("train"), "image")
     ]
     assert model.caption(photos) == read_json(release / "captions.json")
-    assert model.draw(["a red star"], ["0"]).shape == (1, 16, 16, 3)
     model.captioner.output.weight.data.zero_()
-    load_weights(release / "run/checkpoints/xe.safetensors", {"captioner": model.captioner})
+    load_weights(release / f"run/checkpoints/{stage}.safetensors", {"captioner": model.captioner})
     assert model.caption(photos) == read_json(release / "captions.json")
 
 
-def test_its_config_resolves_and_its_run_folder_can_be_taken_up(release, tmp_path):
-    run = RunFolder(shutil.copytree(release / "run", tmp_path / "run"))
-    settings = Request(config=str(run.config)).resolve(TurboSettings)
+@pytest.mark.parametrize("name", RELEASES)
+def test_its_config_resolves_and_its_run_folder_can_be_taken_up(name, tmp_path):
+    run = RunFolder(shutil.copytree(STORED / name / "run", tmp_path / "run"))
+    settings = Request(config=str(run.config)).resolve(RELEASES[name][0])
     with run.held(settings.model_dump(mode="json")):
-        assert settings.drawing.condition == 4 and not run.read_record().finished
+        assert settings.captioner.hidden == 12 and not run.read_record().finished
+
+
+def test_a_stored_turbo_model_draws():
+    assert TrainedModel.load(STORED / "0.1.0/run").draw(["a red star"], ["0"]).shape == (1, 16, 16, 3)
+
+
+def test_a_checkpoint_from_inside_a_stage_brings_its_optimiser():
+    run = STORED / "0.2.0/run"
+    captioner = TrainedModel.load(run).captioner
+    learner = Learner.cosine(captioner, Request(config=str(run / "config.yaml")).resolve(PS3Settings).xe)
+    (file,) = run.glob("checkpoints/xe-*.safetensors")
+    state = load_weights(file, {"captioner": captioner})
+    learner.load_state_dict(state["learners"]["learner"])
+    assert learner.schedule.last_epoch == state["step"] == int(file.stem.removeprefix("xe-"))
+    assert learner.optimiser.state[captioner.output.weight]["exp_avg"].any()

@@ -14,6 +14,7 @@ from raycap.errors import InputError
 
 READER_CPUS = 0.25
 _MOST_USEFUL_THREADS = 16
+_BATCHES_IN_AN_ORDER = 4  # half of the default staleness
 
 
 class Node(NamedTuple):
@@ -105,12 +106,23 @@ def plan_slots(nodes: Sequence[Node], settings: ClusterSettings, jobs: int = 1) 
     )
 
 
+def _default_actors(trainers: Slots, cpus: int, share: float) -> int:
+    """Completing a batch is about as much arithmetic as an update, so on equal hardware one actor keeps up.
+
+    CPUs cannot keep up with a GPU. They get as many batches as a trainer orders at once.
+    """
+    count = min(trainers.count, cpus - trainers.count)
+    if trainers.gpus and not share:
+        return max(count, min(_BATCHES_IN_AN_ORDER * trainers.count, cpus // 2, cpus - trainers.count))
+    return count
+
+
 def _with_actors(plan: Plan, cpus: int, gpus: int, settings: PoolSettings) -> Plan:
     """An actor reserves as little as a reader. Its cores are those that the trainers give up for it."""
     trainers, share = plan.trainers, settings.actor_gpus
     if share and not gpus:
         raise InputError("--actor-gpus is above 0, but the job has no GPU; give --actor-gpus 0.")
-    count = min(trainers.count, cpus - trainers.count) if settings.actors is None else settings.actors
+    count = _default_actors(trainers, cpus, share) if settings.actors is None else settings.actors
     if not count:
         return plan
     room = int((cpus - trainers.count * trainers.cpus) / READER_CPUS) - 1

@@ -22,7 +22,7 @@ class ClusterSettings(Settings):
 
 class PoolSettings(ClusterSettings):
     actors: NonNegativeInt | None = None
-    """Completion actors, which all workers share. By default one for each worker, as far as CPUs are spare.
-    With 0, workers complete in their own process."""
+    """Completion actors, which all workers share. As far as CPUs are spare, by default one for each worker,
+    or four on CPUs for each GPU worker. With 0, workers complete in their own process."""
     actor_gpus: Share = 0.0
     """The part of a GPU that each actor takes. With 0 they run on CPUs."""

@@ -51,3 +51,17 @@ def test_actors_and_parallel_jobs_leave_room_for_readers_or_are_refused(cluster,
     assert sum(slots.cpus for slots in taken) + READER_CPUS <= sum(node.cpus for node in cluster)
     assert sum(slots.gpus for slots in taken) <= sum(node.gpus for node in cluster)
     assert actors in (None, plan.actors.count)
+
+
+@pytest.mark.parametrize(
+    ("node", "share", "actors"),
+    [
+        (Node(16, 0), 0, 1),
+        (Node(16, 1), 0.25, 1),
+        (Node(16, 1), 0, 4),
+        (Node(4, 1), 0, 2),
+        (Node(1, 1), 0, 0),
+    ],
+)
+def test_cpu_actors_outnumber_gpu_workers(node, share, actors):
+    assert plan_slots([node], PoolSettings(actor_gpus=share)).actors.count == actors

@@ -5,6 +5,7 @@ import torch
 from raycap.errors import InputError
 from raycap.models.attngan import Damsm, Gan
 from raycap.models.backbone import Backbone, check_network
+from raycap.models.folding import folded
 from raycap.models.generator import ConditioningAugmentation
 from raycap.models.settings import DrawingSettings, TextEncoderSettings
 from raycap.text.vocabulary import Vocabulary
@@ -27,6 +28,17 @@ def test_any_kind_of_timm_model_gives_regions_and_a_posterior(name, regions):
     view.log_posterior[:, 0].sum().backward()
     assert pictures.grad.any() and not backbone.network.training
     assert all(parameter.grad is None for parameter in backbone.parameters())
+
+
+@pytest.mark.parametrize("name", ["resnet18", "test_resnet.r160_in1k"])
+def test_a_resnet_with_folded_batch_norms_computes_the_same(name):
+    network, pictures = Backbone(name, pretrained=False).network, torch.rand(2, 3, 32, 32)
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+        for part in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            part.uniform_(0.5, 1.5)
+    copy = folded(network, torch.float32)
+    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in copy.modules())
+    torch.testing.assert_close(copy(pictures), network(pictures), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["resnet5000", "resnet50.nobody"])

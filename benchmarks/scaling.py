@@ -1,0 +1,145 @@
+"""Ten times the data, and annotation files of the real size."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.csv
+from starting import RAYCAP
+from subject import Subject
+from timing import Line
+
+from raycap.data.discovery import read_data
+from raycap.data.record import Record
+from raycap.data.settings import DataSettings
+
+_READ = """
+import sys
+from raycap.data.discovery import read_data
+from raycap.data.settings import DataSettings
+print(len(read_data(DataSettings(data=sys.argv[1]), captioned=False).records))
+print(open("/proc/self/status").read())
+"""
+
+
+def _records(subject: Subject, count: int) -> list[Record]:
+    records = read_data(DataSettings(data=subject.data, max_images=count)).records
+    return [record for record in records if record.captions][:count]
+
+
+def _write_coco(root: Path, records: Sequence[Record], count: int) -> None:
+    """`count` images, which repeat the records under new ids. One in twenty is for validation."""
+    for folder in ("annotations", "train2017", "val2017", "photos"):
+        (root / folder).mkdir(parents=True)
+    for number, record in enumerate(records):
+        image = record.image if isinstance(record.image, bytes) else record.image.read_bytes()
+        (root / "photos" / str(number)).write_bytes(image)
+    for split, ids in (("val", range(count // 20)), ("train", range(count // 20, count))):
+        images, captions = [], []
+        for image_id, (number, record) in zip(ids, cycle(enumerate(records))):
+            (root / f"{split}2017" / (name := f"{image_id:012d}.jpg")).hardlink_to(
+                root / "photos" / str(number)
+            )
+            urls = {f"{site}_url": f"http://{site}.example/{split}2017/{name}" for site in ("coco", "flickr")}
+            images.append(
+                {"id": image_id, "file_name": name, "width": 640, "height": 480, "license": 1, **urls}
+            )
+            captions += [
+                {"id": 7 * image_id + n, "image_id": image_id, "caption": text}
+                for n, text in enumerate(record.captions)
+            ]
+        (root / f"annotations/captions_{split}2017.json").write_text(
+            json.dumps({"images": images, "annotations": captions})
+        )
+
+
+def _prepare(folder: Path, device: str) -> tuple[float, float, int]:
+    """Seconds for the shards and for the features, and the peak of the largest process."""
+    command = [
+        *RAYCAP,
+        "prepare",
+        str(folder / "data"),
+        "--preset=smoke",
+        "--max-images=none",
+        f"--device={device}",
+    ]
+    peak, without_cache = 0, os.environ | {"RAYCAP_HOME": str(folder / "home")}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=without_cache) as job:
+        root = psutil.Process(job.pid)
+        while job.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, *(own.memory_info().rss for own in (root, *root.children(recursive=True))))
+            time.sleep(0.5)
+        lines = re.findall(r"^(\w+) +(\d+)/\2 +(\d+):(\d+):(\d+)", job.communicate()[0], re.MULTILINE)
+    took = {
+        name: 3600 * int(hours) + 60 * int(minutes) + int(rest) for name, _, hours, minutes, rest in lines
+    }
+    return took["shards"], took["features"], peak
+
+
+def ten_times(subject: Subject) -> Iterator[Line]:
+    records, results = _records(subject, 1000), []
+    for times in (10, 1):
+        with tempfile.TemporaryDirectory() as folder:
+            _write_coco(Path(folder, "data"), records, times * len(records))
+            results.append(_prepare(Path(folder), subject.device.type))
+    units = ((1, "s"), (1, "s"), (1e6, "MB"))
+    names = (
+        f"Shards of {10 * len(records):,} photos, against a tenth",
+        "... their features",
+        "... the largest process",
+    )
+    for name, (size, unit), large, small in zip(names, units, *results, strict=True):
+        yield Line(
+            name, f"{large / size:.0f} {unit}", f"{small / size:.0f} {unit}", f"{large / small:.2g} times"
+        )
+
+
+def _write_open_images(root: Path, rows: int) -> None:
+    """20,000 of the 2 million images have a file."""
+    (root / "train").mkdir(parents=True)
+    chance = random.Random(0)
+    ids, classes = (
+        [f"{chance.getrandbits(64):016x}" for _ in range(rows // 10)],
+        [f"/m/{n:05x}" for n in range(20_000)],
+    )
+    (root / "class-descriptions.csv").write_text(
+        "".join(f"{key},Class {n}\n" for n, key in enumerate(classes))
+    )
+    for name in ids[::100]:
+        (root / "train" / f"{name}.jpg").touch()
+    numbers = np.random.default_rng(0).integers(len(classes), size=rows)
+    columns = {
+        "ImageID": pa.array(ids).take(np.arange(rows) // 10),
+        "Source": pa.repeat("verification", rows),
+        "LabelName": pa.array(classes).take(numbers),
+        "Confidence": numbers % 2,
+    }
+    options = pyarrow.csv.WriteOptions(quoting_style="none")
+    pyarrow.csv.write_csv(pa.table(columns), root / "train-annotations-human-imagelabels.csv", options)
+
+
+def large_files(subject: Subject) -> Iterator[Line]:
+    writers = {
+        "Reading 600,000 COCO captions": lambda root: _write_coco(root, _records(subject, 1000), 126_400),
+        "Reading 20 million Open Images labels": lambda root: _write_open_images(root, 20_000_000),
+    }
+    for name, write in writers.items():
+        with tempfile.TemporaryDirectory() as root:
+            write(Path(root))
+            began = time.perf_counter()
+            said = subprocess.check_output([sys.executable, "-c", _READ, root], text=True)
+            took, peak = time.perf_counter() - began, int(said.partition("VmHWM:")[2].split()[0]) * 1024
+        yield Line(name, f"{peak / 1e9:.2f} GB, {took:.0f} s", note=f"{int(said.split()[0]):,} images")

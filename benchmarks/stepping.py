@@ -1,0 +1,164 @@
+"""Training steps: against the textbook loop, through Ray, and as a share of the matrix-product peak."""
+
+import math
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from itertools import cycle
+from statistics import fmean, median
+
+import pyarrow as pa
+import textbook
+import torch
+from searching import SEARCH, paper_constraints
+from subject import IMAGES, Subject
+from timing import Line, agree, duration, faster, in_turns, matrix_peak, ratio, seconds
+from torch.utils.flop_counter import FlopCounterMode
+
+from raycap.data.scenes import draw_scenes
+from raycap.decoding.sampling import sample
+from raycap.models.precision import autocast
+from raycap.objectives.captioning import cross_entropy
+from raycap.recipes.request import Request
+from raycap.recipes.settings import TurboSettings
+from raycap.recipes.turbo import Turbo
+from raycap.recipes.workshop import Networks
+from raycap.training.completion import Completer
+from raycap.training.features import Extractor
+from raycap.training.learner import Learner
+from raycap.training.steps import CrossEntropyStep, SelfCriticalStep
+
+
+def _calls(subject: Subject) -> int:
+    return 2 if subject.device.type == "cpu" else 20
+
+
+def _batches(subject: Subject) -> list:
+    rows = subject.rows("train")
+    return [subject.workshop.collate(rows.slice(start, IMAGES)) for start in range(0, 4 * IMAGES, IMAGES)]
+
+
+def _our_step(subject: Subject, batches: list) -> Callable[[], object]:
+    model, workshop, stream = deepcopy(subject.model.captioner).train(), subject.workshop, cycle(batches)
+    step = CrossEntropyStep(model, Learner.cosine(model, workshop.settings.xe), workshop.autocast, 0.0)
+    return lambda: step(next(stream))
+
+
+def _textbook_step(subject: Subject, batches: list, mixed: bool) -> Callable[[], object]:
+    model, stream = deepcopy(subject.model.captioner).train(), cycle(batches)
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-5)
+
+    def step() -> None:
+        batch = next(stream)
+        with autocast(subject.device, "auto" if mixed else "float32"):
+            loss = textbook.cross_entropy(model, batch.features, batch.captions)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+def _share_of_peak(subject: Subject, step: Callable[[], object], times: list[float]) -> str:
+    with FlopCounterMode(display=False) as work:
+        step()
+    with subject.workshop.autocast():
+        dtype = (torch.ones(1, 1, device=subject.device) @ torch.ones(1, 1, device=subject.device)).dtype
+    peak = matrix_peak(subject.device, dtype)
+    return f"{work.get_total_flops() / median(times) / peak:.0%} of the peak, {peak / 1e12:.3g} TFLOP/s"
+
+
+def cross_entropy_step(subject: Subject) -> Iterator[Line]:
+    batches, model = _batches(subject), subject.model.captioner
+    with torch.no_grad():
+        losses = [
+            own(model, batches[0].features, batches[0].captions)
+            for own in (cross_entropy, textbook.cross_entropy)
+        ]
+    agree(torch.allclose(*losses, rtol=1e-4), "their loss")
+    steps = [
+        _our_step(subject, batches),
+        *(_textbook_step(subject, batches, mixed) for mixed in (True, False)),
+    ]
+    in_turns(steps, 1)
+    ours, mixed, plain = in_turns(steps, subject.repeats, _calls(subject))
+    yield faster("XE step, same precision", ours, mixed, _share_of_peak(subject, steps[0], ours))
+    yield faster("... against float32", ours, plain)
+
+    through_ray = [IMAGES / terms["images_per_second"] for terms in subject.steady]
+    parts = [fmean(through_ray[part :: len(ours)]) for part in range(len(ours))]
+    waiting = sum(
+        own * terms["data_wait_share"] for own, terms in zip(through_ray, subject.steady, strict=True)
+    )
+    note = f"{waiting / sum(through_ray):.1%} of the time waiting for data"
+    yield Line(
+        "XE through Ray",
+        duration(parts),
+        duration(ours),
+        f"{ratio(ours, parts)} of the bare loop's speed",
+        note,
+    )
+
+
+def self_critical_step(subject: Subject) -> Iterator[Line]:
+    model, workshop, batch = deepcopy(subject.model.captioner), subject.workshop, _batches(subject)[0]
+    step = SelfCriticalStep(
+        workshop.objective(model), Learner.cosine(model, workshop.settings.scst), workshop.autocast
+    )
+    with torch.no_grad():
+        ids = sample(model, batch.features, 5, SEARCH.max_words + 1).ids.cpu().numpy()
+    step(batch)
+    whole, reward = in_turns(
+        [lambda: step(batch), lambda: workshop.reward(ids, batch.references)], subject.repeats
+    )
+    yield Line(
+        "SCST step", duration(whole), "", "", f"the reward is {median(reward) / median(whole):.1%} of it"
+    )
+
+
+def completions(subject: Subject) -> Iterator[Line]:
+    """The paper's batch has 50 completions. Their step costs about as much as 50 images of XE."""
+    constraints, labels = paper_constraints(subject)
+    rows = subject.rows("val").append_column("labels", pa.array(labels))
+    completer = Completer(constraints, subject.model.vocabulary, SEARCH, subject.workshop.channels, "auto", 0)
+    step = _our_step(subject, _batches(subject))
+    step()
+    update, threads = seconds(step, _calls(subject)), torch.get_num_threads()
+    for device in dict.fromkeys([subject.device.type, "cpu"]):
+        model = deepcopy(subject.model.captioner).to(device)
+        torch.set_num_threads(1)
+        times = [seconds(lambda model=model: completer(model, rows, 0)) for _ in range(3)][1:]
+        torch.set_num_threads(threads)
+        where = "one CPU thread" if device == "cpu" else "the GPU"
+        note = f"{math.ceil(median(times) / update)} such actors keep one trainer busy"
+        yield Line(
+            f"50 completions on {where}, against an update", duration(times), duration([update]), "", note
+        )
+    size = sum(part.nbytes for part in subject.model.captioner.state_dict().values())
+    yield Line("Bytes of the weights, and of a batch", f"{size / 1e6:.0f} MB, {rows.nbytes / 1e6:.1f} MB")
+
+
+def turbo_step(subject: Subject) -> Iterator[Line]:
+    """With random weights, which cost as much as trained ones."""
+    preset = "laptop" if subject.device.type == "cpu" else "paper"
+    options = {"preset": preset, "backbone.pretrained": False, "device": subject.device.type}
+    recipe = Turbo(Request(options).resolve(TurboSettings))
+    workshop, networks = recipe.workshop(subject.workshop.corpus, subject.device), Networks()
+    for name in ("captioner", "damsm", "gan"):
+        networks.add_module(name, workshop.build(name).to(subject.device))
+    networks.damsm.requires_grad_(False).eval()
+    records = draw_scenes(size := recipe.settings.turbo.batch_size).records[:size]
+    photos = pa.Table.from_pylist(
+        [{"id": r.id, "image": r.image, "captions": r.captions, "labels": ()} for r in records]
+    )
+    batch = workshop.collate(Extractor(recipe.features(), subject.device)(photos))
+    step = recipe.stages()[-1].make_step(workshop, networks)
+    step(batch)
+    (times,) = in_turns([lambda: step(batch)], subject.repeats)
+    yield Line(
+        f"Turbo step, `{preset}` preset",
+        duration(times),
+        "",
+        "",
+        _share_of_peak(subject, lambda: step(batch), times),
+    )
