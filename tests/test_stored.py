@@ -49,9 +49,9 @@ def test_a_stored_turbo_model_draws():
 def test_a_checkpoint_from_inside_a_stage_brings_its_optimiser():
     run = STORED / "0.2.0/run"
     captioner = TrainedModel.load(run).captioner
-    learner = Learner.cosine(captioner, Request(config=str(run / "config.yaml")).resolve(PS3Settings).xe)
-    (file,) = run.glob("checkpoints/xe-*.safetensors")
-    state = load_weights(file, {"captioner": captioner})
+    settings = Request(config=str(run / "config.yaml")).resolve(PS3Settings)
+    learner = Learner.with_embeddings(captioner, settings.ps3)
+    state = load_weights(run / "checkpoints/baseline-00000009.safetensors", {"captioner": captioner})
     learner.load_state_dict(state["learners"]["learner"])
-    assert learner.schedule.last_epoch == state["step"] == int(file.stem.removeprefix("xe-"))
+    assert learner.schedule.last_epoch == state["step"] == 9
     assert learner.optimiser.state[captioner.output.weight]["exp_avg"].any()
