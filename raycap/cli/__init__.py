@@ -1,5 +1,6 @@
 """The `raycap` command. Each command imports torch and Ray only once its input has been checked."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a caption may not fit the terminal's encoding
     try:
         parsed = build_parser().parse_args(arguments)
         parsed.run(parsed)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import sys
 import unicodedata
 
 import pytest
@@ -165,3 +166,10 @@ def test_inspect_tells_what_was_understood(photos, tmp_path, capsys):
     assert counts == [["train", "3", "3", "5", "0", "0"], ["train", "3", "0", "0", "3", "2"]]
     assert {"Skipped 1, no such file: gone.jpg", "Skipped 1, not an image: Red_Fox/3.jpg"} <= set(lines)
     assert lines[-1].endswith("with their images: red fox (2)")
+
+
+def test_a_terminal_that_lacks_a_letter_gets_its_code(tmp_path, monkeypatch):
+    folder = put(tmp_path / "labelled", "Bär/1.jpg")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii", write_through=True))
+    main(["inspect", str(folder)])
+    assert rb"b\xe4r (1)" in shown.getvalue()
