@@ -59,13 +59,17 @@ def _textbook_step(subject: Subject, batches: list, mixed: bool) -> Callable[[],
     return step
 
 
-def _share_of_peak(subject: Subject, step: Callable[[], object], times: list[float]) -> str:
+def _operations(step: Callable[[], object]) -> int:
     with FlopCounterMode(display=False) as work:
         step()
+    return work.get_total_flops()
+
+
+def _share_of_peak(subject: Subject, operations: int, times: list[float]) -> str:
     with subject.workshop.autocast():
         dtype = (torch.ones(1, 1, device=subject.device) @ torch.ones(1, 1, device=subject.device)).dtype
     peak = matrix_peak(subject.device, dtype)
-    return f"{work.get_total_flops() / median(times) / peak:.0%} of the peak, {peak / 1e12:.3g} TFLOP/s"
+    return f"{operations / median(times) / peak:.0%} of the peak, {peak / 1e12:.3g} TFLOP/s"
 
 
 def cross_entropy_step(subject: Subject) -> Iterator[Line]:
@@ -82,7 +86,9 @@ def cross_entropy_step(subject: Subject) -> Iterator[Line]:
     ]
     in_turns(steps, 1)
     ours, mixed, plain = in_turns(steps, subject.repeats, _calls(subject))
-    yield faster("XE step, same precision", ours, mixed, _share_of_peak(subject, steps[0], ours))
+    our_work, their_work = map(_operations, steps[:2])  # on the same batch
+    note = f"{our_work / their_work:.2f} of the matrix products; {_share_of_peak(subject, our_work, ours)}"
+    yield faster("XE step, same precision", ours, mixed, note)
     yield faster("... against float32", ours, plain)
 
     through_ray = [IMAGES / terms["images_per_second"] for terms in subject.steady]
@@ -160,5 +166,5 @@ def turbo_step(subject: Subject) -> Iterator[Line]:
         duration(times),
         "",
         "",
-        _share_of_peak(subject, lambda: step(batch), times),
+        _share_of_peak(subject, _operations(lambda: step(batch)), times),
     )

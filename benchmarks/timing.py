@@ -80,9 +80,9 @@ class PeakMemory(TorchDispatchMode):
 
 
 def matrix_peak(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second in the fastest of a few large matrix products."""
+    """Operations a second in the fastest of some large matrix products."""
     speeds = []
-    for side in (1024, 2048) if device.type == "cpu" else (4096, 8192):
+    for side in 4 * ((1024, 2048) if device.type == "cpu" else (4096, 8192)):
         matrix = torch.randn(side, side, device=device).to(dtype)
         for other in (matrix, matrix.T):
             speeds += [2 * side**3 / seconds(partial(torch.mm, matrix, other), 2) for _ in range(4)]

@@ -53,6 +53,10 @@ def sequence(*parts: Part) -> Automaton:
 
 def contains(*alternatives: Part) -> Automaton:
     """One of the alternatives, anywhere."""
+    tokens = [tokenize(part) if isinstance(part, str) else [] for part in alternatives]
+    if tokens and all(len(own) == 1 for own in tokens):  # as most labels are; far quicker to build
+        words = sorted({word for (word,) in tokens})
+        return explore([words], False, lambda seen, word: seen or word is not None, bool)
     return in_order(one_of(*alternatives))
 
 

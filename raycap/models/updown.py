@@ -41,6 +41,12 @@ class _EvenState(State):
     """Each image has an equal run of rows, as in training and sampling."""
 
 
+class _Siblings(State):
+    """Rows with equal `parent` are equal, as after a search has reordered them."""
+
+    parent: Tensor
+
+
 class UpDownCaptioner(Captioner):
     """A region of zeros is padding. As in `LSTMCaptioner`, the image joins the output at every word."""
 
@@ -97,13 +103,20 @@ class UpDownCaptioner(Captioner):
         return _EvenState(*self._zero_state(images)) if even else self._zero_state(images)
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
+        if isinstance(state, _Siblings):
+            output, state = self._advance_siblings(memory, state, words)
+            return next_word_distribution(self.logits(output)), state
         even = isinstance(state, _EvenState)
         attend = self._attend_evenly if even else partial(self._attend_anywhere, image=state.image)
         output, _, state = self._advance(memory, state, self.widen(self.embedding(words)), attend)
         return next_word_distribution(self.logits(output)), state
 
     def reorder(self, state: State, rows: Tensor) -> State:
-        return State(*(part[rows] for part in state))
+        if not rows.is_cpu:  # finding the equal rows would stall a GPU
+            return State(*(part[rows] for part in state))
+        siblings = _Siblings(*(part[rows] for part in state))
+        siblings.parent = rows
+        return siblings
 
     def _zero_state(self, images: Tensor) -> State:
         zeros = torch.zeros(len(images), self.language_lstm.hidden_size, device=images.device)
@@ -132,6 +145,29 @@ class UpDownCaptioner(Captioner):
         output = language_state[0] + attended + for_output
         return output, weights, type(state)(state.image, *attention_state, *language_state)
 
+    def _advance_siblings(self, memory: Memory, state: _Siblings, words: Tensor) -> tuple[Tensor, State]:
+        """As `_advance`, but what depends on the word, the image or the parent alone is computed once."""
+        first, second = self.attention_lstm, self.language_lstm
+        on_word, on_language = first.weight_ih.chunk(2, dim=1)
+        for_input, for_output = memory.overview.index_select(0, state.image).chunk(2, dim=1)
+
+        def inherited(rows: Tensor) -> Tensor:
+            own = F.linear(state.attention_hidden[rows], first.weight_hh, first.bias_ih + first.bias_hh)
+            return own + F.linear(state.language_hidden[rows], on_language)
+
+        gates = _once_each(state.parent, inherited)
+        gates += _once_each(words, lambda rows: F.linear(self.widen(self.embedding(words[rows])), on_word))
+        gates += _once_each(state.image, lambda rows: F.linear(for_input[rows], on_word))
+        attention_state = _lstm_state(gates, state.attention_cell)
+        attended, _ = self._attend_anywhere(memory, self.query(attention_state[0]), state.image)
+        gates = F.linear(torch.cat([attended, attention_state[0]], dim=1), second.weight_ih, second.bias_ih)
+        gates += _once_each(
+            state.parent, lambda rows: F.linear(state.language_hidden[rows], second.weight_hh, second.bias_hh)
+        )
+        language_state = _lstm_state(gates, state.language_cell)
+        output = language_state[0] + attended + for_output
+        return output, State(state.image, *attention_state, *language_state)
+
     def _attend_evenly(self, memory: Memory, query: Tensor) -> Attended:
         """Each entry of `memory` serves an equal run of rows, so no region is copied."""
         query = query.unflatten(0, (len(memory.keys), -1))
@@ -157,3 +193,17 @@ class UpDownCaptioner(Captioner):
         values = memory.values.flatten(0, 1)
         summed = F.embedding_bag(bags, values, mode="sum", per_sample_weights=weights.to(values.dtype))
         return Attended(summed, weights)
+
+
+def _once_each(keys: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
+    """A result for every row, where `work` is given the number of one row for each distinct key."""
+    distinct, group = keys.unique(return_inverse=True)
+    one = torch.empty_like(distinct).scatter_(0, group, torch.arange(len(keys), device=keys.device))
+    return work(one).index_select(0, group)
+
+
+def _lstm_state(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The rest of `nn.LSTMCell`, after its matrix products."""
+    admit, keep, new, show = gates.chunk(4, dim=1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell

@@ -89,6 +89,10 @@ def test_two_of_three_labels_take_five_states():
     assert automaton.states == 5 and automaton.classes == (("ball",), ("dog", "dogs"), ("grass",))
 
 
+def test_single_words_give_the_automaton_of_the_general_construction():
+    assert contains("Dog", "dogs", "dog") == in_order(one_of("dog", "dogs"))
+
+
 def test_phrases_that_share_a_word_do_not_trip_each_other():
     both = contains("Fire hydrant") & contains("fire truck")
     assert both.accepts(["fire", "fire", "hydrant", "fire", "truck"])

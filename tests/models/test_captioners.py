@@ -37,6 +37,20 @@ def test_word_by_word_equals_teacher_forcing(kind, tied, rows):
     torch.testing.assert_close(torch.stack(steps, dim=1)[rows][word_mask(ids)], forced)
 
 
+@pytest.mark.parametrize("kind", ["lstm", "updown"])
+@torch.no_grad()
+def test_rows_that_share_a_parent_a_word_or_an_image_equal_teacher_forcing(kind):
+    model, features = build_captioner(settings(kind), 6, 4), torch.randn(2, 3, 4)
+    memory, image, read = model.encode(features), torch.tensor([0, 1]), torch.empty(2, 0, dtype=torch.long)
+    _, state = model.step(memory, model.start(memory, image), torch.full((2,), END))
+    for parents, words in (([1, 0, 1, 1], [2, 2, 3, 2]), ([2, 2, 1, 0, 1], [4, 5, 4, 3, 2])):
+        parents, words = torch.tensor(parents), torch.tensor(words)
+        image, read = image[parents], torch.cat([read[parents], words[:, None]], dim=1)
+        found, state = model.step(memory, model.reorder(state, parents), words)
+    forced = model(features[image], torch.nn.functional.pad(read, (0, 1), value=END)[:, None])
+    torch.testing.assert_close(found, next_word_distribution(forced.view(5, 3, -1)[:, -1]))
+
+
 def test_a_tied_output_is_the_papers_formula_and_starts_frozen():
     model, hidden = build_captioner(settings("lstm", tied=True), 6, 4), torch.randn(7)
     expected = model.embedding.weight @ torch.tanh(model.output.weight @ hidden + model.output.bias)
