@@ -17,10 +17,9 @@ class Samples(NamedTuple):
     """(images, samples), with gradients where they are enabled."""
 
 
-def sample(model: Decoder, features: Tensor, count: int, max_words: int, temperature: float = 1.0) -> Samples:
-    """Draw `count` captions for each image. The log-probabilities are the model's own at any temperature."""
-    choose = _draw if temperature == 1 else lambda own: _draw((own / temperature).log_softmax(dim=1))
-    return _roll_out(model, features, count, max_words, choose)
+def sample(model: Decoder, features: Tensor, count: int, max_words: int) -> Samples:
+    """Draw `count` captions for each image from the model's distribution."""
+    return _roll_out(model, features, count, max_words, _draw)
 
 
 @torch.no_grad()

@@ -34,7 +34,7 @@ class Reward:
         if metric == "cider":
             images = iter(training_references)
             parts = iter(lambda: list(islice(images, 4096)), [])
-            self.frequencies = DocumentFrequencies.of(map(_ended, parts))
+            self.frequencies = DocumentFrequencies.of(map(ended, parts))
 
     def __call__(
         self,
@@ -105,5 +105,6 @@ def _bleu(pairs: _Pairs) -> NDArray[np.float64]:
     return bleu_of(BleuCounts(correct, guessed, ours.length[:, None], closest[:, None]))[:, -1]
 
 
-def _ended(references: Sequence[Sequence[Caption]]) -> NGrams:
+def ended(references: Sequence[Sequence[Caption]]) -> NGrams:
+    """With the end token as their last word."""
     return NGrams.of([[(*caption, _END_WORD) for caption in group] for group in references])

@@ -68,8 +68,6 @@ class CaptionObjective:
     def __call__(
         self, features: Tensor, captions: Tensor, references: Sequence[Sequence[Caption]]
     ) -> CaptionTerms:
-        """XE is on the first images alone, where `captions` has fewer than `features`."""
-
         def rewards(drawn: Samples) -> Tensor:
             values = self.reward(drawn.ids.cpu().numpy(), references)
             return torch.from_numpy(values).float().to(features.device)
@@ -78,7 +76,5 @@ class CaptionObjective:
         baseline = rewards(greedy(self.model, features, self.max_words + 1)) if self.greedy_baseline else None
         reward = expectation(rewards(samples), samples.log_probability, baseline)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.settings.gamma < 1):
-            supervised = cross_entropy(
-                self.model, features[: len(captions)], captions, self.settings.label_smoothing
-            )
+            supervised = cross_entropy(self.model, features, captions, self.settings.label_smoothing)
         return CaptionTerms(supervised, reward, mixed_loss(supervised, reward, self.settings.gamma), samples)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from raycap.settings import Rate, Settings, Share
 
@@ -33,20 +33,12 @@ class LoopSettings(Settings):
 
 
 class TeacherSettings(Settings):
-    samples: PositiveInt = 16
-    """Captions that the frozen captioner samples for an unlabelled photo."""
-    temperature: PositiveFloat = 0.7
-    """Of those samples."""
-    kept: PositiveInt = 6
-    """How many of them become references: those whose drawing is nearest to the photo."""
-    borrowed: NonNegativeInt = 6
-    """Captions of other photos that become references by the same test."""
-    neighbours: NonNegativeInt = 2
-    """The most similar captioned photos, whose captions all become references."""
-    ridge: PositiveFloat = 30.0
+    share: Share = 0.7
+    """The teacher's share of a captioned photo's reward, in the control too. Its references give the rest."""
+    ridge: PositiveFloat = 2.0
     """The penalty in the drawing model's regression."""
     memory: PositiveInt = 10_000
-    """The most captioned photos that the drawing model learns from and captions are borrowed from."""
+    """The most captioned photos that the drawing model learns from."""
 
 
 class MatchingSettings(Settings):

@@ -1,61 +1,74 @@
-"""References for a photo that has none, chosen by how well they draw it."""
+"""The loop without pixels: a caption is rewarded by how well its drawing matches the photo."""
 
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from raycap.decoding.ids import encode_captions
 from raycap.decoding.sampling import sample
-from raycap.metrics.ngrams import Caption
-from raycap.models.captioner import Captioner
+from raycap.metrics.ngrams import Caption, NGrams
+from raycap.metrics.panel import Panel
+from raycap.metrics.reward import Reward, ended
 from raycap.models.sketcher import Sketcher
-from raycap.objectives.settings import TeacherSettings
-from raycap.text.vocabulary import Vocabulary
+from raycap.objectives.batch import Batch
+from raycap.objectives.captioning import (
+    CaptionObjective,
+    CaptionTerms,
+    cross_entropy,
+    expectation,
+    mixed_loss,
+)
+from raycap.text.vocabulary import END
+
+_LEAST_SPREAD = 0.02  # in CIDEr; samples that score alike must not look far apart
 
 
 class Teacher:
-    """A frozen captioner, with the captioned photos and a `Sketcher` that is fitted to them.
-
-    Its three sources err in different ways, and a reward over all of them favours what they agree on.
-    """
+    """Predicts the CIDEr-D reward of captions on photos that have no references."""
 
     def __init__(
-        self,
-        captioner: Captioner,
-        features: Tensor,
-        references: Sequence[Sequence[Caption]],
-        vocabulary: Vocabulary,
-        max_words: int,
-        settings: TeacherSettings,
+        self, features: Tensor, references: Sequence[Sequence[Caption]], reward: Reward, ridge: float
     ) -> None:
-        self.captioner, self.references, self.vocabulary = captioner, references, vocabulary
-        self.max_words, self.settings = max_words, settings
-        self.captions = list(chain.from_iterable(references))
-        ids = encode_captions(self.captions, vocabulary, max(map(len, self.captions))).to(features.device)
-        image = torch.tensor([row for row, group in enumerate(references) for _ in group], device=ids.device)
-        self.sketcher = Sketcher.fit(features, ids, image, len(vocabulary), settings.ridge)
-        self.photos, self.drawings = self.sketcher.look(features), self.sketcher.draw(ids)
+        assert reward.frequencies
+        self.words = reward.vocabulary.words
+        self.panel = Panel(ended(references), reward.frequencies)
+        self.sketcher = Sketcher.fit(features, ridge)
 
-    @torch.no_grad()
-    def __call__(self, features: Tensor) -> list[list[Caption]]:
-        own, photos = self.settings, self.sketcher.look(features)
-        ids = sample(self.captioner, features, own.samples, self.max_words + 1, own.temperature).ids
-        with torch.autocast(photos.device.type, enabled=False):  # the cosines lie close together
-            drawn = self.sketcher.draw(ids.flatten(0, 1)).unflatten(0, ids.shape[:2])
-            best = _best((drawn * photos[:, None]).sum(dim=2), own.kept)
-            borrowed = _best(photos @ self.drawings.T, own.borrowed)
-            nearest = _best(photos @ self.photos.T, own.neighbours)
-        return [
-            [
-                *(self.vocabulary.decode(samples[row]) for row in best[image]),
-                *(self.captions[row] for row in borrowed[image]),
-                *(caption for row in nearest[image] for caption in self.references[row]),
-            ]
-            for image, samples in enumerate(ids.tolist())
-        ]
+    def __call__(self, ids: Tensor, features: Tensor) -> Tensor:
+        """(images, samples), from (images, samples, length) ids."""
+        captions = [[[self.words[word] for word in _to_end(row)] for row in own] for own in ids.tolist()]
+        scores = torch.from_numpy(self.panel(NGrams.of(captions))).float().to(features.device)
+        with torch.autocast(features.device.type, enabled=False):  # the predictions lie close together
+            return self.sketcher.predict(scores.unflatten(0, ids.shape[:2]), features)
 
 
-def _best(scores: Tensor, count: int) -> list[list[int]]:
-    return scores.topk(min(count, scores.shape[1])).indices.tolist()
+@dataclass(frozen=True)
+class TaughtObjective:
+    """L_mix with the teacher's reward. XE is on the captioned photos alone."""
+
+    plain: CaptionObjective
+    teacher: Teacher
+    share: float
+    """The teacher's share of a captioned photo's reward."""
+
+    def __call__(self, batch: Batch, unlabelled: Batch | None = None) -> CaptionTerms:
+        model, settings, captioned = self.plain.model, self.plain.settings, len(batch.features)
+        features = torch.cat([batch.features, unlabelled.features]) if unlabelled else batch.features
+        samples = sample(model, features, settings.samples, self.plain.max_words + 1)
+        rewards = self.teacher(samples.ids, features)
+        true = self.plain.reward(samples.ids[:captioned].cpu().numpy(), batch.references)
+        rewards[:captioned].lerp_(torch.from_numpy(true).to(rewards), 1 - self.share)
+        # Predicted rewards vary less than true ones, so each photo's are scaled to weigh the same.
+        scaled = expectation(
+            rewards / (rewards.std(dim=1, keepdim=True) + _LEAST_SPREAD), samples.log_probability
+        )
+        reward = rewards.mean() + scaled - scaled.detach()
+        with torch.set_grad_enabled(torch.is_grad_enabled() and settings.gamma < 1):
+            supervised = cross_entropy(model, batch.features, batch.captions, settings.label_smoothing)
+        return CaptionTerms(supervised, reward, mixed_loss(supervised, reward, settings.gamma), samples)
+
+
+def _to_end(ids: list[int]) -> list[int]:
+    """With the end token, which the reward counts as a word."""
+    return ids[: ids.index(END) + 1] if END in ids else ids

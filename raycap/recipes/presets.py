@@ -97,13 +97,12 @@ PS3_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # What `--draws features` changes on top. The schedule suits about 1,000 captioned photos.
-_FEATURE_LOOP: dict[str, Any] = {"gamma": 1.0, "samples": 5, "control_learning_rate": 1.5e-4}
+_FEATURE_LOOP: dict[str, Any] = {"gamma": 1.0, "samples": 5}
 FEATURE_PRESETS: dict[str, dict[str, Any]] = dict.fromkeys(PRESETS, _FEATURE_LOOP) | {
     "laptop": _FEATURE_LOOP
     | {
         "backbone": {"name": DINOV2},
         "xe": {"steps": 600},
-        "turbo": {"steps": 600, "batch_size": 24, "learning_rate": 6e-4},
+        "turbo": {"steps": 1200, "batch_size": 32, "learning_rate": 6e-4},
     },
-    "paper": _FEATURE_LOOP | {"control_learning_rate": None},
 }

@@ -91,7 +91,7 @@ class TurboSettings(LoopSettings, JobSettings):
     control_learning_rate: PositiveFloat | None = None
     """With unlabelled photos, the control's own: it has fewer photos, and overfits them sooner."""
     teacher: TeacherSettings = TeacherSettings()
-    """What stands in for an unlabelled photo's captions, with --draws features."""
+    """What predicts a caption's reward, with --draws features."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""
     text_encoder: TextEncoderSettings = TextEncoderSettings()
@@ -115,6 +115,8 @@ class TurboSettings(LoopSettings, JobSettings):
                 )
             if self.backbone.features:
                 raise ValueError("--draws features needs a backbone; leave out --backbone.features")
+            if self.reward != "cider":
+                raise ValueError("--draws features predicts CIDEr; leave out --reward")
             return self
         if self.backbone.features or self.backbone.grid > 1:
             raise ValueError(

@@ -18,7 +18,7 @@ from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, cross_entropy
 from raycap.objectives.matching import matching_loss
 from raycap.objectives.settings import AdversarialSettings, LoopSettings, MatchingSettings
-from raycap.objectives.teacher import Teacher
+from raycap.objectives.teacher import TaughtObjective
 from raycap.objectives.turbo import Loop, turbo_loss, unlabelled_loss
 from raycap.training.learner import Learner, descend
 
@@ -200,18 +200,15 @@ class SemiSupervisedStep:
 
 @dataclass
 class TaughtStep:
-    """Self-critical training, in which a teacher gives the unlabelled photos their references."""
+    """Self-critical training on a teacher's rewards, which unlabelled photos can join."""
 
-    objective: CaptionObjective
-    teacher: Teacher
+    objective: TaughtObjective
     learner: Learner
     autocast: Autocast
 
-    def __call__(self, batch: Batch, unlabelled: Batch) -> Terms:
-        features = torch.cat([batch.features, unlabelled.features])
+    def __call__(self, batch: Batch, unlabelled: Batch | None = None) -> Terms:
         with self.autocast():
-            references = [*batch.references, *self.teacher(unlabelled.features)]
-            terms = self.objective(features, batch.captions, references)
+            terms = self.objective(batch, unlabelled)
         descend(terms.caption_loss, self.learner)
         return _caption_terms(terms)
 

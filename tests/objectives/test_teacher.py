@@ -1,40 +1,79 @@
-import numpy as np
-import torch
+import random
+from dataclasses import replace
 
-from raycap.decoding.sampling import sample
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from pycocoevalcap.cider.cider import Cider
+
+from raycap.metrics.cider import DocumentFrequencies
+from raycap.metrics.ngrams import NGrams
+from raycap.metrics.panel import Panel
+from raycap.metrics.reward import Reward
 from raycap.models.sketcher import Sketcher
-from raycap.objectives.settings import TeacherSettings
-from raycap.objectives.teacher import Teacher
-from raycap.text.vocabulary import Vocabulary
+from raycap.objectives.batch import Batch
+from raycap.objectives.captioning import CaptionObjective
+from raycap.objectives.settings import CaptionLossSettings
+from raycap.objectives.teacher import TaughtObjective, Teacher
+from raycap.text.vocabulary import END, Vocabulary
 from tests import tiny
 
-WORDS = ["dog", "cat", "bus", "a"]
+VOCABULARY = Vocabulary(["dog", "cat", "bus", "a"])
+REFERENCES = [[["a", word], [word]] for word in ("dog", "cat", "bus")]
+PHOTOS = torch.eye(3, 6)[:, None]
+REWARD = Reward("cider", VOCABULARY, REFERENCES)
+
+
+def batch(features, references):
+    nothing = torch.empty(0)
+    return Batch(references, torch.full((len(features), 1, 3), END), features, *[nothing] * 4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_panel_gives_pycocoevalcap_s_cider_for_every_pair(seed):
+    chance = random.Random(seed)
+
+    def caption(words):
+        return chance.choices(words, k=chance.randint(1, 9))
+
+    references = [[caption("abcdefgh"[n:]) for _ in range(chance.randint(1, 4))] for n in range(6)]
+    captions, ngrams = [caption("afghz") for _ in range(8)], NGrams.of(references)
+    theirs = {n: list(map(" ".join, group)) for n, group in enumerate(references)}
+    expected = [Cider().compute_score(theirs, {n: [" ".join(c)] for n in theirs})[1] for c in captions]
+    scores = Panel(ngrams, DocumentFrequencies.of([ngrams]))(NGrams.of([captions]))
+    np.testing.assert_allclose(scores, expected, atol=1e-9)
+    assert scores.any()
 
 
 def test_the_sketcher_is_ridge_regression_with_a_free_bias():
-    features, ids, image = torch.randn(5, 2, 6), torch.randint(6, (20, 3)), torch.arange(20) % 5
-    sketcher = Sketcher.fit(features, ids, image, words=6, ridge=2.0)
-    bags = np.array([[word in row for word in range(2, 6)] + [1] for row in ids.tolist()], float)
-    penalised = np.vstack([bags, 2**0.5 * np.eye(4, 5)])
-    targets = np.vstack([sketcher.look(features)[image], np.zeros((4, 6))])
-    expected = bags @ np.linalg.lstsq(penalised, targets)[0]
-    np.testing.assert_allclose(
-        sketcher.draw(ids), expected / np.linalg.norm(expected, axis=1, keepdims=True), atol=1e-5
-    )
+    features, scores = torch.randn(12, 2, 6), torch.rand(9)
+    pooled = F.layer_norm(features.mean(dim=1), [6])
+    inputs = np.hstack([F.normalize(pooled - pooled[:9].mean(dim=0)), np.ones((12, 1))])
+    penalised = np.vstack([inputs[:9], 2**0.5 * np.eye(6, 7)])
+    expected = inputs[9:] @ np.linalg.lstsq(penalised, np.append(scores, np.zeros(6)))[0]
+    predicted = Sketcher.fit(features[:9], ridge=2.0).predict(scores.expand(3, 1, 9), features[9:])
+    np.testing.assert_allclose(predicted[:, 0], expected, atol=1e-5)
 
 
-def test_each_source_of_references_names_what_the_photo_shows():
-    features = torch.eye(3, 6)[:, None]
-    references = [[["a", word], [word]] for word in WORDS[:3]]
-    settings = TeacherSettings(samples=200, kept=2, borrowed=2, neighbours=1, ridge=0.1)
-    teacher = Teacher(tiny.captioner(6, sharpness=0), features, references, Vocabulary(WORDS), 2, settings)
-    for word, own in zip(WORDS, teacher(features + 0.05 * torch.randn(3, 1, 6)), strict=False):
-        assert len(own) == 6 and all(set(caption) - {"a"} == {word} for caption in own)
+def test_without_a_penalty_the_teacher_gives_its_own_photos_their_true_reward():
+    ids = torch.randint(6, (3, 20, 3))
+    predicted = Teacher(PHOTOS, REFERENCES, REWARD, ridge=1e-4)(ids, PHOTOS)
+    np.testing.assert_allclose(predicted, REWARD(ids.numpy(), REFERENCES), atol=0.01)
+    assert predicted.max() > 1
 
 
-def test_a_temperature_sharpens_what_is_sampled():
-    model, features = tiny.captioner(6), torch.randn(1, 1, 6)
-    memory = model.encode(features)
-    first, _ = model.step(memory, model.start(memory, torch.tensor([0])), torch.tensor([0]))
-    counts = sample(model, features, 20_000, 1, temperature=0.5).ids.flatten().bincount(minlength=6)
-    torch.testing.assert_close(counts / 20_000, (2 * first[0]).softmax(0), atol=0.015, rtol=0)
+def test_a_photo_without_captions_learns_those_of_the_photo_that_it_resembles():
+    model, settings = tiny.captioner(6, sharpness=0), CaptionLossSettings(gamma=1, samples=16)
+    plain, teacher = CaptionObjective(model, REWARD, settings, 2), Teacher(PHOTOS, REFERENCES, REWARD, 0.1)
+    objective, optimiser = TaughtObjective(plain, teacher, 0.0), torch.optim.Adam(model.parameters(), 0.02)
+    dog, unlabelled = batch(PHOTOS[:1], REFERENCES[:1]), batch(PHOTOS[1:] + 0.05 * torch.randn(2, 1, 6), [])
+    for _ in range(80):
+        optimiser.zero_grad()
+        (terms := objective(dog, unlabelled)).caption_loss.backward()
+        optimiser.step()
+    for word, samples in zip(("dog", "cat", "bus"), terms.samples.ids.tolist(), strict=True):
+        assert sum(word in VOCABULARY.decode(ids) for ids in samples) >= 12
+
+    lying = replace(dog, references=REFERENCES[1:2])
+    assert objective(lying).reward < 0.5 * replace(objective, share=1.0)(lying).reward

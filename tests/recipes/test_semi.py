@@ -77,16 +77,18 @@ def test_each_term_of_equations_9_and_10_reaches_the_captioner_alone(tmp_path, b
     assert all(weight.grad is None for weight in networks.gan.parameters())
 
 
-def test_without_pixels_the_teacher_stays_frozen_and_the_model_is_a_captioner_alone(tmp_path):
-    recipe, workshop, networks, batches = set_up(tmp_path, options={"draws": "features"})
-    _, baseline, turbo = recipe.stages()
-    assert baseline.schedule == turbo.schedule.model_copy(update={"learning_rate": 1.5e-4})
-    step, before = turbo.make_step(workshop, networks), networks.captioner.output.weight.clone()
-    step(*batches)
-    assert step.teacher.captioner.output.weight.equal(before)
-    assert not networks.captioner.output.weight.equal(before)
-    workshop.model(networks).save(tmp_path / "model")
-    assert TrainedModel.load(tmp_path / "model").painter is None
+def test_without_pixels_the_control_lacks_only_the_unlabelled_photos(tmp_path):
+    def after_a_step(name, count):
+        options = {"draws": "features", "control_learning_rate": 1e-3, "turbo.learning_rate": 1e-3}
+        recipe, workshop, networks, batches = set_up(tmp_path, options=options)
+        tiny.step(recipe, name, workshop, networks)(*batches[:count])
+        workshop.model(networks).save(tmp_path / f"{name}{count}")
+        return TrainedModel.load(tmp_path / f"{name}{count}")
+
+    control, alone, turbo = after_a_step("baseline", 1), after_a_step("turbo", 1), after_a_step("turbo", 2)
+    assert control.captioner.output.weight.equal(alone.captioner.output.weight)
+    assert not control.captioner.output.weight.equal(turbo.captioner.output.weight)
+    assert turbo.painter is None
 
 
 def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):
@@ -111,9 +113,10 @@ def test_a_folder_of_photos_is_read_at_any_depth(tmp_path):
         ("--captioned=9", "8 images have captions"),
         ("--captioned=8", "no image unlabelled"),
         ("--draws=features", "give --captioned or --unlabelled"),
+        ("--draws=features --captioned=4 --reward=bleu", "leave out --reward"),
         ("--unlabelled=nowhere", "not a folder"),
     ],
 )
 def test_a_job_with_nothing_unlabelled_is_refused(option, message):
     with pytest.raises(SystemExit, match=message):
-        main(["turbo", "--max-images=8", option])
+        main(["turbo", "--max-images=8", *option.split()])
