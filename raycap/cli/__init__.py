@@ -1,6 +1,7 @@
 """The `raycap` command. Each command imports torch and Ray only once its input has been checked."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -25,8 +26,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         parsed = build_parser().parse_args(arguments)
         parsed.run(parsed)
+        sys.stdout.flush()
     except RaycapError as error:
         sys.exit(f"raycap: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail too
+        sys.exit("raycap: stopped, since its output was closed early.")
     except OSError as error:
         if error.filename is None:
             raise

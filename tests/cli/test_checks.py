@@ -57,3 +57,11 @@ def test_no_job_imports_ray_before_it_can_be_told_to_stay_on_loopback():
         subprocess.check_output([sys.executable, "-c", f"{script}; print('ray' in sys.modules)"])
         == b"False\n"
     )
+
+
+def test_output_that_is_closed_early_ends_the_command_with_one_line():
+    command = [sys.executable, "-m", "raycap", "inspect", "scenes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        assert process.stderr.read() == "raycap: stopped, since its output was closed early.\n"
+    assert process.returncode == 1
