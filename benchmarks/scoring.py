@@ -30,7 +30,7 @@ SAMPLES = 5
 
 def rewards(subject: Subject) -> Iterator[Line]:
     batch, vocabulary = (
-        subject.workshop.collate(subject.rows("train").slice(0, IMAGES)),
+        subject.context.collate(subject.rows("train").slice(0, IMAGES)),
         subject.model.vocabulary,
     )
     with torch.no_grad():
@@ -47,7 +47,7 @@ def rewards(subject: Subject) -> Iterator[Line]:
         # pycocoevalcap counts documents in the batch. The timed reward counts the training set.
         reward = Reward(metric, vocabulary, groups)
         agree(np.allclose(reward(ids, batch.references).ravel(), baselines[metric](), atol=1e-9), name)
-        ours = partial(subject.workshop.reward if metric == "cider" else reward, ids, batch.references)
+        ours = partial(subject.context.reward if metric == "cider" else reward, ids, batch.references)
         ours()
         yield faster(
             f"{name} reward", *in_turns([ours, baselines[metric]], subject.repeats, 5), "equal to 1e-9"
@@ -59,7 +59,7 @@ def scores(subject: Subject) -> Iterator[Line]:
     if not shutil.which("java"):
         yield Line("Scoring 5,000 captions", "", note="not run: pycocoevalcap's tokenizer needs Java")
         return
-    groups, chance = list(column(subject.workshop.corpus.train, "captions")), random.Random(0)
+    groups, chance = list(column(subject.context.corpus.captioned, "captions")), random.Random(0)
     references = {str(key): group for key, group in enumerate(islice(cycle(groups), 5000))}
     captions = {key: chance.choice([own, chance.choice(groups)])[0] for key, own in references.items()}
     answers = {}

@@ -42,7 +42,7 @@ def constrained(subject: Subject) -> Iterator[Line]:
         for own in demands
     ]
     dense = textbook.subsets(ids, 2, len(vocabulary), device)
-    features = subject.workshop.collate.regions(subject.rows("val"), "features")
+    features = subject.context.collate.regions(subject.rows("val"), "features")
 
     def build() -> Tables:
         label_automata._automaton.cache_clear()
@@ -102,7 +102,7 @@ def _subsets(constraints: LabelConstraints, demand: Demand) -> Automaton:
 def plain(subject: Subject) -> Iterator[Line]:
     model, features = (
         subject.model.captioner,
-        subject.workshop.collate.regions(subject.rows("val"), "features"),
+        subject.context.collate.regions(subject.rows("val"), "features"),
     )
     works = [
         lambda: beam_search(model, features, SEARCH),

@@ -16,16 +16,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raycap.data.scenes import draw_scenes
 from raycap.decoding.sampling import sample
+from raycap.engine.context import Context, Networks
+from raycap.engine.stage_run import make_step
 from raycap.models.precision import autocast
 from raycap.objectives.captioning import cross_entropy
+from raycap.recipes.pretrain import pretrain
 from raycap.recipes.request import Request
 from raycap.recipes.settings import TurboSettings
-from raycap.recipes.turbo import Turbo
-from raycap.recipes.workshop import Networks
+from raycap.recipes.turbo import small_view, turbo
 from raycap.training.completion import Completer
-from raycap.training.features import Extractor
-from raycap.training.learner import Learner
-from raycap.training.steps import CrossEntropyStep, SelfCriticalStep
+from raycap.training.features import Extractor, FeatureRecipe
 
 
 def _calls(subject: Subject) -> int:
@@ -34,12 +34,18 @@ def _calls(subject: Subject) -> int:
 
 def _batches(subject: Subject) -> list:
     rows = subject.rows("train")
-    return [subject.workshop.collate(rows.slice(start, IMAGES)) for start in range(0, 4 * IMAGES, IMAGES)]
+    return [subject.context.collate(rows.slice(start, IMAGES)) for start in range(0, 4 * IMAGES, IMAGES)]
+
+
+def _step_of(name: str, context: Context, model: torch.nn.Module) -> Callable:
+    networks, stages = Networks(), {stage.name: stage for stage in pretrain(context.settings, context.corpus)}
+    networks.captioner = model
+    return make_step(stages[name], context, networks)
 
 
 def _our_step(subject: Subject, batches: list) -> Callable[[], object]:
-    model, workshop, stream = deepcopy(subject.model.captioner).train(), subject.workshop, cycle(batches)
-    step = CrossEntropyStep(model, Learner.cosine(model, workshop.settings.xe), workshop.autocast, 0.0)
+    model, context, stream = deepcopy(subject.model.captioner).train(), subject.context, cycle(batches)
+    step = _step_of("xe", context, model)
     return lambda: step(next(stream))
 
 
@@ -66,7 +72,7 @@ def _operations(step: Callable[[], object]) -> int:
 
 
 def _share_of_peak(subject: Subject, operations: int, times: list[float]) -> str:
-    with subject.workshop.autocast():
+    with subject.context.autocast():
         dtype = (torch.ones(1, 1, device=subject.device) @ torch.ones(1, 1, device=subject.device)).dtype
     peak = matrix_peak(subject.device, dtype)
     return f"{operations / median(times) / peak:.0%} of the peak, {peak / 1e12:.3g} TFLOP/s"
@@ -107,15 +113,13 @@ def cross_entropy_step(subject: Subject) -> Iterator[Line]:
 
 
 def self_critical_step(subject: Subject) -> Iterator[Line]:
-    model, workshop, batch = deepcopy(subject.model.captioner), subject.workshop, _batches(subject)[0]
-    step = SelfCriticalStep(
-        workshop.objective(model), Learner.cosine(model, workshop.settings.scst), workshop.autocast
-    )
+    model, context, batch = deepcopy(subject.model.captioner), subject.context, _batches(subject)[0]
+    step = _step_of("scst", context, model)
     with torch.no_grad():
         ids = sample(model, batch.features, 5, SEARCH.max_words + 1).ids.cpu().numpy()
     step(batch)
     whole, reward = in_turns(
-        [lambda: step(batch), lambda: workshop.reward(ids, batch.references)], subject.repeats
+        [lambda: step(batch), lambda: context.reward(ids, batch.references)], subject.repeats
     )
     yield Line(
         "SCST step", duration(whole), "", "", f"the reward is {median(reward) / median(whole):.1%} of it"
@@ -126,7 +130,7 @@ def completions(subject: Subject) -> Iterator[Line]:
     """The paper's batch has 50 completions. Their step costs about as much as 50 images of XE."""
     constraints, labels = paper_constraints(subject)
     rows = subject.rows("val").append_column("labels", pa.array(labels))
-    completer = Completer(constraints, subject.model.vocabulary, SEARCH, subject.workshop.channels, "auto", 0)
+    completer = Completer(constraints, subject.model.vocabulary, SEARCH, subject.context.channels, "auto", 0)
     step = _our_step(subject, _batches(subject))
     step()
     update, threads = seconds(step, _calls(subject)), torch.get_num_threads()
@@ -148,17 +152,20 @@ def turbo_step(subject: Subject) -> Iterator[Line]:
     """With random weights, which cost as much as trained ones."""
     preset = "laptop" if subject.device.type == "cpu" else "paper"
     options = {"preset": preset, "backbone.pretrained": False, "device": subject.device.type}
-    recipe = Turbo(Request(options).resolve(TurboSettings))
-    workshop, networks = recipe.workshop(subject.workshop.corpus, subject.device), Networks()
+    settings = Request(options).resolve(TurboSettings)
+    context, networks = Context(settings, subject.context.corpus, subject.device), Networks()
+    features = FeatureRecipe(
+        backbone=settings.backbone, precision=settings.precision, small=small_view(settings)
+    )
     for name in ("captioner", "damsm", "gan"):
-        networks.add_module(name, workshop.build(name).to(subject.device))
+        networks.add_module(name, context.build(name).to(subject.device))
     networks.damsm.requires_grad_(False).eval()
-    records = draw_scenes(size := recipe.settings.turbo.batch_size).records[:size]
+    records = draw_scenes(size := settings.turbo.batch_size).records[:size]
     photos = pa.Table.from_pylist(
         [{"id": r.id, "image": r.image, "captions": r.captions, "labels": ()} for r in records]
     )
-    batch = workshop.collate(Extractor(recipe.features(), subject.device)(photos))
-    step = recipe.stages()[-1].make_step(workshop, networks)
+    batch = context.collate(Extractor(features, subject.device)(photos))
+    step = make_step(turbo(settings, context.corpus)[-1], context, networks)
     step(batch)
     (times,) = in_turns([lambda: step(batch)], subject.repeats)
     yield Line(

@@ -8,17 +8,19 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from raycap.data.prepared import PreparedData
+from raycap.engine.context import Context
+from raycap.engine.driver import SweepPart, run_job
+from raycap.engine.job import Job
+from raycap.engine.loader import Loader
+from raycap.engine.stage import Corpus, Stage
+from raycap.evaluation.validation import Validation
 from raycap.models.trained import TrainedModel
-from raycap.recipes.job import Membership, run_job
-from raycap.recipes.launch import checked
-from raycap.recipes.lexicon import Lexicon
-from raycap.recipes.pretrain import Pretrain
+from raycap.models.word_table import WordTable
+from raycap.recipes.corpus import captioned_corpus
+from raycap.recipes.launch import checked, with_networks
+from raycap.recipes.pretrain import pretrain
 from raycap.recipes.request import Request
 from raycap.recipes.settings import PretrainSettings
-from raycap.recipes.stage import Recipe
-from raycap.recipes.supplies import Supplies
-from raycap.recipes.workshop import Corpus, Workshop
 from raycap.runs.events import Event, Measured, Progress
 from raycap.runs.folder import RunFolder
 from raycap.text.vocabulary import Vocabulary
@@ -42,21 +44,19 @@ SIZES = {
 }
 
 
-class PaperSized(Pretrain):
-    """Fills the vocabulary up with words that no caption holds."""
-
-    only = "xe"
-
-    def parts(self, data: PreparedData, supplies: Supplies) -> list[tuple[Recipe[Any], Corpus]]:
-        ((_, corpus),) = super().parts(data, supplies)
-        known = corpus.lexicon.vocabulary.words
-        words = Vocabulary([*known, *(f"word{number}" for number in range(WORDS - len(known)))])
-        val = (replace(corpus.val[0], rows=IMAGES),)
-        self._corpus = replace(corpus, val=val, lexicon=Lexicon(words, {}))
-        return [(self, self._corpus)]
-
-    def validate(self, workshop: Any, networks: Any) -> dict[str, float]:
+class Unscored(Validation):
+    def quick(self, model: Any, collate: Any) -> dict[str, float]:
         return {}
+
+
+def paper_sized(corpus: Corpus) -> Corpus:
+    """Fills the vocabulary up with words that no caption holds."""
+    known = corpus.words.vocabulary.words
+    words = Vocabulary([*known, *(f"word{number}" for number in range(WORDS - len(known)))])
+    validation = Unscored(
+        (replace(corpus.validation.captioned[0], rows=IMAGES),), photos=corpus.validation.photos
+    )
+    return replace(corpus, validation=validation, words=WordTable(words, {}))
 
 
 @dataclass
@@ -69,17 +69,22 @@ class Subject:
     repeats: int
 
     @cached_property
-    def _job(self) -> tuple[PaperSized, list[dict[str, float]]]:
+    def _job(self) -> tuple[Context, list[dict[str, float]]]:
         own = {"data": self.data, "max_images": self.images, "xe.steps": self.steps, "workers": 1}
         settings, source = checked(Request(SIZES | own | {"device": self.device.type}), PretrainSettings)
-        recipe, log = PaperSized(settings), []
+        corpora, log = [], []
+
+        def stages(loader: Loader) -> list[Stage]:
+            corpora.append(paper_sized(captioned_corpus(settings, loader.prepared(source), loader)))
+            return pretrain(settings, corpora[0])
 
         def listen(event: Event) -> None:
             if isinstance(event, Progress | Measured) and "images_per_second" in event.terms:
                 log.append(event.terms)
 
-        run_job(recipe, source, RunFolder(self.folder / "subject"), Membership(listen=listen))
-        return recipe, log
+        job = Job("pretrain", with_networks(settings), stages, result="xe", control="xe")
+        run_job(job, RunFolder(self.folder / "subject"), SweepPart(only="xe", listen=listen))
+        return Context(settings, corpora[0], self.device), log
 
     @property
     def steady(self) -> list[dict[str, float]]:
@@ -87,8 +92,8 @@ class Subject:
         return self._job[1][3 * len(self._job[1]) // 5 :]
 
     @cached_property
-    def workshop(self) -> Workshop[PretrainSettings]:
-        return self._job[0].workshop(self._job[0]._corpus, self.device)
+    def context(self) -> Context:
+        return self._job[0]
 
     @cached_property
     def model(self) -> TrainedModel:
@@ -96,4 +101,7 @@ class Subject:
         return TrainedModel.load(self.folder / "subject/model", self.device)
 
     def rows(self, split: str) -> pa.Table:
-        return getattr(self.workshop.corpus, split)[0].read(["id", "captions", "features"])
+        corpus = self.context.corpus
+        return (corpus.captioned if split == "train" else corpus.validation.captioned)[0].read(
+            ["id", "captions", "features"]
+        )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raycap.errors import InputError
-from raycap.locations import Location, location
+from raycap.locations import Location
 
 if TYPE_CHECKING:
     from raycap.inference import Model
@@ -18,11 +18,10 @@ class Run(NamedTuple):
 
 
 def load(folder: str | Location, device: str = "auto") -> "Model":
-    """The model of a run, from the run's folder or its `model` folder. `auto` takes a GPU if there is one."""
-    from raycap.inference import Model, chosen_device
-    from raycap.models.trained import TrainedModel
+    """The model of a run, or a pretrained one by its name on the hub. `auto` takes a GPU if there is one."""
+    from raycap.inference import Model, chosen_device, load_model
 
-    return Model(TrainedModel.load(location(folder), chosen_device(device)))
+    return Model(load_model(folder, chosen_device(device)))
 
 
 def score(
@@ -45,7 +44,7 @@ def score(
 
 
 def train(
-    job: Literal["turbo", "ps3", "pretrain"],
+    job: Literal["train", "turbo", "ps3", "pretrain"],
     out: str | Location | None = None,
     config: str | Location | None = None,
     **settings: Any,

@@ -1,8 +1,10 @@
 """Photos in, captions out: what the Python API, `raycap caption` and a served model share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,17 +13,24 @@ from torch import Tensor
 
 from raycap.data.images import UnreadableImageError, as_rgb, open_image
 from raycap.decoding.automata import Automaton
+from raycap.decoding.rules import CaptionRules
 from raycap.decoding.settings import SearchSettings
-from raycap.decoding.wishes import Wishes
 from raycap.errors import InputError
 from raycap.locations import Location, location
-from raycap.models.trained import TrainedModel
+from raycap.models.base import checked_base
+from raycap.models.dictionary import english_words
+from raycap.models.settings import DEFAULT_PROMPT, Base
+from raycap.models.trained import DESCRIPTION, TrainedModel, model_folder
 from raycap.text.forms import WordForms
+from raycap.text.labels import label_phrase
 from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Vocabulary
+from raycap.text.wording import label_forms, read_wording
 
 Photo = str | Location | bytes | Image.Image
 """A path or URI, a file's bytes, or a picture."""
 _BATCH = 8
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class Captioned(NamedTuple):
@@ -53,7 +62,7 @@ class Model:
             search = SearchSettings.model_validate(search.model_dump() | {"beam_size": beam_size})
         if must or never or pattern:
             wanted, unwanted = ([own] if isinstance(own, str) else own for own in (must, never))
-            automaton = Wishes.of(wanted, unwanted, pattern, WordForms()).within(
+            automaton = CaptionRules.of(wanted, unwanted, pattern, WordForms()).within(
                 model.vocabulary, search.max_words
             )
         pictures, captions = map(_opened, [photos] if isinstance(photos, Photo) else photos, count()), []
@@ -66,6 +75,33 @@ class Model:
         if not any(word in self.trained.vocabulary for word in tokenize(text)):
             raise InputError(f"The model knows no word of {text!r}; use words from its training captions.")
         return Image.fromarray(self.trained.draw([text], [f"{seed}-0"])[0].cpu().numpy())
+
+
+def load_model(source: str | Location, device: str, prompt: str | None = None) -> TrainedModel:
+    """From a run or its model folder; or a pretrained model as it is, from the hub or a folder."""
+    folder = location(source)
+    is_ours = (model_folder(folder) / DESCRIPTION).is_file()
+    is_on_hub = isinstance(source, str) and _HUB_NAME.fullmatch(source) and not Path(source).parent.exists()
+    if not is_ours and (is_on_hub or (isinstance(folder, Path) and (folder / "config.json").is_file())):
+        base = Base(name=str(source if is_on_hub else folder), prompt=prompt or DEFAULT_PROMPT)
+        return TrainedModel.of_base(checked_base(base), device)
+    if is_ours and prompt:
+        raise InputError(f"{source}: has learnt with its own prompt; leave out --prompt.")
+    return TrainedModel.load(folder, device)
+
+
+def forms_for(
+    model: TrainedModel, labels: Collection[str], wording: str | None = None
+) -> dict[str, tuple[str, ...]]:
+    """By `label_phrase`, the phrases that name each label: as a file says, or as the model was taught."""
+    taught, keys = model.blueprint.names, {label_phrase(label) for label in labels}
+    given = read_wording(location(wording), keys | taught.keys()) if wording else {}
+    words = model.vocabulary.words if isinstance(model.vocabulary, Vocabulary) else ()
+    others = [label for label in labels if label_phrase(label) in given or label_phrase(label) not in taught]
+    forms = {key: taught[key] for key in keys & taught.keys()} | label_forms(
+        others, english_words, words, given
+    )
+    return dict(sorted(forms.items()))
 
 
 def chosen_device(name: str) -> str:

@@ -7,15 +7,20 @@ import torch
 
 from raycap.data.scenes import draw_scenes
 from raycap.data.shards import SCHEMA, write_shard, write_table
+from raycap.engine.context import Context, Networks
+from raycap.engine.stage import Corpus
+from raycap.engine.stage_run import make_step
+from raycap.evaluation.validation import Validation
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.settings import CaptionerSettings
+from raycap.models.word_table import WordTable
+from raycap.recipes.ps3 import ps3
 from raycap.recipes.request import Request
-from raycap.recipes.settings import TurboSettings
-from raycap.recipes.turbo import Turbo
-from raycap.recipes.workshop import Corpus, Lexicon, Networks
+from raycap.recipes.settings import PS3Settings, TurboSettings
+from raycap.recipes.turbo import semi_supervised, small_view, turbo
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
-from raycap.training.features import Extractor
+from raycap.training.features import Extractor, FeatureRecipe
 
 CPU = torch.device("cpu")
 OPTIONS = {
@@ -49,38 +54,56 @@ def scenes(count):
     return draw_scenes(count).records
 
 
-def recipe(options=None, base=OPTIONS):
-    return Turbo(Request(base | (options or {})).resolve(TurboSettings))
+def settings(options=None, base=OPTIONS):
+    return Request(base | (options or {})).resolve(TurboSettings)
 
 
-def corpus(folder, recipe, train=4, val=2):
+def features(settings):
+    return FeatureRecipe(backbone=settings.backbone, precision=settings.precision, small=small_view(settings))
+
+
+def corpus(folder, settings, train=4, val=2):
     """Feature shards of a few scenes."""
-    extract, shards = Extractor(recipe.features(), CPU), []
+    extract, shards = Extractor(features(settings), CPU), []
     records = scenes(train + val)
     for name, part in (("train", records[:train]), ("val", records[train : train + val])):
         shard, _ = write_shard(folder / f"{name}.parquet", part)
         write_table(shard.path, extract(shard.read(SCHEMA.names)))
         shards.append((shard,))
     vocabulary = Vocabulary.from_captions((tokenize(text) for r in records for text in r.captions), 1)
-    return Corpus(*shards, Lexicon(vocabulary, {}), "scenes")
+    return Corpus(shards[0], Validation(shards[1], is_scenes=True), WordTable(vocabulary, {}))
 
 
-def networks(workshop):
+def context(folder, settings, device=CPU, **sizes):
+    return Context(settings, corpus(folder, settings, **sizes), device)
+
+
+def stages(settings, corpus):
+    if isinstance(settings, PS3Settings):
+        return ps3(settings, corpus)
+    return (semi_supervised if corpus.unlabelled else turbo)(settings, corpus)
+
+
+def stage(name, context):
+    return next(stage for stage in stages(context.settings, context.corpus) if stage.name == name)
+
+
+def networks(context):
     """As the loop starts with them: DAMSM is frozen."""
     built = Networks()
     for name in ("captioner", "damsm", "gan"):
-        built.add_module(name, workshop.build(name))
+        built.add_module(name, context.build(name))
     built.damsm.requires_grad_(False).eval()
-    return built.to(workshop.device)
+    return built.to(context.device)
 
 
 def rows(corpus):
     small = ["small_features", "small_regions", "small_log_posterior", "small_pixels"]
-    return corpus.train[0].read(["id", "captions", "features", *small])
+    return corpus.captioned[0].read(["id", "captions", "features", *small])
 
 
-def step(recipe, name, workshop, networks):
-    return next(stage for stage in recipe.stages() if stage.name == name).make_step(workshop, networks)
+def step(name, context, networks):
+    return make_step(stage(name, context), context, networks)
 
 
 def write_coco(root, train=8, val=3, year=2017):

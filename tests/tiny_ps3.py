@@ -1,18 +1,15 @@
 """A PS3 job's parts on a few scenes, without Ray and without a download."""
 
 import random
-from dataclasses import replace
-from types import SimpleNamespace
 
-from raycap.data.prepared import open_prepared, write_manifest
 from raycap.data.record import RawData
-from raycap.data.shards import SCHEMA, group_into_shards, write_shard, write_table
-from raycap.recipes.ps3 import PS3
+from raycap.engine.context import Context
+from raycap.recipes.launch import following_start
+from raycap.recipes.ps3 import ps3_job
 from raycap.recipes.request import Request
 from raycap.recipes.settings import PS3Settings
 from raycap.text.tokenizer import tokenize
-from raycap.training.features import Extractor
-from tests import tiny
+from tests import local, tiny
 
 MORE_LABELS = [f"thing{letter}" for letter in "abcdefghijklmnopqrstuvwxyz0123"]
 OPTIONS = {
@@ -32,30 +29,19 @@ def write_vectors(path):
     return path
 
 
-def recipe(folder, records=None, options=None):
+def job(folder, records=None, options=None):
     folder.mkdir(exist_ok=True)
     options = OPTIONS | {"captioner.vectors": str(write_vectors(folder / "vectors.txt"))} | (options or {})
-    return PS3(Request(options).resolve(PS3Settings), RawData("scenes", "scenes", records or tiny.scenes(40)))
+    asked, defaults = following_start(Request(options), PS3Settings)
+    data = RawData("scenes", "scenes", records or tiny.scenes(40))
+    return ps3_job(asked.resolve(PS3Settings, defaults=defaults), data)
 
 
-def parts(folder, recipe, records=None):
-    groups = group_into_shards(records or tiny.scenes(40))
-    write_manifest(
-        folder, "scenes", [write_shard(folder / name, group)[0] for name, group in groups.items()], []
-    )
-    extract = Extractor(recipe.features(), tiny.CPU)
-
-    def featured(shard):
-        path = folder / "features" / f"{shard.digest}.parquet"
-        write_table(path, extract(shard.read(SCHEMA.names)))
-        return replace(shard, path=path)
-
-    supplies = SimpleNamespace(
-        terminal=SimpleNamespace(say=print),
-        features=lambda *groups: [tuple(map(featured, group)) for group in groups],
-    )
-    return recipe.parts(open_prepared(folder), supplies)
+def job_and_stages(folder, records=None, options=None):
+    own = job(folder, records, options)
+    return own, local.stages(own)
 
 
-def corpus(folder, recipe, records=None):
-    return parts(folder, recipe, records)[-1][1]
+def context(folder, records=None, options=None, device=tiny.CPU):
+    own, stages = job_and_stages(folder, records, options)
+    return Context(own.settings, stages[-1].corpus, device)

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Self
 
 from raycap.cli.options import Parser
-from raycap.decoding.wishes import Wishes
+from raycap.decoding.rules import CaptionRules
 from raycap.errors import InputError
 from raycap.files import local_path
 from raycap.text.forms import WordForms
@@ -24,7 +24,7 @@ def add_constraint_options(parser: Parser) -> None:
     group.add_argument("--synonyms", metavar="FILE", help="A group of synonyms on each line: couch, sofa")
 
 
-class Constraints(Wishes):
+class Constraints(CaptionRules):
     @classmethod
     def read(cls, arguments: Namespace) -> Self | None:
         forms = WordForms.read(local_path(arguments.synonyms)) if arguments.synonyms else WordForms()

@@ -1,21 +1,28 @@
-"""`raycap turbo`, `raycap ps3`, `raycap pretrain` and `raycap prepare`."""
+"""`raycap train`, the papers' jobs, and `raycap prepare`."""
 
 from argparse import Namespace
 
+from raycap.cli import evaluate
 from raycap.cli.options import Commands, add_command, add_settings, request
 from raycap.data.prepared import UNFINISHED, PreparedData, is_prepared_from
 from raycap.data.record import RawData
+from raycap.engine.datasets import data_notes, open_data
 from raycap.errors import InputError
-from raycap.recipes.launch import JOBS, checked, launch, recipe_for
-from raycap.recipes.settings import TurboSettings
+from raycap.recipes.archive.schedules import Sizes, sized_settings
+from raycap.recipes.launch import JOBS, checked, launch, with_networks
+from raycap.recipes.request import Request
+from raycap.recipes.settings import TrainSettings, TurboSettings
 from raycap.runs.folder import check_unused
 from raycap.runs.home import lasting_path
 
 _DECIDE_FEATURES = ("preset", "max_", "device", "precision", "backbone.", "judging.", "drawing.size")
+_DECIDE_FEATURES += ("photo_column", "caption_column", "label_column")
+_MAIN_OPTIONS = ("data", "labelled", "unlabelled", "base", "prompt", "start", "wording", "no_control")
+_MAIN_OPTIONS += ("preset", "workers", "device", "seed")
 
 
 def add_commands(commands: Commands) -> None:
-    for name, run in (("turbo", turbo), ("ps3", ps3), ("pretrain", pretrain)):
+    for name, run in (("train", train), ("turbo", turbo), ("ps3", ps3), ("pretrain", pretrain)):
         parser = add_command(commands, name, run)
         parser.usage = "%(prog)s [--data DATA] [--out RUN] [--preset NAME] [--config FILE] [--SETTING X ...]"
         parser.add_argument(
@@ -23,11 +30,29 @@ def add_commands(commands: Commands) -> None:
             metavar="RUN",
             help="The run folder. By default a stopped run with these settings, or a new one.",
         )
-        add_settings(parser, JOBS[name])
+        if name == "train":
+            sized = {
+                setting for on_base in (True, False) for setting in sized_settings(Sizes(1), on_base, False)
+            }
+            add_settings(parser, TrainSettings, shown=_MAIN_OPTIONS, sized=sized)
+        else:
+            add_settings(parser, JOBS[name])
+    evaluate.add_commands(commands)
     parser = add_command(commands, "prepare", prepare)
     parser.add_argument("data", help="A raw data set, or `scenes`.")
     parser.add_argument("--out", metavar="FOLDER", help="Where the shards go. By default the cache.")
+    parser.add_argument(
+        "--job",
+        choices=list(JOBS),
+        help="Whose features to cache. By default turbo's, or ps3's if turbo cannot use them.",
+    )
+    parser.add_argument("--base", help="The job's --base.")
     add_settings(parser, TurboSettings, only=_DECIDE_FEATURES)
+
+
+def train(arguments: Namespace) -> None:
+    """Train a captioner on your photos: those with captions, those with labels and those with neither."""
+    _train("train", arguments)
 
 
 def turbo(arguments: Namespace) -> None:
@@ -46,9 +71,16 @@ def pretrain(arguments: Namespace) -> None:
 
 
 def prepare(arguments: Namespace) -> None:
-    """Write a data set's shards and cache its features, as the turbo job does on first use."""
+    """Write a data set's shards and cache its features, as a job does on first use."""
     out = lasting_path(arguments.out) if arguments.out else None
-    settings, source = checked(request(arguments, data=arguments.data), TurboSettings)
+    asked = request(arguments, data=arguments.data, **({"base": arguments.base} if arguments.base else {}))
+    job = arguments.job or ("turbo" if _suits_turbo(asked) else "ps3")
+    if job == "turbo":
+        settings, source = checked(asked, JOBS[job])
+    else:  # they can use photos that have labels alone
+        settings = asked.resolve(JOBS[job])
+        settings = settings.model_copy(update={"data": settings.data[0]}) if job == "train" else settings
+        source = open_data(settings, captioned=False)
     if out and isinstance(source, PreparedData):
         raise InputError(f"{source.folder}: is prepared already; copy the folder, or leave out --out.")
     if (
@@ -57,10 +89,29 @@ def prepare(arguments: Namespace) -> None:
         and not ((out / UNFINISHED).exists() or is_prepared_from(out, source))
     ):
         check_unused(out)
-    print(f"raycap prepare: preset {settings.preset}, data {settings.data}", flush=True)
-    from raycap.recipes.job import prepare_job
+    print(
+        "\n".join(
+            [
+                f"raycap prepare: for {job}, preset {settings.preset}, data {settings.data}",
+                *data_notes(source),
+            ]
+        ),
+        flush=True,
+    )
+    settings = with_networks(settings)
+    from raycap.engine.driver import prepare_data
+    from raycap.recipes.turbo import small_view
 
-    prepare_job(recipe_for(settings, source), source, out)
+    prepare_data(settings, source, small_view(settings) if isinstance(settings, TurboSettings) else None, out)
+
+
+def _suits_turbo(asked: Request) -> bool:
+    """Its loop needs a classifier that sees whole pictures."""
+    given = asked.given
+    if any(name.startswith(("judging.", "drawing.")) for name in given):
+        return True
+    has_regions = str(given.get("backbone.grid", 1)) != "1" or given.get("backbone.features")
+    return not (has_regions or "base" in given or "/" in str(given.get("backbone.name", "")))
 
 
 def _train(job: str, arguments: Namespace) -> None:

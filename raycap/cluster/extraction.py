@@ -1,13 +1,17 @@
 """Backbone features from a Ray Data actor pool, cached for each shard by its content."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import ray
 import torch
+from ray.util.queue import Queue
 
-from raycap.cluster.plan import Slots
+from raycap.cluster.nodes import on_node
+from raycap.cluster.plan import Plan, Slots
 from raycap.cluster.process import take_slot
 from raycap.cluster.streams import attempt, each_in_a_task, numbered, outcome
 from raycap.data.bottom_up import BottomUp
@@ -17,34 +21,40 @@ from raycap.runs.events import Progress
 from raycap.runs.home import cache
 from raycap.training.features import Extractor, FeatureRecipe, given_features
 
+_SECONDS_BETWEEN_COUNTS = 0.5
+
 
 class _ShardExtractor:
-    def __init__(self, recipe: FeatureRecipe, work: list[tuple[Shard, Location]], slots: Slots) -> None:
+    def __init__(
+        self, recipe: FeatureRecipe, work: list[tuple[Shard, Location]], slots: Slots, counts: Queue
+    ) -> None:
         take_slot(slots)
         self.extract = Extractor(recipe, torch.device("cuda" if slots.gpus else "cpu"))
-        self.work = work
+        self.work, self.counts = work, counts
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"answer": [attempt(self._write, number) for number in batch["id"]]}
 
     def _write(self, number: int) -> None:
         shard, target = self.work[number]
-        write_table(target, self.extract(shard.read(SCHEMA.names)))
+        write_table(target, self.extract(shard.read(SCHEMA.names), self.counts.put))
 
 
 def feature_shards(
-    shards: Sequence[Shard], recipe: FeatureRecipe, slots: Slots, show: Callable[[Progress], None]
+    shards: Sequence[Shard], recipe: FeatureRecipe, plan: Plan, show: Callable[[Progress], None]
 ) -> tuple[Shard, ...]:
     """For each shard, the shard with its features. Only those not in the cache are computed."""
-    folder = cache("features", recipe.name)
-    featured = _in_folder(shards, folder)
-    work = [(shard, new.path) for shard, new in zip(shards, featured, strict=True) if not new.path.exists()]
-    if work:
-        done, total = 0, sum(shard.rows for shard, _ in work)
-        show(Progress("features", done, total))
+    featured = _in_folder(shards, cache("features", recipe.name))
+    work = _missing(shards, featured)
+    if not work:
+        return featured
+    # Many narrow actors would wait for the largest of a few shards.
+    few = len(work) <= 2 * plan.extractors.count and not plan.extractors.gpus
+    slots = plan.trainers if few and plan.trainers.threads >= plan.extractors.count else plan.extractors
+    with _counting(sum(shard.rows for shard, _ in work), show) as counts:
         finished = numbered(len(work)).map_batches(
             _ShardExtractor,
-            fn_constructor_args=(recipe, work, slots),
+            fn_constructor_args=(recipe, work, slots, counts),
             compute=ray.data.ActorPoolStrategy(
                 size=min(slots.count, len(work)), max_tasks_in_flight_per_actor=1
             ),
@@ -54,9 +64,37 @@ def feature_shards(
         )
         for batch in finished.iter_batches(batch_size=1, prefetch_batches=0):
             outcome(batch["answer"][0])
-            done += work[batch["id"][0]][0].rows
-            show(Progress("features", done, total))
     return featured
+
+
+@contextmanager
+def _counting(total: int, show: Callable[[Progress], None]) -> Iterator[Queue]:
+    """A queue for counts of photos, since a shard may take minutes."""
+    show(Progress("features", 0, total))
+    counts, stopped = Queue(actor_options=on_node()), threading.Event()
+
+    def relay() -> None:
+        done = 0
+        while not stopped.wait(_SECONDS_BETWEEN_COUNTS):
+            done += sum(counts.get_nowait_batch(counts.size()))
+            if 0 < done < total:
+                show(Progress("features", done, total))
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield counts
+    finally:
+        stopped.set()
+        thread.join()
+    counts.shutdown()
+    show(Progress("features", total, total))
+
+
+def _missing(shards: Sequence[Shard], featured: Sequence[Shard]) -> list[tuple[Shard, Location]]:
+    """Two data sets may hold the same shard."""
+    targets = {new.path: shard for shard, new in zip(shards, featured, strict=True)}
+    return [(shard, path) for path, shard in targets.items() if not path.exists()]
 
 
 def given_feature_shards(
@@ -64,7 +102,7 @@ def given_feature_shards(
 ) -> tuple[Shard, ...]:
     """The same for a user's bottom-up features, with a Ray Data task for each shard."""
     featured = _in_folder(shards, cache("features", f"bottom-up-{source.version}"))
-    work = [(shard, new.path) for shard, new in zip(shards, featured, strict=True) if not new.path.exists()]
+    work = _missing(shards, featured)
     shared = ray.put(source)
 
     def convert(number: int) -> None:

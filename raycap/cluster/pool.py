@@ -26,9 +26,12 @@ PATIENCE_SECONDS = 180.0
 class CompletionActor:
     """It keeps nothing that a call does not bring, so a restarted one needs no setting up."""
 
-    def __init__(self, build: Callable[[], Captioner], completer: Completer, slots: Slots) -> None:
+    def __init__(
+        self, build: Callable[[torch.device], Captioner], completer: Completer, slots: Slots
+    ) -> None:
         take_slot(slots)
-        self.model, self.completer = build().to("cuda" if slots.gpus else "cpu").eval(), completer
+        device = torch.device("cuda" if slots.gpus else "cpu")
+        self.model, self.completer = build(device).to(device).eval(), completer
         self.step: int | None = None
 
     def ready(self) -> bool:
@@ -52,7 +55,9 @@ class Pool:
     too few whole enough for the trainers.
     """
 
-    def __init__(self, build: Callable[[], Captioner], completer: Completer, slots: Slots) -> None:
+    def __init__(
+        self, build: Callable[[torch.device], Captioner], completer: Completer, slots: Slots
+    ) -> None:
         name = gather([uuid.uuid4().hex])[0]
         kind = ray.remote(CompletionActor)
         options = {"num_cpus": slots.cpus, "num_gpus": slots.gpus, "scheduling_strategy": "SPREAD"}
@@ -119,17 +124,18 @@ class _ShardCompleter(CompletionActor):
 
 def complete_all(
     model: Captioner,
-    build: Callable[[], Captioner],
+    build: Callable[[torch.device], Captioner],
     completer: Completer,
     slots: Slots,
     shards: Sequence[Shard],
     draw: int,
     folder: Location,
+    count: Callable[[int], None] = lambda photos: None,
 ) -> None:
     """Store a completion for every row. All trainers call this; with no actors they share the work."""
     if not slots.count:
         for shard in shards[worker_rank() :: worker_count()]:
-            complete_shard(completer, model, shard, draw, folder)
+            complete_shard(completer, model, shard, draw, folder, count)
     elif worker_rank() == 0:
         numbered(len(shards)).map_batches(
             _ShardCompleter,

@@ -27,7 +27,7 @@ class Selection(Shard):
     arrays: Location
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        table = read_table(self.path, _SCHEMA.names)
+        table = read_table(self.path, _SCHEMA.names).slice(0, self.rows)
         if others := [name for name in columns if name not in _SCHEMA.names]:
             arrays = read_table(self.arrays, others).take(table["row"])
             for name in others:

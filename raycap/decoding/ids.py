@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from raycap.metrics.ngrams import Caption
-from raycap.text.vocabulary import END, Vocabulary
+from raycap.text.codec import Codec
+from raycap.text.vocabulary import END
 
 
-def encode_captions(captions: Sequence[Caption], vocabulary: Vocabulary, max_words: int) -> Tensor:
+def encode_captions(captions: Sequence[Caption], codec: Codec, max_words: int) -> Tensor:
     """(captions, length) ids, padded with END."""
-    rows = [vocabulary.encode(caption, max_words) for caption in captions]
+    rows = [codec.encode(caption, max_words) for caption in captions]
     length = max(map(len, rows), default=0)
     padded = [row + [END] * (length - len(row)) for row in rows]
     return torch.tensor(padded, dtype=torch.long, device="cpu").view(len(rows), length)

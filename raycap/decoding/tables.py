@@ -1,14 +1,18 @@
-"""A batch of automata as small tensors over one vocabulary."""
+"""A batch of automata as small tensors over one codec."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from raycap.decoding import spelling
 from raycap.decoding.automata import Automaton
+from raycap.text.codec import Codec
+from raycap.text.pieces import Pieces
 from raycap.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
 
 UNREACHABLE = 1 << 30
@@ -16,60 +20,103 @@ UNREACHABLE = 1 << 30
 
 class _Table(NamedTuple):
     words: list[int]
-    targets: np.ndarray  # (states, 1 + words): the default edge first
+    targets: np.ndarray  # (states, kinds + words): the default edges first
     distance: np.ndarray  # (states,)
+    beam: np.ndarray  # (states,)
 
 
 @dataclass(frozen=True)
 class Tables:
-    """Nothing here has the size of the vocabulary: all words but an image's few named ones share an edge."""
+    """All ids but an automaton's few named ones share a default edge: one for words, two for pieces."""
 
+    automaton: Tensor
+    """(images,): each image's place among the distinct automata."""
     words: Tensor
-    """(images, named): the ids of the words that an automaton names, padded with END."""
-    named_target: Tensor  # (images, states, named)
-    default_target: Tensor  # (images, states)
+    """(automata, named): the ids that an automaton names, padded with END."""
+    named_target: Tensor  # (automata, states, named)
+    default_target: Tensor  # (automata, states, kinds)
     distance: Tensor
-    """(images, states): the fewest words of the vocabulary that lead to acceptance. 0 is accepting."""
+    """(automata, states): the fewest ids that lead to acceptance. 0 is accepting."""
+    beam: Tensor
+    """(automata, states): the beam in which a state's hypotheses compete."""
+    beams: int
+    kinds: Tensor | None = None
+    """(vocab,): the default edge of each id, where there are several."""
 
     @property
     def states(self) -> int:
         return self.distance.shape[1]
 
     @classmethod
-    def of(cls, automata: Sequence[Automaton], vocabulary: Vocabulary, device: torch.device) -> "Tables":
-        known = {automaton: _table(automaton, vocabulary) for automaton in set(automata)}
-        states = max(automaton.states for automaton in known)
-        named = max(len(table.words) for table in known.values())
-        words = np.full((len(automata), named), END)
-        targets = np.zeros((len(automata), states, 1 + named), np.int64)
-        distance = np.full((len(automata), states), UNREACHABLE)
-        for image, automaton in enumerate(automata):
-            table = known[automaton]
-            words[image, : len(table.words)] = table.words
-            targets[image, : automaton.states, : 1 + len(table.words)] = table.targets
-            distance[image, : automaton.states] = table.distance
-        arrays = (words, targets[..., 1:], targets[..., 0], distance)
-        return cls(*(torch.as_tensor(array, device=device) for array in arrays))
+    def of(cls, automata: Sequence[Automaton], codec: Codec, device: torch.device) -> "Tables":
+        number = {automaton: index for index, automaton in enumerate(dict.fromkeys(automata))}
+        tables = [_table(automaton, codec) for automaton in number]
+        states, named = max(len(own.targets) for own in tables), max(len(own.words) for own in tables)
+        kinds = tables[0].targets.shape[1] - len(tables[0].words)
+        words = np.full((len(tables), named), END)
+        targets = np.zeros((len(tables), states, kinds + named), np.int64)
+        distance = np.full((len(tables), states), UNREACHABLE)
+        beam = np.zeros_like(distance)
+        for index, table in enumerate(tables):
+            rows, columns = table.targets.shape
+            words[index, : len(table.words)] = table.words
+            targets[index, :rows, :columns] = table.targets
+            distance[index, :rows], beam[index, :rows] = table.distance, table.beam
+
+        def tensor(values: object) -> Tensor:
+            return torch.as_tensor(values, device=device)
+
+        return cls(
+            automaton=tensor([number[automaton] for automaton in automata]),
+            words=tensor(words),
+            named_target=tensor(targets[..., kinds:]),
+            default_target=tensor(targets[..., :kinds]),
+            distance=tensor(distance),
+            beam=tensor(beam),
+            beams=int(beam.max()) + 1,
+            kinds=tensor(spelling.kinds(codec)) if isinstance(codec, Pieces) else None,
+        )
 
     @classmethod
     def unconstrained(cls, images: int, device: torch.device) -> "Tables":
-        """One accepting state for each image."""
-        zeros = torch.zeros(images, 1, dtype=torch.long, device=device)
-        return cls(zeros[:, :0], zeros[..., None][..., :0], zeros, zeros)
+        """One accepting state for all images."""
+
+        def zeros(*shape: int) -> Tensor:
+            return torch.zeros(shape, dtype=torch.long, device=device)
+
+        return cls(zeros(images), zeros(1, 0), zeros(1, 1, 0), zeros(1, 1, 1), zeros(1, 1), zeros(1, 1), 1)
 
 
-def fewest_words(automaton: Automaton, vocabulary: Vocabulary) -> int | None:
-    """The length of the shortest accepted caption in this vocabulary, or None if there is none."""
-    distance = int(_table(automaton, vocabulary).distance[0])
+def fewest_words(automaton: Automaton, codec: Codec) -> int | None:
+    """The length in ids of the shortest accepted caption, or None if the codec can write none."""
+    distance = int(_table(automaton, codec).distance[0])
     return distance if distance < UNREACHABLE else None
 
 
-def _table(automaton: Automaton, vocabulary: Vocabulary) -> _Table:
-    named = [word for word in automaton.columns if word in vocabulary and word not in SPECIAL_WORDS]
+def _table(automaton: Automaton, codec: Codec) -> _Table:
+    if isinstance(codec, Pieces):
+        return _piece_table(automaton, codec)
+    assert isinstance(codec, Vocabulary)
+    named = [word for word in automaton.columns if word in codec and word not in SPECIAL_WORDS]
     targets = np.array(automaton.table)[:, [0, *(automaton.columns[word] for word in named)]]
-    has_other_words = len(vocabulary) > len(SPECIAL_WORDS) + len(named)
-    usable = targets if has_other_words else targets[:, 1:]
-    distance = np.where(automaton.accepting, 0, UNREACHABLE)
-    while ((nearer := distance[usable].min(axis=1, initial=UNREACHABLE) + 1) < distance).any():
+    has_other_words = len(codec) > len(SPECIAL_WORDS) + len(named)
+    distance = _distances(targets if has_other_words else targets[:, 1:], np.array(automaton.accepting))
+    return _Table([codec.ids[word] for word in named], targets, distance, np.arange(automaton.states))
+
+
+@lru_cache(maxsize=256)
+def _piece_table(automaton: Automaton, codec: Pieces) -> _Table:
+    spelt = spelling.spelt(automaton, codec)
+    unnamed = np.delete(spelling.kinds(codec), spelt.pieces)
+    present = [kind in unnamed for kind in (spelling.Kind.STARTS_WORD, spelling.Kind.CONTINUES_WORD)]
+    usable = spelt.targets[:, [*present, *[True] * len(spelt.pieces)]]
+    return _Table(spelt.pieces, spelt.targets, _distances(usable, spelt.accepting), spelt.beam)
+
+
+def _distances(targets: np.ndarray, accepting: np.ndarray) -> np.ndarray:
+    distance = np.where(accepting, 0, UNREACHABLE)
+    while True:
+        nearer = distance[targets].min(axis=1, initial=UNREACHABLE) + 1
+        if not (nearer < distance).any():
+            return distance
         distance = np.minimum(distance, nearer)
-    return _Table([vocabulary.ids[word] for word in named], targets, distance)

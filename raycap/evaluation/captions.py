@@ -20,19 +20,27 @@ def score_validation(
     java: bool,
     novel: NovelObjects | None = None,
 ) -> Scores:
-    """The usual scores, and two that show a collapse: distinct captions, and captions that break off."""
     references = dict(zip(column(shards, "id"), column(shards, "captions"), strict=True))
-    score = novel.scores if novel else score_captions
-    scores = score({image_id: captions[image_id] for image_id in references}, references, java)
-    scores.values["distinct_captions"] = len(set(captions.values())) / len(captions)
-    if scores.values["distinct_captions"] < _COLLAPSED:
-        scores.notes.append(f"A model has collapsed: under {_COLLAPSED:.0%} of its captions differ.")
-    scores.values["dangling_endings"] = fmean(
-        text.rpartition(" ")[2] in _DANGLING for text in captions.values()
-    )
+    scores = score_with_signs(captions, references, java, novel)
     if scenes:
         texts = (captions[image_id] for image_id in references)
         scores.values["colour_and_shape"] = fmean(
             map(names_colour_and_shape, texts, column(shards, "labels"))
         )
+    return scores
+
+
+def score_with_signs(
+    captions: Mapping[str, str],
+    references: Mapping[str, Sequence[str]],
+    java: bool,
+    novel: NovelObjects | None = None,
+) -> Scores:
+    """The usual scores, and two signs of a collapse: few distinct captions, and captions that break off."""
+    own = {image_id: captions[image_id] for image_id in references}
+    scores = (novel.scores if novel else score_captions)(own, references, java)
+    scores.values["distinct_captions"] = len(set(own.values())) / len(own)
+    if scores.values["distinct_captions"] < _COLLAPSED:
+        scores.notes.append(f"A model has collapsed: under {_COLLAPSED:.0%} of its captions differ.")
+    scores.values["dangling_endings"] = fmean(text.rpartition(" ")[2] in _DANGLING for text in own.values())
     return scores

@@ -21,13 +21,28 @@ def report_page(
     scores: Mapping[str, Mapping[str, float]],
     curves: Curves,
     examples: Mapping[str, Sequence[Example]],
+    findings: Sequence[str] = (),
+    by_label: Mapping[str, Mapping[str, object]] | None = None,
 ) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["embedded"] = _embedded
     template = environment.from_string((files(__package__) / "report.html").read_text(encoding="utf-8"))
     names = list(dict.fromkeys(name for values in scores.values() for name in values))
     plots = {term: plot for term in _PLOTTED if (plot := _plot(curves, term))}
-    return template.render(title=title, scores=scores, names=names, plots=plots, examples=examples)
+    labels = {
+        label: {name: value for name, value in row.items() if isinstance(value, int | float)}
+        for label, row in (by_label or {}).items()
+    }
+    return template.render(
+        title=title,
+        findings=findings,
+        scores=scores,
+        names=names,
+        labels=labels,
+        label_columns=list(dict.fromkeys(name for row in labels.values() for name in row)),
+        plots=plots,
+        examples=examples,
+    )
 
 
 def _plot(curves: Curves, term: str) -> str | None:

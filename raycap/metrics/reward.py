@@ -11,6 +11,8 @@ from raycap.metrics.bleu import BleuCounts, bleu_of
 from raycap.metrics.cider import DocumentFrequencies, length_factor
 from raycap.metrics.ngrams import ORDERS, Caption, Indices, NGrams, matching_rows, word_key
 from raycap.metrics.overlap import Counts, Padded, occurrences
+from raycap.text.codec import Codec
+from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
 
 _END_WORD = SPECIAL_WORDS[END]
@@ -25,11 +27,12 @@ class Reward:
     def __init__(
         self,
         metric: Literal["cider", "bleu"],
-        vocabulary: Vocabulary,
+        vocabulary: Codec,
         training_references: Iterable[Sequence[Caption]],
     ) -> None:
         self.vocabulary = vocabulary
-        self._keys = np.fromiter(map(word_key, vocabulary.words), np.uint64)
+        words = vocabulary.words if isinstance(vocabulary, Vocabulary) else ()
+        self._keys = np.fromiter(map(word_key, words), np.uint64)
         self.frequencies = None
         if metric == "cider":
             images = iter(training_references)
@@ -48,6 +51,9 @@ class Reward:
         return rewards.reshape(len(samples), -1)
 
     def _padded(self, samples: NDArray[np.integer] | Sequence[Sequence[Sequence[int]]]) -> Padded:
+        if not isinstance(self.vocabulary, Vocabulary):  # only whole words can be scored by their ids
+            texts = [[tokenize(self.vocabulary.text(ids)) for ids in own] for own in samples]
+            return Padded.of(texts, _END_WORD)
         if isinstance(samples, np.ndarray):
             ids = samples.reshape(-1, samples.shape[2]).T
         else:

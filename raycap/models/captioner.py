@@ -20,6 +20,8 @@ class Captioner(nn.Module, ABC):
 
     embedding: nn.Embedding
     tied = False
+    scores_afterwards = False
+    """Whether samples get their gradients from one pass over the finished captions, and not from `step`."""
     spoken: int | None = None
     """With tied embeddings, how many words of the vocabulary compete. By default all."""
 

@@ -5,16 +5,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from raycap.decoding.settings import SearchSettings
 from raycap.settings import Rate, Settings, Share
 
 Side = Annotated[int, Field(ge=32, le=1024)]
 HUB = "hub:"
 DEFAULT_VECTORS = f"{HUB}sentence-transformers/all-MiniLM-L6-v2"
 
+DEFAULT_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SIGLIP = "google/siglip-base-patch16-224"
+DEFAULT_PROMPT = "Describe the image in one short sentence."
+BASE_SEARCH = SearchSettings(beam_size=3, max_words=40)
+
 
 class BackboneSettings(Settings):
     name: str = "resnet50.a1_in1k"
-    """The frozen network for image features: a timm model, or facebook/dinov2-small, -base or -large."""
+    """The frozen network for image features: a timm model; facebook/dinov2-small, -base or -large; or a
+    SigLIP or CLIP model from the hub or a folder."""
+    revision: str | None = None
+    """The hub's commit of a SigLIP or CLIP backbone. By default the one on disk, or else the newest."""
     size: Side = 224
     """Photos are squashed to this many pixels a side."""
     pretrained: bool = True
@@ -52,6 +61,24 @@ class CaptionerSettings(Settings):
         if not self.vectors:
             return [DEFAULT_VECTORS] if self.tied else []
         return split_sources(self.vectors)
+
+
+class LoraSettings(Settings):
+    rank: Annotated[int, Field(ge=1, le=512)] = 8
+    """Rank of the adapter on each linear layer of the base's text model."""
+    alpha: PositiveInt = 16
+    """The adapter's output is scaled by alpha / rank."""
+
+
+class Base(Settings):
+    """A pretrained image-to-text model, and how it is asked for a caption."""
+
+    name: str
+    """On the Hugging Face hub, or a folder."""
+    revision: str | None = None
+    """The hub's commit, or a hash of the folder's weights."""
+    prompt: str = DEFAULT_PROMPT
+    lora: LoraSettings = LoraSettings()
 
 
 def split_sources(text: str) -> list[str]:

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor, nn
 
-from raycap.data.images import squash
 from raycap.decoding.automata import Automaton
 from raycap.decoding.ids import encode_captions
+from raycap.decoding.once import naming_once
+from raycap.decoding.protocol import Decoder
 from raycap.decoding.sampling import sample
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
@@ -20,52 +21,77 @@ from raycap.errors import InputError
 from raycap.files import check_format, read_json, write_json, writing
 from raycap.locations import Location
 from raycap.models.attngan import Painter
-from raycap.models.backbone import Backbone, to_pictures, to_pixels
+from raycap.models.backbone import to_pixels
+from raycap.models.base import LoadedBase
 from raycap.models.captioner import Captioner
 from raycap.models.damsm import TextEncoder
+from raycap.models.encoders import ImageEncoder, build_encoder, photo_features
 from raycap.models.generator import Generator
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.precision import autocast
-from raycap.models.settings import BackboneSettings, CaptionerSettings, DrawingSettings, TextEncoderSettings
+from raycap.models.pretrained import PretrainedCaptioner
+from raycap.models.settings import (
+    BASE_SEARCH,
+    BackboneSettings,
+    Base,
+    CaptionerSettings,
+    DrawingSettings,
+    TextEncoderSettings,
+)
 from raycap.models.updown import UpDownCaptioner
 from raycap.models.weights import load_weights, save_weights
 from raycap.settings import Precision, Settings
-from raycap.text.tokenizer import tokenize
+from raycap.text.codec import Codec
 from raycap.text.vocabulary import Vocabulary
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
 
-class Blueprint(Settings):
+class ModelConfig(Settings):
     """All that it takes to build a model's networks again. A captioner alone has no drawing parts."""
 
-    backbone: BackboneSettings
-    captioner: CaptionerSettings
+    backbone: BackboneSettings = BackboneSettings()
+    captioner: CaptionerSettings = CaptionerSettings()
     search: SearchSettings
     precision: Precision
     text_encoder: TextEncoderSettings | None = None
     drawing: DrawingSettings | None = None
     channels: int | None = None
     """Of bottom-up features, which take the place of a backbone."""
+    base: Base | None = None
+    """A pretrained model, which takes the place of the backbone and the captioner."""
+    names: dict[str, tuple[str, ...]] = Field(default={})
+    """The labels that it was taught, each with the phrases that name it."""
+    names_once: bool = False
+
+    def stored(self) -> tuple[int, dict[str, Any]]:
+        """With the oldest format that can hold it."""
+        if self.base:
+            return FORMAT, self.model_dump(mode="json", exclude={"backbone", "captioner"})
+        if self.names or self.backbone.revision:
+            return FORMAT, self.model_dump(mode="json")
+        later: dict[str, Any] = {"base": True, "names": True, "names_once": True, "backbone": {"revision"}}
+        return 2, self.model_dump(mode="json", exclude=later)
 
 
 def build_captioner(settings: CaptionerSettings, words: int, channels: int) -> Captioner:
     return (UpDownCaptioner if settings.kind == "updown" else LSTMCaptioner)(settings, words, channels)
 
 
-def photo_features(backbone: Backbone, photos: Sequence[Image.Image], settings: BackboneSettings) -> Tensor:
-    """What a captioner sees of photos, in the feature cache and at inference alike."""
-    pixels = torch.from_numpy(np.stack([squash(photo, settings.size) for photo in photos]))
-    return backbone(to_pictures(pixels.to(backbone.mean.device)), settings.size).grid(settings.grid)
+def new_captioner(config: ModelConfig, words: int, channels: int, device: torch.device) -> Captioner:
+    """Untrained, or a base with an adapter that changes nothing yet."""
+    if config.base:
+        return PretrainedCaptioner(LoadedBase(config.base, device, config.precision))
+    return build_captioner(config.captioner, words, channels)
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    blueprint: Blueprint
-    vocabulary: Vocabulary
-    backbone: Backbone | None
+    blueprint: ModelConfig
+    vocabulary: Codec
+    backbone: ImageEncoder | None
     captioner: Captioner
     painter: Painter | None = None
 
@@ -91,7 +117,7 @@ class TrainedModel:
         if sampled:
             ids = sample(self.captioner, features, 1, search.max_words).ids[:, 0]
         else:
-            ids = beam_search(self.captioner, features, search).ids
+            ids = beam_search(self._decoder(), features, search).ids
         return [self.vocabulary.text(row) for row in ids.tolist()]
 
     @torch.no_grad()
@@ -127,7 +153,7 @@ class TrainedModel:
         return features.half().float()  # rounded as the cache is
 
     def encode(self, captions: Sequence[str]) -> Tensor:
-        tokens = [tokenize(caption) for caption in captions]
+        tokens = [self.vocabulary.split(caption) for caption in captions]
         return encode_captions(tokens, self.vocabulary, self.blueprint.search.max_words).to(self.device)
 
     @torch.no_grad()
@@ -141,18 +167,36 @@ class TrainedModel:
     def save(self, folder: Location) -> None:
         with writing(folder) as scratch:
             save_weights(scratch / WEIGHTS, self._networks())
-            settings = self.blueprint.model_dump(mode="json")
-            write_json(
-                scratch / DESCRIPTION,
-                {"format": FORMAT, "settings": settings, "words": self.vocabulary.words},
-            )
+            version, settings = self.blueprint.stored()
+            words = self.vocabulary.words if isinstance(self.vocabulary, Vocabulary) else ()
+            write_json(scratch / DESCRIPTION, {"format": version, "settings": settings, "words": words})
+
+    @classmethod
+    def of_base(cls, base: Base, device: torch.device | str = "cpu") -> "TrainedModel":
+        """A pretrained model as it is published."""
+        return cls._on_base(
+            ModelConfig(search=BASE_SEARCH, precision="auto", base=base), torch.device(device)
+        )
+
+    @classmethod
+    def _on_base(cls, config: ModelConfig, device: torch.device) -> "TrainedModel":
+        assert config.base
+        captioner = PretrainedCaptioner(LoadedBase(config.base, device, config.precision))
+        return cls(config, captioner.codec, captioner.base, captioner.eval())
 
     @classmethod
     def load(cls, folder: Location, device: torch.device | str = "cpu") -> "TrainedModel":
-        """From a model folder, or the run that holds it. It needs no download, no cache and no Ray."""
-        folder = folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
+        """From a model folder, or the run that holds it. It needs no Ray, and downloads only its base."""
+        folder, device = model_folder(folder), torch.device(device)
         blueprint, vocabulary = read_description(folder)
-        backbone = None if blueprint.channels else Backbone(blueprint.backbone.name, pretrained=False)
+        if blueprint.base:
+            model = cls._on_base(blueprint, device)
+            load_weights(folder / WEIGHTS, model._networks())
+            return model
+        backbone = None
+        if not blueprint.channels:
+            unfilled = blueprint.backbone.model_copy(update={"pretrained": False})
+            backbone = build_encoder(unfilled, None, device, blueprint.precision)
         painter = None
         if blueprint.text_encoder and blueprint.drawing:
             text_encoder = TextEncoder(blueprint.text_encoder, len(vocabulary))
@@ -166,19 +210,28 @@ class TrainedModel:
             network.to(device).eval()
         return model
 
+    def _decoder(self) -> Decoder:
+        names = self.blueprint.names.values() if self.blueprint.names_once else ()
+        return naming_once(self.captioner, self.vocabulary, names, self.device)
+
     def _networks(self) -> dict[str, nn.Module]:
+        """A network from the hub is named, and not stored."""
         networks = {"backbone": self.backbone, "captioner": self.captioner, "painter": self.painter}
-        return {name: network for name, network in networks.items() if network}
+        return {name: network for name, network in networks.items() if isinstance(network, nn.Module)}
 
 
-def read_description(folder: Location) -> tuple[Blueprint, Vocabulary]:
+def model_folder(folder: Location) -> Location:
+    return folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
+
+
+def read_description(folder: Location) -> tuple[ModelConfig, Vocabulary]:
     path = folder / DESCRIPTION
     if not path.is_file():
         raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
     description = read_json(path)
     try:
         check_format(path, description["format"], FORMAT)
-        blueprint, vocabulary = Blueprint(**description["settings"]), Vocabulary(description["words"])
+        blueprint, vocabulary = ModelConfig(**description["settings"]), Vocabulary(description["words"])
     except (KeyError, TypeError, ValidationError):
         raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
     return blueprint, vocabulary

@@ -59,6 +59,13 @@ def load_weights(path: Location, networks: Mapping[str, nn.Module]) -> dict[str,
         )
 
 
+def read_tensors(path: Location, network: str) -> dict[str, Tensor]:
+    """Those stored under a network's name."""
+    with _explained(path), reading(path) as local, safe_open(local, "pt") as file:
+        keys = [key for key in list(file.keys()) if key.startswith(f"{network}.")]
+        return {key.removeprefix(f"{network}."): file.get_tensor(key) for key in keys}
+
+
 def peek_state(path: Location) -> dict[str, Any] | None:
     """The state without its tensors, from the header alone. None if the file is not whole."""
     with path.open("rb") as file:

@@ -30,6 +30,22 @@ def cross_entropy(model: Captioner, features: Tensor, captions: Tensor, smoothin
     return total / captions.shape[:2].numel()
 
 
+def log_probabilities(model: Captioner, features: Tensor, captions: Tensor) -> Tensor:
+    """(images, captions), of (images, captions, length) ids."""
+    counted = word_mask(captions)
+    each = -F.cross_entropy(model(features, captions).float(), captions[counted], reduction="none")
+    return each.new_zeros(captions.shape).masked_scatter(counted, each).sum(dim=2)
+
+
+def scored_samples(model: Captioner, features: Tensor, count: int, max_words: int) -> Samples:
+    """Samples whose log-probabilities have gradients."""
+    if not model.scores_afterwards:
+        return sample(model, features, count, max_words)
+    with torch.no_grad():
+        ids = sample(model, features, count, max_words).ids
+    return Samples(ids, log_probabilities(model, features, ids))
+
+
 def expectation(values: Tensor, log_probability: Tensor, baseline: Tensor | None = None) -> Tensor:
     """The mean of (images, samples) values, whose gradient is the policy gradient of their expectation.
 
@@ -54,6 +70,10 @@ class CaptionTerms(NamedTuple):
     """L_mix."""
     samples: Samples
 
+    @property
+    def logged(self) -> dict[str, Tensor]:
+        return {"reward": self.reward, "cross_entropy": self.cross_entropy, "caption_loss": self.caption_loss}
+
 
 @dataclass(frozen=True)
 class CaptionObjective:
@@ -72,7 +92,7 @@ class CaptionObjective:
             values = self.reward(drawn.ids.cpu().numpy(), references)
             return torch.from_numpy(values).float().to(features.device)
 
-        samples = sample(self.model, features, self.settings.samples, self.max_words + 1)
+        samples = scored_samples(self.model, features, self.settings.samples, self.max_words + 1)
         baseline = rewards(greedy(self.model, features, self.max_words + 1)) if self.greedy_baseline else None
         reward = expectation(rewards(samples), samples.log_probability, baseline)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.settings.gamma < 1):

@@ -1,38 +1,13 @@
-"""Step 2 of PS3: learn from captions and from completed partial captions alike."""
+"""The contrast that PS3 adds to the cross-entropy of completed captions."""
 
 import math
-from typing import NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from raycap.models.captioner import Captioner
-from raycap.objectives.captioning import cross_entropy
 
 _LOOK_ALIKES = 2
-
-
-class PartialTerms(NamedTuple):
-    loss: Tensor
-    cross_entropy: Tensor
-    completion_cross_entropy: Tensor
-
-
-def partial_loss(
-    model: Captioner,
-    features: Tensor,
-    captions: Tensor,
-    partial_features: Tensor,
-    completions: Tensor,
-    smoothing: float = 0.0,
-) -> PartialTerms:
-    """The mean over images of -log p(y), where y is a caption or a row of (images, length) completions."""
-    complete = cross_entropy(model, features, captions, smoothing)
-    if not len(completions):
-        return PartialTerms(complete, complete, complete.new_zeros(()))
-    completed = cross_entropy(model, partial_features, completions[:, None], smoothing)
-    share = len(completions) / (len(completions) + len(captions))
-    return PartialTerms((1 - share) * complete + share * completed, complete, completed)
 
 
 def contrast_loss(

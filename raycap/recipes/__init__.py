@@ -1,1 +1,1 @@
-"""Each job as its settings and a short list of stages."""
+"""Each job as a function from its settings and its photos to a list of stages."""

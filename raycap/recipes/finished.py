@@ -9,6 +9,7 @@ from raycap.data.entries import Entry
 from raycap.data.holdout import held_out, scored_forms
 from raycap.data.results import read_results
 from raycap.data.settings import DataSettings
+from raycap.engine.datasets import open_data, texts_of
 from raycap.errors import InputError
 from raycap.evaluation.comparison import Scorer
 from raycap.evaluation.novel import NovelObjects
@@ -17,8 +18,8 @@ from raycap.locations import Location, location
 from raycap.metrics.bootstrap import Tally
 from raycap.recipes.request import Request
 from raycap.recipes.settings import JobSettings
-from raycap.recipes.source import open_source, source_texts
 from raycap.runs.folder import CONFIG_FORMAT, MAY_CHANGE, RunFolder, flatten
+from raycap.runs.split import read_split
 from raycap.text.forms import WordForms
 
 
@@ -46,12 +47,14 @@ class FinishedRun:
         check_format(folder.config, settings.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
         if not (isinstance(metrics.value, dict) and metrics.value):
             raise InputError(f"{folder.metrics}: has no scores; run the job again.")
+        if not all(metrics.entry(name).has("CIDEr") for name in metrics.value):
+            raise InputError(f"{path}: had no captioned validation photo; compare with `raycap evaluate`.")
         return cls(folder, settings, {name: metrics.entry(name).number("CIDEr") for name in metrics.value})
 
     @property
     def recipe(self) -> dict[str, Any]:
         """All that decides its models, but for the seed."""
-        ignored = ("seed", "java_metrics", *MAY_CHANGE)
+        ignored = ("seed", "java_metrics", "no_control", *MAY_CHANGE)
         return {name: value for name, value in self.settings.items() if name.partition(".")[0] not in ignored}
 
     @property
@@ -65,9 +68,11 @@ class FinishedRun:
 
     def references(self, data: str | None) -> dict[str, Sequence[str]]:
         """Of the images that it captioned."""
+        if split := read_split(self.folder.path):
+            return split.references
         own = {name: value for name, value in self.settings.items() if name in DataSettings.model_fields}
         settings = Request(own | ({"data": data} if data else {})).resolve(JobSettings)
-        known = {texts.id: texts.captions for texts in source_texts(open_source(settings), "val")}
+        known = {texts.id: texts.captions for texts in texts_of(open_data(settings), "val")}
         captions = read_results(file := self.folder.captions(next(iter(self.ciders))))
         if lacking := [image_id for image_id in captions if not known.get(image_id)]:
             raise InputError(

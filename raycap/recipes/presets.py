@@ -106,3 +106,7 @@ FEATURE_PRESETS: dict[str, dict[str, Any]] = dict.fromkeys(PRESETS, _FEATURE_LOO
         "turbo": {"steps": 1200, "batch_size": 32, "learning_rate": 6e-4},
     },
 }
+
+# `raycap train` sizes its schedules by the data, so it takes little from a preset.
+_SMALL_CAPTIONER = {name: _SMALL_NETWORKS[name] for name in ("java_metrics", "backbone", "captioner")}
+TRAIN_PRESETS: dict[str, dict[str, Any]] = {"smoke": _SMALL_CAPTIONER, "demo": _SMALL_CAPTIONER}

@@ -4,14 +4,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from raycap.cluster.settings import ClusterSettings, PoolSettings
-from raycap.data.settings import SCENES, DataSettings, LabelSettings
-from raycap.decoding.settings import LabelRule, SearchSettings
+from raycap.cluster.settings import PoolSettings
+from raycap.data.settings import SCENES, LabelSettings
+from raycap.decoding.settings import LabelRule
+from raycap.engine.settings import JobSettings as JobSettings
 from raycap.models.settings import (
+    DEFAULT_BASE,
+    DEFAULT_PROMPT,
+    SIGLIP,
     BackboneSettings,
+    Base,
     CaptionerSettings,
     DrawingSettings,
     JudgingSettings,
+    LoraSettings,
     TextEncoderSettings,
 )
 from raycap.objectives.settings import (
@@ -21,7 +27,6 @@ from raycap.objectives.settings import (
     MatchingSettings,
     TeacherSettings,
 )
-from raycap.runs.settings import CheckpointSettings
 from raycap.settings import Share
 from raycap.training.settings import (
     CompletionSettings,
@@ -32,39 +37,105 @@ from raycap.training.settings import (
 )
 
 DINOV2 = "facebook/dinov2-small"
-Preset = Literal["smoke", "demo", "laptop", "paper"]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Names = Annotated[
     str | None, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)
 ]
+_SELF_CRITICAL = ("gamma", "reward", "samples")
+_PIXELS = ("alpha", "beta1", "beta2", "control", "shrunk_share", "turbo.drawing_learning_rate")
+_DRAWING_NETWORKS = ("text_encoder", "drawing", "judging", "matching", "adversarial", "damsm", "gan")
 
 
-class JobSettings(CaptionLossSettings, ClusterSettings, DataSettings):
-    preset: Preset = "laptop"
-    """The settings to start from. By default `demo` on the scenes, else RAYCAP_PRESET, else `paper` where
-    the cluster has GPUs, else `laptop`."""
-    seed: Seed = 0
-    """Seeds the weights, the order of the data and all sampling."""
-    pretraining_seed: Seed | None = None
-    """In place of `seed` for the stages that others start from, so that runs with several seeds share
-    them."""
-    java_metrics: bool = True
-    """Add METEOR and SPICE to the scores, where they can run."""
-    checkpoints: CheckpointSettings = CheckpointSettings()
-    backbone: BackboneSettings = BackboneSettings()
-    captioner: CaptionerSettings = CaptionerSettings()
-    search: SearchSettings = SearchSettings(length_penalty=0.5)
-    xe: DecayedSchedule = DecayedSchedule(steps=1200, batch_size=64, learning_rate=3e-3)
-    """Cross-entropy pre-training of the captioner."""
+class BaseModelSettings(JobSettings):
+    base: str | None = None
+    """A pretrained image-to-text model to fine-tune with LoRA: a name on the Hugging Face hub, or a folder.
+    `none` trains the small captioner from scratch."""
+    revision: str | None = None
+    """The base's commit on the hub. By default the one on disk, or else the newest."""
+    prompt: str = DEFAULT_PROMPT
+    """The instruction that the base gets with each photo."""
+    lora: LoraSettings = LoraSettings()
+
+    @property
+    def pretrained(self) -> Base | None:
+        return (
+            Base(name=self.base, revision=self.revision, prompt=self.prompt, lora=self.lora)
+            if self.base
+            else None
+        )
+
+    def unused(self) -> dict[str, tuple[str, ...]]:
+        if self.base:
+            return {
+                "with a pretrained --base": ("backbone", "captioner", "ps3.contrast", "ps3.embedding_speed")
+            }
+        return {"without a pretrained --base": ("revision", "prompt", "lora", "anchor")}
 
     @model_validator(mode="after")
-    def _attention_has_regions(self) -> Self:
-        if self.captioner.kind == "updown" and self.backbone.grid == 1 and not self.backbone.features:
-            raise ValueError("Up-Down needs regions; give --backbone.grid 4, or --backbone.features")
+    def _base_has_its_own_tower(self) -> Self:
+        if self.base and self.backbone.features:
+            raise ValueError("a pretrained --base makes its own features; leave out --backbone.features")
         return self
 
 
-class PretrainSettings(JobSettings):
+class LabelTeachingSettings(PoolSettings, BaseModelSettings):
+    start: str | None = None
+    """A run or model to go on from. It brings its own base, or backbone and captioner settings."""
+    synonyms: str | None = None
+    """A file with a group of synonyms on each line, such as `couch, sofa`."""
+    wording: str | None = None
+    """A file that says how labels are worded, with lines such as `tenniscourt, tennis court`."""
+    anchor: Share = 0.8
+    """While a pretrained base learns labels, the share of the captioned photos' loss that holds it to what
+    it wrote before. The rest is cross-entropy."""
+    names_once: bool = True
+    """Keep the small captioner from naming a new label twice in one caption."""
+    captioner: CaptionerSettings = CaptionerSettings(tied=True)
+    labels: LabelSettings = LabelSettings()
+    rule: LabelRule = LabelRule()
+    completion: CompletionSettings = CompletionSettings()
+    ps3: PartialSchedule = PartialSchedule(steps=800, batch_size=64, learning_rate=1.5e-3)
+    """Training with completed labels, and its control."""
+
+    @model_validator(mode="after")
+    def _completions_fit(self) -> Self:
+        if self.completion.min_words > self.search.max_words:
+            raise ValueError("--completion.min-words must not be above --search.max-words")
+        return self
+
+
+class TrainSettings(LabelTeachingSettings):
+    data: tuple[str, ...] = ()  # type: ignore[assignment]
+    """Photos with captions, labels or neither: a folder, a table, or a published or prepared data set. May
+    be given several times. By default RAYCAP_DATA, or the built-in scenes."""
+    labelled: tuple[str, ...] = ()
+    """More photos, used for their labels alone. May be given several times."""
+    unlabelled: tuple[str, ...] = ()
+    """More photos, used as they are. May be given several times."""
+    base: str | None = Field(
+        default=DEFAULT_BASE, description=BaseModelSettings.model_fields["base"].description
+    )
+    no_control: bool = False
+    """Train the model alone, and not the controls that show what each kind of photo added."""
+    max_validation: PositiveInt | None = None
+    """Score on at most this many captioned photos, and as many labelled ones, of each data set. By default
+    256 with a pretrained base, and 5,000 without."""
+    backbone: BackboneSettings = BackboneSettings(name=SIGLIP)
+    gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
+    teacher: TeacherSettings = TeacherSettings()
+    """What predicts a caption's reward on an unlabelled photo."""
+    loop: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=32, learning_rate=3e-4)
+    """The small captioner's last stage: self-critical training, with the unlabelled photos."""
+
+    def unused(self) -> dict[str, tuple[str, ...]]:
+        unused = super().unused() | {
+            "in raycap train": ("reward", "labels.source", "labels.words", "labels.count", "labels.stems")
+        }
+        if self.base:
+            unused["with a pretrained --base"] += ("gamma", "samples", "teacher", "loop")
+        return unused
+
+
+class PretrainSettings(BaseModelSettings):
     gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
     baseline: Literal["mean", "greedy"] = "mean"
     """What a sample's reward is judged against: the image's other samples, or its greedy caption."""
@@ -106,6 +177,14 @@ class TurboSettings(LoopSettings, JobSettings):
     turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=16, learning_rate=2e-4)
     """The loop, and its control. Each step updates each model twice."""
 
+    def unused(self) -> dict[str, tuple[str, ...]]:
+        if self.draws == "features":
+            return {"with --draws features": (*_PIXELS, *_DRAWING_NETWORKS)}
+        unused: dict[str, tuple[str, ...]] = {"with --draws pixels": ("teacher",)}
+        if self.captioned or self.unlabelled:
+            return unused | {"with unlabelled photos": ("beta2", "control", "turbo.drawing_learning_rate")}
+        return unused | {"without unlabelled photos": ("control_learning_rate",)}
+
     @model_validator(mode="after")
     def _networks_fit_the_loop(self) -> Self:
         if self.draws == "features":
@@ -118,6 +197,8 @@ class TurboSettings(LoopSettings, JobSettings):
             if self.reward != "cider":
                 raise ValueError("--draws features predicts CIDEr; leave out --reward")
             return self
+        if "/" in self.backbone.name and not self.backbone.name.startswith("facebook/dinov2"):
+            raise ValueError("the pixel loop needs a timm or DINOv2 backbone; give one, or --draws features")
         if self.backbone.features or self.backbone.grid > 1:
             raise ValueError(
                 "the loop shows its captioner whole drawings; leave out --backbone.grid and .features"
@@ -129,7 +210,7 @@ class TurboSettings(LoopSettings, JobSettings):
         return self
 
 
-class PS3Settings(PoolSettings, JobSettings):
+class PS3Settings(LabelTeachingSettings):
     labelled: str | None = None
     """A second data set, used for its labels alone: Open Images, COCO instances, or a prepared one."""
     classes: Names = None
@@ -137,26 +218,23 @@ class PS3Settings(PoolSettings, JobSettings):
     hold_out: Names = None
     """Objects whose captions are hidden: `coco`, `flickr8k`, or words such as bike/bicycle,boat, where a
     slash joins synonyms. On the scenes it is `star` by default."""
-    synonyms: str | None = None
-    """A file with a group of synonyms on each line, such as `couch, sofa`."""
-    start: str | None = None
-    """A model folder with tied embeddings to start from, in place of XE. It brings its own backbone and
-    captioner settings."""
     table: bool = False
     """Score all seven rows of the paper's Table 1, which takes a label predictor and a second captioner."""
     backbone: BackboneSettings = BackboneSettings(name=DINOV2)
-    captioner: CaptionerSettings = CaptionerSettings(tied=True)
-    labels: LabelSettings = LabelSettings()
-    rule: LabelRule = LabelRule()
-    completion: CompletionSettings = CompletionSettings()
-    ps3: PartialSchedule = PartialSchedule(steps=800, batch_size=64, learning_rate=1.5e-3)
-    """Training with completed labels, and its control."""
     predictor: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=128, learning_rate=5e-3)
     """Training of the table's linear label predictor."""
 
     @property
     def class_names(self) -> list[str]:
         return [name.strip() for name in (self.classes or "").split(",") if name.strip()]
+
+    def unused(self) -> dict[str, tuple[str, ...]]:
+        offline = self.completion.mode == "offline"
+        unused = super().unused() | {"in PS3": _SELF_CRITICAL}
+        unused[f"in {self.completion.mode} mode"] = (
+            "completion.staleness" if offline else "completion.rounds",
+        )
+        return unused if self.table else unused | {"without --table": ("predictor",)}
 
     @model_validator(mode="before")
     @classmethod
@@ -168,8 +246,6 @@ class PS3Settings(PoolSettings, JobSettings):
     def _can_teach(self) -> Self:
         if not self.captioner.tied:
             raise ValueError("PS3 needs tied embeddings to say new words; leave out --captioner.tied")
-        if self.completion.min_words > self.search.max_words:
-            raise ValueError("--completion.min-words must not be above --search.max-words")
         if self.table and not self.hold_out:
             raise ValueError("--table compares with the hidden captions; give --hold-out too")
         return self

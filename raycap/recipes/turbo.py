@@ -1,143 +1,127 @@
 """Turbo learning: pre-train both models, then train them on in the loop and, as a control, without it."""
 
 from dataclasses import replace
-from functools import cached_property
+from itertools import islice
 
-import torch
-from PIL import Image
-
-from raycap.evaluation.drawings import DrawingScorer
-from raycap.evaluation.grid import loop_grid
-from raycap.metrics.captions import Scores
-from raycap.models.attngan import Painter
-from raycap.models.backbone import Backbone, Observer, check_network
-from raycap.models.generator import Generator
-from raycap.models.trained import TrainedModel
-from raycap.objectives.turbo import Loop
+from raycap.data.selection import Texts
+from raycap.data.settings import SCENES
+from raycap.data.shards import column
+from raycap.engine.datasets import DataSet, texts_of
+from raycap.engine.job import Job
+from raycap.engine.loader import Loader, selected
+from raycap.engine.stage import Corpus, Source, Stage, Term
+from raycap.errors import InputError
+from raycap.evaluation.validation import Validation
+from raycap.recipes.corpus import captioned_corpus, words_of
 from raycap.recipes.settings import TurboSettings
-from raycap.recipes.stage import Recipe, Stage
-from raycap.recipes.workshop import Corpus, Networks, Workshop
-from raycap.training.features import FeatureRecipe, SmallView
-from raycap.training.learner import Learner
-from raycap.training.steps import ControlStep, GanStep, MatchingStep, Step, TurboStep
+from raycap.terms.captions import FirstCrossEntropy, SelfCritical
+from raycap.terms.drawing import (
+    Adversarial,
+    Matching,
+    OpenLoop,
+    PixelCycle,
+    TurboLoop,
+    drawing_scores,
+    loop_picture,
+)
+from raycap.terms.feature_loop import FeatureLoop
+from raycap.training.features import SmallView
+from raycap.training.settings import Schedule
 
 ALPHA_COLUMNS = {"classes": "small_log_posterior", "pixels": "small_pixels", "damsm": "small_regions"}
 
 
-class TurboWorkshop(Workshop[TurboSettings]):
-    @cached_property
-    def observer(self) -> Observer:
-        judging, pretrained = self.settings.judging, self.settings.backbone.pretrained
-        return Observer.around(self.backbone, judging.classifier, judging.size, pretrained).to(self.device)
-
-    def loop(self, networks: Networks, generator: Generator) -> Loop:
-        objective, damsm = self.objective(networks.captioner), networks.damsm
-        return Loop(objective, damsm.text, generator, self.observer, self.settings.alpha, damsm.image)
-
-    def model(self, networks: Networks) -> TrainedModel:
-        if not hasattr(networks, "gan"):
-            return super().model(networks)
-        return replace(super().model(networks), painter=Painter(networks.damsm.text, networks.gan.average))
-
-
-class Turbo(Recipe[TurboSettings]):
-    name = "turbo"
-
-    def stages(self) -> list[Stage]:
-        settings = self.settings
-        xe = self.cross_entropy_stage(settings.shrunk_share)
-        gammas = ("matching.gamma1", "matching.gamma2", "matching.gamma3")
-        damsm = Stage(
-            "damsm", settings.damsm, ("small_regions",), ("damsm",), ("text_encoder", *gammas), _damsm
+def turbo(settings: TurboSettings, corpus: Corpus) -> list[Stage]:
+    def captions(schedule: Schedule, *columns: str) -> Source:
+        return Source(
+            "captioned", corpus.captioned, schedule.batch_size, tuple(dict.fromkeys(("captions", *columns)))
         )
-        gan = Stage(
-            "gan",
-            settings.gan,
-            ("small_pixels",),
-            ("gan",),
-            ("drawing", "adversarial", "matching"),
-            _gan,
-            after=(damsm,),
-            pictured_with=(xe,),
+
+    both_sizes = captions(settings.xe, "features", "small_features")
+    xe = Stage("xe", corpus, settings.xe, [FirstCrossEntropy(both_sizes, settings.shrunk_share)])
+    damsm = Stage(
+        "damsm", corpus, settings.damsm, [Matching(captions(settings.damsm, "small_regions"))], ("damsm",)
+    )
+    drawing = [Adversarial(captions(settings.gan, "small_pixels"))]
+    gan = Stage(
+        "gan", corpus, settings.gan, drawing, ("gan",), (damsm,), judged_with=(xe,), picture=loop_picture
+    )
+    loop = Stage(
+        "turbo",
+        corpus,
+        settings.turbo,
+        [TurboLoop(captions(settings.turbo, "features", "small_pixels", ALPHA_COLUMNS[settings.alpha]))],
+        trains=("captioner", "gan"),
+        after=(xe, damsm, gan),
+        compared=True,
+        picture=loop_picture,
+        more_scores=drawing_scores,
+    )
+    opened = OpenLoop(captions(settings.turbo, "features", "small_pixels", "small_features"))
+    return [xe, damsm, gan, replace(loop, name="baseline", terms=[opened]), loop]
+
+
+def semi_supervised(settings: TurboSettings, corpus: Corpus) -> list[Stage]:
+    """The captioner alone learns, from half a batch of captioned photos and half a batch of unlabelled ones."""
+    half = settings.turbo.model_copy(update={"batch_size": max(settings.turbo.batch_size // 2, 1)})
+    captions = Source("captioned", corpus.captioned, half.batch_size)
+    unlabelled = Source("unlabelled", corpus.unlabelled, half.batch_size)
+    if settings.draws == "features":
+        first = FirstCrossEntropy(replace(captions, batch_size=settings.xe.batch_size))
+        before = [Stage("xe", corpus, settings.xe, [first])]
+        loop = Stage(
+            "turbo", corpus, half, [FeatureLoop(captions, unlabelled)], after=(before[0],), compared=True
         )
-        weights = ("beta1", "beta2", "gamma", "reward", "samples")
-        turbo = Stage(
-            "turbo",
-            settings.turbo,
-            columns=tuple(dict.fromkeys(("features", "small_pixels", ALPHA_COLUMNS[settings.alpha]))),
-            trains=("captioner", "gan"),
-            settings=(*weights, "alpha"),
-            make_step=_turbo,
-            after=(xe, damsm, gan),
-            compared=True,
+    else:
+        *before, _, supervised = turbo(settings, corpus)
+        drawn = replace(unlabelled, columns=(*unlabelled.columns, ALPHA_COLUMNS[settings.alpha]))
+        terms: list[Term] = [SelfCritical(captions), PixelCycle(drawn)]
+        loop = replace(supervised, schedule=half, terms=terms, trains=("captioner",))
+    slower = half.model_copy(update={"learning_rate": settings.control_learning_rate or half.learning_rate})
+    return [*before, loop.without("unlabelled", name="baseline", schedule=slower), loop]
+
+
+def turbo_job(settings: TurboSettings, data: DataSet, unlabelled: DataSet | None = None) -> Job:
+    captioned = [bool(texts.captions) for texts in texts_of(data, "train")] if settings.captioned else []
+    if (settings.captioned or 0) > sum(captioned):
+        raise InputError(
+            f"--captioned is {settings.captioned}, but {sum(captioned)} images have captions; lower it."
         )
-        baseline = replace(
-            turbo,
-            name="baseline",
-            columns=("features", "small_pixels", "small_features"),
-            settings=(*weights, "control"),
-            make_step=_control,
-        )
-        return [xe, damsm, gan, baseline, turbo]
+    if not unlabelled and settings.captioned == len(captioned):
+        raise InputError("--captioned leaves no image unlabelled; lower it, or give --unlabelled a folder.")
 
-    def features(self) -> FeatureRecipe:
-        judging = self.settings.judging
-        small = SmallView(side=self.settings.drawing.size, classifier=judging.classifier, size=judging.size)
-        return super().features().model_copy(update={"small": small})
+    def stages(loader: Loader) -> list[Stage]:
+        if settings.captioned or unlabelled:
+            return semi_supervised(settings, _semi_supervised_corpus(settings, data, unlabelled, loader))
+        return turbo(settings, captioned_corpus(settings, loader.prepared(data), loader))
 
-    def check_networks(self) -> None:
-        super().check_networks()
-        backbone, judging = self.settings.backbone, self.settings.judging
-        for name in (judging.classifier or backbone.name, judging.judge):
-            check_network(name, backbone.pretrained, classifies=True)
-
-    def workshop(self, corpus: Corpus, device: torch.device) -> TurboWorkshop:
-        return TurboWorkshop(self.settings, corpus, device)
-
-    def picture(self, workshop: TurboWorkshop, networks: Networks) -> Image.Image | None:
-        if not hasattr(networks, "gan"):
-            return None
-        return loop_grid(workshop.model(networks), workshop.corpus.val[0], workshop.collate)
-
-    def more_scores(self, workshop: TurboWorkshop, networks: Networks) -> Scores:
-        judge = Backbone(self.settings.judging.judge, self.settings.backbone.pretrained).to(workshop.device)
-        score = DrawingScorer(
-            workshop.observer, judge, networks.damsm, workshop.collate, workshop.corpus.is_scenes
-        )
-        return score(workshop.model(networks), workshop.corpus.val)
+    return Job("turbo", settings, stages, result="turbo", control="baseline", small_view=small_view(settings))
 
 
-def _damsm(workshop: TurboWorkshop, networks: Networks) -> Step:
-    learner = Learner.cosine(networks.damsm, workshop.settings.damsm)
-    return MatchingStep(networks.damsm, learner, workshop.autocast, workshop.settings.matching)
-
-
-def _gan(workshop: TurboWorkshop, networks: Networks, in_loop: bool = False) -> GanStep:
-    settings = workshop.settings
-    # The loop has the drawing's regions at every update, so its control must have them too.
-    matching = settings.matching.model_copy(update={"every": 1}) if in_loop else settings.matching
-    rate = settings.turbo.drawing_learning_rate if in_loop else settings.gan.learning_rate
-    return GanStep(
-        networks.gan,
-        networks.damsm,
-        workshop.observer,
-        workshop.autocast,
-        rate,
-        settings.adversarial,
-        matching,
+def small_view(settings: TurboSettings) -> SmallView | None:
+    if settings.draws == "features":
+        return None
+    return SmallView(
+        side=settings.drawing.size, classifier=settings.judging.classifier, size=settings.judging.size
     )
 
 
-def _turbo(workshop: TurboWorkshop, networks: Networks) -> Step:
-    loop = workshop.loop(networks, networks.gan.generator)
-    learner = Learner.cosine(networks.captioner, workshop.settings.turbo, updates_per_step=2)
-    return TurboStep(loop, learner, _gan(workshop, networks, in_loop=True), workshop.settings)
-
-
-def _control(workshop: TurboWorkshop, networks: Networks) -> Step:
-    settings = workshop.settings
-    learner = Learner.cosine(networks.captioner, settings.turbo, updates_per_step=2)
-    gan = _gan(workshop, networks, in_loop=True)
-    return ControlStep(
-        workshop.objective(networks.captioner), learner, gan, settings, settings.control == "reward"
-    )
+def _semi_supervised_corpus(
+    settings: TurboSettings, source: DataSet, more: DataSet | None, loader: Loader
+) -> Corpus:
+    """The first images keep their captions: prepared data is shuffled, so they are a random sample."""
+    data = loader.prepared(source)
+    kept = set(islice(column(data.captioned("train"), "id"), settings.captioned))
+    other = loader.prepared(more, captioned=False).split("train") if more else ()
+    own, val, other = loader.features(data.split("train"), data.captioned("val"), other)
+    train = tuple(shard for shard in own if shard.captioned)
+    if len(kept) < sum(shard.rows for shard in train):  # otherwise it shares the supervised pre-training
+        train = selected(own, lambda texts: texts._replace(labels=()) if texts.id in kept else None)
+    unlabelled = selected(own, lambda texts: None if texts.id in kept else Texts(texts.id, (), ()))
+    unlabelled += selected(other, lambda texts: Texts(texts.id, (), ()))
+    if not unlabelled:
+        raise InputError("No unlabelled image can be read; see skipped.json in the prepared data.")
+    sizes = [sum(shard.rows for shard in shards) for shards in (train, unlabelled)]
+    loader.terminal.say(f"{sizes[0]:,} images keep their captions, and {sizes[1]:,} are unlabelled")
+    validation = Validation(val, photos=data.captioned("val"), is_scenes=data.source_format == SCENES)
+    return Corpus(train, validation, words_of(train, settings), unlabelled=unlabelled)

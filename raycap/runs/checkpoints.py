@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from raycap.files import check_format
+from raycap.files import check_format, copy_file, file_fingerprint
 from raycap.locations import Location, matching
 from raycap.models.weights import peek_state, save_weights
 
@@ -26,7 +26,7 @@ class Checkpoints:
     identity: str
     """Names the stage's data and settings. A file with another identity is not resumed from."""
     key: str
-    """Its name in the cache, which the code and the number of workers decide too."""
+    """Its name in the cache, which the training version and the number of workers decide too."""
 
     @property
     def result(self) -> Location:
@@ -51,13 +51,26 @@ class Checkpoints:
         save_weights(path, networks, own | state)
 
     def prune(self, step: int, last: int, best: int | None) -> None:
-        """Keep the checkpoint at step `best`, and the `last` ones up to `step`."""
-        files = self._on_the_way()
+        """Keep the checkpoint at step `best`, and the `last` ones up to `step`. Others' files are left."""
+        files = [file for file in self._on_the_way() if not self._is_foreign(file)]
         so_far = [file for file in files if file.name <= self.at(step).name]
-        kept = so_far[max(len(so_far) - last, 0) :] + ([self.at(best)] if best else [])
+        kept = so_far[max(len(so_far) - last, 0) :] + ([] if best is None else [self.at(best)])
         for file in [*files, *self.folder.glob(f".{self.stage}[-.]*.partial")]:
             if file not in kept:
                 file.unlink(missing_ok=True)
+
+    def set_aside(self) -> Location | None:
+        """Move this stage's files from other data or settings out of harm's way. Returns where they went."""
+        folder = None
+        for file in filter(self._is_foreign, [self.result, *self._on_the_way()]):
+            folder = self.folder / "unrecognised"
+            copy_file(file, folder / f"{file_fingerprint(file)}-{file.name}")
+            file.unlink()
+        return folder
+
+    def _is_foreign(self, file: Location) -> bool:
+        state = peek_state(file) if file.exists() else None
+        return state is not None and state.get("identity") != self.identity
 
     def _on_the_way(self) -> list[Location]:
         return matching(self.folder, f"{self.stage}-{'[0-9]' * 8}.safetensors")

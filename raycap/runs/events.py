@@ -48,8 +48,15 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class Said:
+    """A line for the user."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Failed:
     message: str
 
 
-Event = Progress | Measured | Pictured | Sampled | Scored | Failed
+Event = Progress | Measured | Pictured | Sampled | Scored | Said | Failed

@@ -13,8 +13,17 @@ from rich.console import Console
 
 from raycap.runs.events import Progress
 
+_SECONDS_TO_FIRST_LINE = 5
 _SECONDS_BETWEEN_LINES = 60
-_HEADLINE_TERMS = ("right/alpha", "right/reward", "reward", "cross_entropy", "sentence", "generator")
+_HEADLINE_TERMS = (
+    "right/alpha",
+    "right/reward",
+    "reward",
+    "cross_entropy",
+    "completion_cross_entropy",
+    "sentence",
+    "generator",
+)
 
 
 class Terminal:
@@ -47,7 +56,8 @@ class Terminal:
         now, finished = time.monotonic(), event.step == event.steps
         if event.step == 0 or event.stage != self._stage:
             self._stage = event.stage
-            self._started = self._last_line = now
+            self._started = now
+            self._last_line = now - _SECONDS_BETWEEN_LINES + _SECONDS_TO_FIRST_LINE
         if self.console.is_terminal:
             if self._bar is None:
                 self._bar = self.bars.add_task(event.stage, total=event.steps, terms="")

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from raycap.errors import InputError
 from raycap.files import check_format, read_yaml
 from raycap.locations import Location
 from raycap.recipes.launch import JOBS
-from raycap.recipes.request import Request, option_name
+from raycap.recipes.request import Request, option_name, setting_fields
 from raycap.runs.folder import MAY_CHANGE, flatten
 from raycap.settings import Settings
 from raycap.sweeps.trials import Trial
@@ -42,7 +42,7 @@ Choices = Annotated[list[bool | int | float | str | None], Field(min_length=1)]
 
 
 class Space(Settings):
-    job: Literal["turbo", "ps3", "pretrain"]
+    job: Literal["train", "turbo", "ps3", "pretrain"]
     space: Annotated[dict[str, Range | Choices], Field(min_length=1)]
     search: Literal["optuna", "grid"] = "optuna"
     trials: PositiveInt | None = None
@@ -86,7 +86,7 @@ class Space(Settings):
 
     def check(self, path: Location, asked: Request) -> None:
         """Try each choice and each end of a range on the job's own checks."""
-        known = _METRICS + _PS3_METRICS * (self.job == "ps3")
+        known = _METRICS + {"ps3": _PS3_METRICS, "train": ("F1",)}.get(self.job, ())
         if unknown := [name for name in self.metric if name not in known]:
             raise InputError(
                 f"{path}, metric: {self.job} has no {unknown[0]}; choose from {', '.join(known)}."
@@ -110,9 +110,14 @@ class Space(Settings):
                 tried.append(replace(asked, options=asked.options | corner).resolve(JOBS[self.job]))
             except InputError as error:
                 raise InputError(f"{path}, space: {error}") from None
+        for name in self.space:
+            reasons = [
+                [why for why, own in one.unused().items() if {name, name.partition(".")[0]} & set(own)]
+                for one in tried
+            ]
+            if all(reasons):
+                raise InputError(f"{path}: {name} has no effect {reasons[0][0]}; leave it out.")
         semi = all(getattr(one, "captioned", None) or getattr(one, "unlabelled", None) for one in tried)
-        if semi and "beta2" in self.space:
-            raise InputError(f"{path}: beta2 has no effect on semi-supervised learning; leave it out.")
         if self.job == "turbo" and "gamma" in self.space:
             for beta in ("beta1", "beta2") if not semi else ():
                 if all(getattr(settings, beta) == 1 for settings in tried):
@@ -151,7 +156,8 @@ class Space(Settings):
         return distributions.FloatDistribution(values.low, values.high, values.log)
 
     def _is_whole(self, name: str) -> bool:
-        return not isinstance(flatten(JOBS[self.job]().model_dump())[name], float)
+        schema = TypeAdapter(dict(setting_fields(JOBS[self.job]))[name].annotation).json_schema()
+        return any(kind.get("type") == "integer" for kind in schema.get("anyOf", [schema]))
 
     def _rounded(self, name: str, value: Any) -> Any:
         """Three digits can be read and typed."""

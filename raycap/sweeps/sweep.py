@@ -6,20 +6,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raycap.cluster.connection import connected
+from raycap.engine.driver import SweepPart, run_job
 from raycap.errors import TrainingError
 from raycap.evaluation.table import as_text
 from raycap.files import copy_file, read_json, write_json, writing
 from raycap.locations import matching
-from raycap.recipes.job import Membership, run_job
-from raycap.recipes.launch import JOBS, checked, recipe_for
+from raycap.recipes.launch import JOBS, plan_job
 from raycap.recipes.request import Request
-from raycap.runs.events import VALIDATION, Event, Measured
+from raycap.runs.events import VALIDATION, Event, Measured, Progress
 from raycap.runs.folder import RunRecord, flatten
 from raycap.runs.terminal import quiet_terminal
 from raycap.runs.tracking import Tracker, tracked
 from raycap.sweeps.ranking import ranked, ranking_rows, write_csv, write_plot
 from raycap.sweeps.space import Space
 from raycap.sweeps.trials import SweepFolder, Trial
+from raycap.training.loop import review_steps
 
 _CONTROL = "control"
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED", "running": "KILLED"}
@@ -37,28 +38,24 @@ class Sweep:
 
     def run_trial(self, name: str, values: dict[str, Any], report: Callable[[int, float], None]) -> float:
         """Just as the job's own command would, but for one stage alone."""
-        from raycap.cluster.loop import review_steps
-
         for variable in list(filter(_is_the_drivers, os.environ)):
             del os.environ[variable]
         os.environ.update(self.environment)
-        settings, source = checked(
-            replace(self.asked, options=self.asked.options | values), JOBS[self.space.job]
-        )
-        recipe = recipe_for(settings, source)
-        last = recipe.stages()[-1]
-        recipe.only = recipe.control if name == _CONTROL else last.name
+        job = plan_job(self.space.job, replace(self.asked, options=self.asked.options | values))
+        only, early = job.control if name == _CONTROL else job.result, list[int]()
+        names = [VALIDATION + metric for metric in self.space.metric]
 
         def listen(event: Event) -> None:
-            names = [VALIDATION + metric for metric in self.space.metric]
-            early = review_steps(last.schedule.steps)[:-1]  # a trial at its end is worth its evaluation
-            if not isinstance(event, Measured) or event.stage != last.name:
+            if name == _CONTROL or getattr(event, "stage", None) != job.result:
                 return
-            if event.step in early and event.terms.keys() >= set(names):
+            if isinstance(event, Progress):
+                early[:] = review_steps(event.steps)[:-1]  # a trial at its end is worth its evaluation
+            elif isinstance(event, Measured) and event.step in early and event.terms.keys() >= set(names):
                 report(early.index(event.step) + 1, sum(event.terms[key] for key in names))
 
-        membership = Membership(self.parent, self.parallel, listen)
-        scores = run_job(recipe, source, self.folder.run(name), membership)[recipe.only]
+        scores = run_job(job, self.folder.run(name), SweepPart(self.parent, self.parallel, only, listen))[
+            only
+        ]
         if lacking := [metric for metric in self.space.metric if metric not in scores]:
             raise TrainingError(f"This data gives no {lacking[0]}; choose another `metric`.")
         return sum(scores[metric] for metric in self.space.metric)
@@ -71,14 +68,14 @@ def sweep_settings(space: Space, asked: Request) -> dict[str, Any]:
 
 
 def run_sweep(space: Space, asked: Request, out: str | None = None, parallel: int = 1) -> list[Trial]:
-    settings, source = checked(asked, JOBS[space.job])
-    recipe_for(settings, source).check_networks()
+    settings = plan_job(space.job, asked).settings
     # The trials resolve no path and ask no cluster, and share cached stages only with equal workers.
     asked = Request(flatten(settings.model_dump(mode="json")) | {"workers": settings.workers or 1})
     described = sweep_settings(space, asked)
     folder = SweepFolder.choose(out, "sweep", described)
+    data = settings.data if isinstance(settings.data, str) else ", ".join(settings.data)
     print(
-        f"raycap sweep: {space.count} trials of {space.job}, preset {settings.preset}, data {settings.data}",
+        f"raycap sweep: {space.count} trials of {space.job}, preset {settings.preset}, data {data}",
         flush=True,
     )
     with (
@@ -91,22 +88,22 @@ def run_sweep(space: Space, asked: Request, out: str | None = None, parallel: in
         tracker.log_settings({"sweep": described["sweep"]})
         environment = {name: value for name, value in os.environ.items() if _is_the_drivers(name)}
         sweep = Sweep(space, asked, folder, parallel, tracker.run_id, environment)
-        book = _Book(sweep, settings.seed, tracker, terminal.say, folder.read_trials())
+        search = _Search(sweep, settings.seed, tracker, terminal.say, folder.read_trials())
         try:
-            if book.ended:
-                terminal.say(f"Resuming after {len(book.ended)} of {space.count} trials")
-            while book.left:
+            if search.ended:
+                terminal.say(f"Resuming after {len(search.ended)} of {space.count} trials")
+            while search.left:
                 with connected():
-                    book.run_some()
+                    search.run_some()
         finally:
-            book.mark_interrupted()
-        _leave_results(book, terminal.say)
+            search.mark_interrupted()
+        _leave_results(search, terminal.say)
     folder.write_record(RunRecord(tracker.run_id, finished=True))
-    return book.trials
+    return search.trials
 
 
 @dataclass
-class _Book:
+class _Search:
     sweep: Sweep
     seed: int
     tracker: Tracker
@@ -199,26 +196,27 @@ def _is_the_drivers(variable: str) -> bool:
     )
 
 
-def _leave_results(book: _Book, say: Callable[[str], None]) -> None:
-    space, folder, tracker, control = book.sweep.space, book.sweep.folder, book.tracker, book.runs[0]
-    rows, best = ranking_rows(space, book.trials, control), ranked(book.trials)[0]
+def _leave_results(search: _Search, say: Callable[[str], None]) -> None:
+    space, folder, tracker, control = search.sweep.space, search.sweep.folder, search.tracker, search.runs[0]
+    rows, best = ranking_rows(space, search.trials, control), ranked(search.trials)[0]
     write_csv(table := folder.path / "ranking.csv", rows)
     say(f"\n{as_text(rows)}\n")
     if best.status != "finished":
         raise TrainingError(f"No trial finished; {best.name} says: {best.problem}")
-    write_plot(plot := folder.path / "scores.png", space, book.trials, control)
+    write_plot(plot := folder.path / "scores.png", space, search.trials, control)
     copy_file(folder.run(best.name).config, folder.best_config)
     with writing(folder.model()) as scratch:
         for file in matching(folder.run(best.name).model(), "*"):
             copy_file(file, scratch / file.name)
+    ours, theirs = (read_json(folder.run(name).metrics) for name in (best.name, _CONTROL))
     write_json(
-        folder.metrics, read_json(folder.run(_CONTROL).metrics) | read_json(folder.run(best.name).metrics)
+        folder.metrics, {("baseline" if name in ours else name): own for name, own in theirs.items()} | ours
     )
     for file in (table, plot, folder.best_config):
         tracker.log_file(file)
     tracker.tag("sweep.best", best.name)
     tracker.log_values(
-        "sweep", {"best": best.score or 0.0, "control": control.score or 0.0}, len(book.trials)
+        "sweep", {"best": best.score or 0.0, "control": control.score or 0.0}, len(search.trials)
     )
     say("The best was chosen on the validation images, so its score flatters it.")
     say(f"Model:  {folder.model()}\nConfig: {folder.best_config}\nMLflow: {tracker.how_to_open}")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from raycap.text.tokenizer import detokenize
+from raycap.text.tokenizer import detokenize, tokenize
 
 END = 0
 """Ends a caption. It also starts one and pads one, so a row of ids needs no separate length."""
@@ -35,6 +35,9 @@ class Vocabulary:
     def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
         """Ids and then END. A caption that is cut short gets no END, since it does not end there."""
         return [*(self.ids.get(token, UNKNOWN) for token in tokens), END][: max_words + 1]
+
+    def split(self, text: str) -> list[str]:
+        return tokenize(text)
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         """The words before the first END."""

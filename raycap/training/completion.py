@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from raycap.decoding.labels import Demand, LabelConstraints
+from raycap.decoding.once import naming_once
 from raycap.decoding.search import Noise, beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
@@ -19,7 +20,7 @@ from raycap.files import fingerprint
 from raycap.models.captioner import Captioner
 from raycap.models.precision import autocast
 from raycap.settings import Precision
-from raycap.text.vocabulary import Vocabulary
+from raycap.text.codec import Codec
 from raycap.training.features import read_regions
 
 Captions = list[list[str] | None]
@@ -32,12 +33,13 @@ class Completer:
     """All that a completion depends on, but the weights."""
 
     constraints: LabelConstraints
-    vocabulary: Vocabulary
+    vocabulary: Codec
     search: SearchSettings
     channels: int
     precision: Precision
     seed: int
     noise: float = 0.0
+    names_once: bool = False
 
     def demands(self, rows: pa.Table, draw: int) -> list[Demand]:
         """Each number `draw` gives an image other labels."""
@@ -56,7 +58,9 @@ class Completer:
         noise = Noise(self.noise, torch.Generator(features.device).manual_seed(seed)) if self.noise else None
         with autocast(features.device, self.precision):
             tables = Tables.of(automata, self.vocabulary, features.device)
-            found = beam_search(model, features, self.search, tables, noise)
+            names = [self.constraints.forms[label] for label in self.constraints.new if self.names_once]
+            decoder = naming_once(model, self.vocabulary, names, features.device)
+            found = beam_search(decoder, features, self.search, tables, noise)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.decode(ids) if exists else None for ids, exists in rows]
 

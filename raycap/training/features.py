@@ -1,7 +1,7 @@
 """Rows of the feature cache: made once from photos, and turned into batches many times."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,13 @@ from raycap.data.images import open_image, squash
 from raycap.decoding.ids import encode_captions
 from raycap.files import fingerprint
 from raycap.models.backbone import Backbone, Observer, to_pictures
+from raycap.models.encoders import build_encoder, photo_features
 from raycap.models.precision import autocast
-from raycap.models.settings import BackboneSettings
-from raycap.models.trained import photo_features
+from raycap.models.settings import BackboneSettings, Base
 from raycap.objectives.batch import Batch
 from raycap.settings import Precision, Settings
+from raycap.text.codec import Codec
 from raycap.text.tokenizer import tokenize
-from raycap.text.vocabulary import Vocabulary
 
 FORMAT = 1
 _STORED_AS = {
@@ -45,12 +45,17 @@ class FeatureRecipe(Settings):
     backbone: BackboneSettings
     precision: Precision
     small: SmallView | None = None
+    base: Base | None = None
+    """Its image tower takes the place of the backbone."""
 
     @property
     def name(self) -> str:
         """Settings that format 1 began without count only where they are used, so its caches still serve."""
-        unused = {name for name in ("grid", "features") if getattr(self.backbone, name) in (1, None)}
-        return fingerprint([FORMAT, self.model_dump(exclude={"backbone": unused})])
+        if self.base:
+            return fingerprint([FORMAT, self.base.name, self.base.revision, self.precision])
+        later = ("grid", "features", "revision")
+        unused = {name for name in later if getattr(self.backbone, name) in (1, None)}
+        return fingerprint([FORMAT, self.model_dump(exclude={"backbone": unused, "base": True})])
 
 
 class Extractor:
@@ -59,15 +64,19 @@ class Extractor:
     def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
         pretrained = recipe.backbone.pretrained
-        self.backbone = Backbone(recipe.backbone.name, pretrained).to(device)
+        self.backbone = build_encoder(recipe.backbone, recipe.base, device, recipe.precision)
         if small := recipe.small:
+            assert isinstance(self.backbone, Backbone)
             self.observer = Observer.around(self.backbone, small.classifier, small.size, pretrained).to(
                 device
             )
 
-    def __call__(self, rows: pa.Table) -> pa.Table:
+    def __call__(self, rows: pa.Table, count: Callable[[int], None] = lambda photos: None) -> pa.Table:
         at_once = 8 if self.device.type == "cpu" else 64  # on a CPU, larger batches fall out of the cache
-        parts = [self._arrays(part["image"].to_pylist()) for part in rows.to_batches(at_once)]
+        parts = []
+        for part in rows.to_batches(at_once // 4 if self.recipe.base else at_once):
+            parts.append(self._arrays(part["image"].to_pylist()))
+            count(len(part))
         table = rows.select(["id", "captions", "labels"])
         for name in parts[0]:
             values = torch.cat([part[name].to("cpu", _STORED_AS[name]) for part in parts]).numpy()
@@ -99,7 +108,7 @@ class Collator:
 
     def __init__(
         self,
-        vocabulary: Vocabulary,
+        vocabulary: Codec,
         max_words: int,
         channels: int,
         captions_per_image: int,
@@ -109,13 +118,14 @@ class Collator:
         self.captions_per_image, self.device = captions_per_image, device
 
     def __call__(self, rows: pa.Table) -> Batch:
-        references = [[tokenize(text) for text in captions] for captions in rows["captions"].to_pylist()]
+        texts = rows["captions"].to_pylist()
+        references = [[tokenize(text) for text in group] for group in texts]
         chosen = []
-        for group in (group or [[]] for group in references):
+        for group in (group or [""] for group in texts):
             # An image with too few captions repeats them, so that every image weighs the same.
             order = torch.randperm(len(group), device="cpu").tolist()
             chosen += [group[order[place % len(group)]] for place in range(self.captions_per_image)]
-        ids = encode_captions(chosen, self.vocabulary, self.max_words)
+        ids = encode_captions(list(map(self.vocabulary.split, chosen)), self.vocabulary, self.max_words)
         return Batch(
             references=references,
             captions=ids.unflatten(0, (len(rows), -1)).to(self.device),

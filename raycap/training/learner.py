@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from raycap.models.captioner import Captioner
 from raycap.training.peers import average_in_place
-from raycap.training.settings import DecayedSchedule, PartialSchedule
+from raycap.training.settings import DecayedSchedule, PartialSchedule, Schedule
 
 _MAX_GRADIENT_NORM = 5.0
 
@@ -27,6 +27,13 @@ class Learner:
         self.network, self.optimiser, self.clip = network, optimiser, clip
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, pace)
+
+    @classmethod
+    def of(cls, network: nn.Module, schedule: Schedule) -> "Learner":
+        if isinstance(schedule, PartialSchedule) and isinstance(network, Captioner) and network.tied:
+            return cls.with_embeddings(network, schedule)
+        assert isinstance(schedule, DecayedSchedule)
+        return cls.cosine(network, schedule)
 
     @classmethod
     def cosine(cls, network: nn.Module, schedule: DecayedSchedule, updates_per_step: int = 1) -> "Learner":

@@ -21,7 +21,14 @@ def completion_file(shard: Shard, folder: Location) -> Location:
     return folder / f"{shard.digest}.jsonl"
 
 
-def complete_shard(completer: Completer, model: Captioner, shard: Shard, draw: int, folder: Location) -> None:
+def complete_shard(
+    completer: Completer,
+    model: Captioner,
+    shard: Shard,
+    draw: int,
+    folder: Location,
+    count: Callable[[int], None] = lambda photos: None,
+) -> None:
     """Write a JSON line for each image. A file that is there is finished work, and is kept."""
     if (path := completion_file(shard, folder)).exists():
         return
@@ -35,6 +42,7 @@ def complete_shard(completer: Completer, model: Captioner, shard: Shard, draw: i
             lines.append(
                 image | {"mention": str(demand), "caption": None if words is None else " ".join(words)}
             )
+        count(len(rows))
     with writing(path) as scratch:
         scratch.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
 

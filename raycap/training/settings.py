@@ -63,3 +63,5 @@ class CompletionSettings(Settings):
     """The shortest completion. Short ones teach the model to be terse."""
     block_repeats: bool = True
     """Keep repeated words and pairs of words out of completions, where they would feed on themselves."""
+    names_once: bool = False
+    """Keep the small captioner from naming a new label twice in a completion."""

@@ -52,7 +52,7 @@ def test_help_describes_the_settings_without_heavy_imports(tmp_path):
 
 
 def test_no_job_imports_ray_before_it_can_be_told_to_stay_on_loopback():
-    script = "import sys, raycap.cli, raycap.recipes.job, raycap.recipes.turbo, raycap.recipes.pretrain"
+    script = "import sys, raycap.cli, raycap.engine.driver, raycap.recipes.turbo, raycap.recipes.train"
     assert (
         subprocess.check_output([sys.executable, "-c", f"{script}; print('ray' in sys.modules)"])
         == b"False\n"

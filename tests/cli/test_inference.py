@@ -15,9 +15,9 @@ import raycap
 from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, gap
+from raycap.engine.context import Context, Networks
 from raycap.evaluation.validation import caption_shards
 from raycap.models.trained import TrainedModel
-from raycap.recipes.workshop import Networks
 from raycap.runs.serving import as_mlflow_model
 from tests import tiny, tiny_ps3
 from tests.jobs import harness
@@ -26,12 +26,11 @@ from tests.jobs import harness
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
     """A model in ./model and its validation photos in ./photos; gives the captions that evaluation made."""
-    recipe = tiny.recipe()
-    workshop = recipe.workshop(tiny.corpus(tmp_path, recipe, val=3), tiny.CPU)
-    networks = tiny.networks(workshop).eval()
+    context = tiny.context(tmp_path, tiny.settings(), val=3)
+    networks = tiny.networks(context).eval()
     networks.captioner.image[-1].weight.data *= 30  # so that photos get captions of their own
     networks.captioner.output.bias.data[0] = -99  # no empty captions
-    model = workshop.model(networks)
+    model = context.model(networks)
     model.save(tmp_path / "first")
     shutil.move(tmp_path / "first", tmp_path / "model")
     (tmp_path / "photos").mkdir()
@@ -40,7 +39,7 @@ def saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return {
         f"{key}.jpg": text
-        for key, text in caption_shards(model, workshop.corpus.val, workshop.collate).items()
+        for key, text in caption_shards(model, context.corpus.validation.captioned, context.collate).items()
     }
 
 
@@ -182,11 +181,11 @@ def test_completion_says_none_for_just_the_photo_whose_automaton_cannot_be_met(s
 
 
 def up_down(folder, channels=None):
-    recipe = tiny_ps3.recipe(folder, options={"captioner.kind": "updown", "backbone.grid": 2})
-    workshop = recipe.workshop(replace(tiny_ps3.corpus(folder, recipe), channels=channels), tiny.CPU)
+    context = tiny_ps3.context(folder, options={"captioner.kind": "updown", "backbone.grid": 2})
+    context = Context(context.settings, replace(context.corpus, channels=channels), tiny.CPU)
     networks = Networks()
-    networks.captioner = workshop.build("captioner").eval()
-    model = workshop.model(networks)
+    networks.captioner = context.build("captioner").eval()
+    model = context.model(networks)
     search = model.blueprint.search.model_copy(update={"min_words": 4})
     replace(model, blueprint=model.blueprint.model_copy(update={"search": search})).save(folder / "model")
     return str(folder / "model")

@@ -13,7 +13,8 @@ import torch
 from raycap.cluster.connection import connected
 from raycap.cluster.plan import Slots
 from raycap.cluster.pool import Pool, complete_all
-from raycap.models.trained import build_captioner
+from raycap.models.trained import new_captioner
+from raycap.terms.completions import completer_of
 from raycap.training.completion import COLUMNS, OnlineCompletions
 from tests import tiny, tiny_ps3
 
@@ -26,13 +27,10 @@ def parts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pool")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(folder))
-        recipe = tiny_ps3.recipe(folder)
-        workshop = recipe.workshop(tiny_ps3.corpus(folder, recipe), tiny.CPU)
-    build = partial(
-        build_captioner, workshop.blueprint.captioner, len(workshop.vocabulary), workshop.channels
-    )
+        context = tiny_ps3.context(folder)
+    build = partial(new_captioner, context.config, len(context.codec), context.channels)
     with connected():
-        yield build, workshop.completer(recipe.settings.search), workshop.corpus.partial
+        yield build, completer_of(context, context.settings.search), context.corpus.labelled
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +41,14 @@ def pool(parts):
 def train(parts, pool, staleness, first_step, before_step=lambda step: None):
     """Twelve steps that each change all weights. Each completion is checked against its step's weights."""
     build, completer, shards = parts
-    rows, model, past, items = shards[0].read(COLUMNS), build(), [], []
+    rows, model, past, items = shards[0].read(COLUMNS), build(tiny.CPU), [], []
     feed = OnlineCompletions(model, completer, iter([rows] * 12), pool, staleness, first_step)
     for step in range(12):
         before_step(step)
         past.append(copy.deepcopy(model))
         items.append(item := next(feed))
         assert item.captions == completer(past[step - item.staleness], rows, first_step + step)
-        model.load_state_dict(build().state_dict())
+        model.load_state_dict(build(tiny.CPU).state_dict())
     assert len({str(item.captions) for item in items}) > 2
     return items
 
@@ -95,7 +93,7 @@ def test_an_actor_that_hangs_or_is_gone_for_good_hangs_nothing(parts, pool, monk
 
 def test_ray_data_stores_the_in_process_completions(parts, tmp_path):
     build, completer, shards = parts
-    model = build()
+    model = build(tiny.CPU)
     for name, slots in (("here", Slots(0, 0, 0, 1)), ("there", SLOTS)):
         complete_all(model, build, completer, slots, shards, 0, tmp_path / name)
     (here,), (there,) = (list((tmp_path / name).iterdir()) for name in ("here", "there"))

@@ -13,10 +13,12 @@ from raycap.cluster.plan import plan_slots
 from raycap.cluster.settings import ClusterSettings
 from raycap.cluster.trainer import fit
 from raycap.data.stream import Stream
+from raycap.engine.context import Context
 from raycap.evaluation.validation import caption_shards
 from raycap.files import read_json, write_json
 from raycap.objectives.batch import Batch
 from raycap.runs.events import Progress
+from raycap.training.loop import Alarm, TrainingLoop
 from tests import tiny
 
 pytestmark = pytest.mark.ray
@@ -24,17 +26,16 @@ OPTIONS = {"captioner.dropout": 0, "captioner.feature_dropout": 0, "shrunk_share
 
 
 def set_up(corpus):
-    recipe = tiny.recipe(OPTIONS)
-    workshop = recipe.workshop(corpus, tiny.CPU)
+    context = Context(tiny.settings(OPTIONS), corpus, tiny.CPU)
     torch.manual_seed(0)
-    return recipe, workshop, tiny.networks(workshop)
+    return context, tiny.networks(context)
 
 
 def xe_step(corpus, part):
     """The gradient that the optimiser got, and the weights after its step."""
-    recipe, workshop, networks = set_up(corpus)
-    batch = Batch(**{name: value[part] for name, value in vars(workshop.collate(tiny.rows(corpus))).items()})
-    step, gradients = tiny.step(recipe, "xe", workshop, networks), {}
+    context, networks = set_up(corpus)
+    batch = Batch(**{name: value[part] for name, value in vars(context.collate(tiny.rows(corpus))).items()})
+    step, gradients = tiny.step("xe", context, networks), {}
     step.learner.clip = False  # clipping would hide a gradient of the wrong size
     step.learner.optimiser.register_step_pre_hook(
         lambda *_: gradients.update(
@@ -48,23 +49,29 @@ def xe_step(corpus, part):
 def program(corpus, folder, worker):
     save_file(xe_step(corpus, slice(worker.rank, None, 2)), folder / f"xe-{worker.rank}")
 
-    recipe, workshop, networks = set_up(corpus)
-    step, seen = tiny.step(recipe, "turbo", workshop, networks), []
+    context, networks = set_up(corpus)
+    step, seen = tiny.step("turbo", context, networks), []
     torch.manual_seed(worker.rank)
 
     def train(rows):
         seen.append(rows["id"].to_pylist())
-        return step(workshop.collate(rows))
+        return step(context.collate(rows))
 
-    worker.train("turbo", 3, 4, train, lambda done: None)
+    def log(done, terms):
+        worker.emit(Progress("turbo", done, 3, terms))
+
+    alarm = Alarm(600, worker.has_notice)
+    TrainingLoop("turbo", 3, 4, train, log, lambda done: None, lambda done: None, alarm).run(
+        worker.batches("turbo", 4)
+    )
     save_file(
         {name: value.contiguous() for name, value in networks.state_dict().items()},
         folder / f"turbo-{worker.rank}",
     )
-    model = workshop.model(networks.eval())
+    model = context.model(networks.eval())
     captions = [
-        list(caption_shards(model, shards, workshop.collate))
-        for shards in (corpus.val, corpus.train + corpus.val)
+        list(caption_shards(model, shards, context.collate))
+        for shards in (corpus.validation.captioned, corpus.captioned + corpus.validation.captioned)
     ]
     write_json(folder / f"seen-{worker.rank}", {"batches": seen, "captioned": captions})
 
@@ -72,8 +79,8 @@ def program(corpus, folder, worker):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
-    corpus = tiny.corpus(folder, tiny.recipe(OPTIONS), train=6, val=1)
-    stream, events = Stream(corpus.train, tuple(tiny.rows(corpus).column_names), 3, 4, seed=0), []
+    corpus = tiny.corpus(folder, tiny.settings(OPTIONS), train=6, val=1)
+    stream, events = Stream(corpus.captioned, tuple(tiny.rows(corpus).column_names), 3, 4, seed=0), []
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(folder))
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
@@ -95,7 +102,7 @@ def test_two_workers_hold_equal_weights_after_turbo_steps(trained):
     folder, corpus, _ = trained
     first, second = (load_file(folder / f"turbo-{rank}") for rank in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    start = set_up(corpus)[2].state_dict()
+    start = set_up(corpus)[1].state_dict()
     moved = {".".join(name.split(".")[:2]) for name in start if not torch.equal(start[name], first[name])}
     assert {"captioner.lstm", "gan.generator", "gan.average", "gan.discriminators"} <= moved
 

@@ -33,7 +33,7 @@ def rotated():
         saved(Image.fromarray(GREYS), "WEBP", lossless=True),
         rotated(),
     ],
-    ids=["grey", "cmyk", "rgba", "palette", "16-bit", "webp", "exif"],
+    ids=["grey", "cmyk", "rgba", "slopes", "16-bit", "webp", "exif"],
 )
 def test_every_kind_gives_the_same_upright_picture(content):
     pixels = np.asarray(open_image(content)).astype(int)

@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from pycocoevalcap.cider.cider import Cider
 
 from raycap.metrics.cider import DocumentFrequencies
+from raycap.metrics.cider_matrix import CiderMatrix
 from raycap.metrics.ngrams import NGrams
-from raycap.metrics.panel import Panel
 from raycap.metrics.reward import Reward
-from raycap.models.sketcher import Sketcher
+from raycap.models.ridge import RidgeDrawer
 from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective
 from raycap.objectives.settings import CaptionLossSettings
-from raycap.objectives.teacher import TaughtObjective, Teacher
+from raycap.objectives.teacher import Teacher, TeacherObjective
 from raycap.text.vocabulary import END, Vocabulary
 from tests import tiny
 
@@ -41,7 +41,7 @@ def test_the_panel_gives_pycocoevalcap_s_cider_for_every_pair(seed):
     captions, ngrams = [caption("afghz") for _ in range(8)], NGrams.of(references)
     theirs = {n: list(map(" ".join, group)) for n, group in enumerate(references)}
     expected = [Cider().compute_score(theirs, {n: [" ".join(c)] for n in theirs})[1] for c in captions]
-    scores = Panel(ngrams, DocumentFrequencies.of([ngrams]))(NGrams.of([captions]))
+    scores = CiderMatrix(ngrams, DocumentFrequencies.of([ngrams]))(NGrams.of([captions]))
     np.testing.assert_allclose(scores, expected, atol=1e-9)
     assert scores.any()
 
@@ -52,7 +52,7 @@ def test_the_sketcher_is_ridge_regression_with_a_free_bias():
     inputs = np.hstack([F.normalize(pooled - pooled[:9].mean(dim=0)), np.ones((12, 1))])
     penalised = np.vstack([inputs[:9], 2**0.5 * np.eye(6, 7)])
     expected = inputs[9:] @ np.linalg.lstsq(penalised, np.append(scores, np.zeros(6)))[0]
-    predicted = Sketcher.fit(features[:9], ridge=2.0).predict(scores.expand(3, 1, 9), features[9:])
+    predicted = RidgeDrawer.fit(features[:9], ridge=2.0).predict(scores.expand(3, 1, 9), features[9:])
     np.testing.assert_allclose(predicted[:, 0], expected, atol=1e-5)
 
 
@@ -66,7 +66,7 @@ def test_without_a_penalty_the_teacher_gives_its_own_photos_their_true_reward():
 def test_a_photo_without_captions_learns_those_of_the_photo_that_it_resembles():
     model, settings = tiny.captioner(6, sharpness=0), CaptionLossSettings(gamma=1, samples=16)
     plain, teacher = CaptionObjective(model, REWARD, settings, 2), Teacher(PHOTOS, REFERENCES, REWARD, 0.1)
-    objective, optimiser = TaughtObjective(plain, teacher, 0.0), torch.optim.Adam(model.parameters(), 0.02)
+    objective, optimiser = TeacherObjective(plain, teacher, 0.0), torch.optim.Adam(model.parameters(), 0.02)
     dog, unlabelled = batch(PHOTOS[:1], REFERENCES[:1]), batch(PHOTOS[1:] + 0.05 * torch.randn(2, 1, 6), [])
     for _ in range(80):
         optimiser.zero_grad()

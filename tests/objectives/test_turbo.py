@@ -10,11 +10,10 @@ from tests.oracles import all_samples, log_probability
 
 
 def set_up(folder, options=None):
-    recipe = tiny.recipe(options)
-    workshop = recipe.workshop(tiny.corpus(folder, recipe), tiny.CPU)
-    networks = tiny.networks(workshop)
-    loop = tiny.step(recipe, "turbo", workshop, networks).loop
-    return workshop, networks, loop, workshop.collate(tiny.rows(workshop.corpus))
+    context = tiny.context(folder, tiny.settings(options))
+    networks = tiny.networks(context)
+    loop = tiny.step("turbo", context, networks).loop
+    return context, networks, loop, context.collate(tiny.rows(context.corpus))
 
 
 def gradient(value, network):
@@ -37,8 +36,8 @@ def gradient(value, network):
 def test_each_term_reaches_the_models_it_should_and_no_other(
     tmp_path, precision, side, term, reaches_captioner, reaches_generator
 ):
-    workshop, networks, loop, batch = set_up(tmp_path, {"precision": precision})
-    with workshop.autocast():
+    context, networks, loop, batch = set_up(tmp_path, {"precision": precision})
+    with context.autocast():
         terms = getattr(loop, side)(batch)
     value = terms.alpha if term == "alpha" else getattr(terms.captions, term)
     for network, reached in (
@@ -50,18 +49,18 @@ def test_each_term_reaches_the_models_it_should_and_no_other(
 
 
 def test_alphas_policy_gradient_is_the_exact_gradient_of_its_expectation(tmp_path, monkeypatch):
-    workshop, networks, loop, batch = set_up(tmp_path, {"search.max_words": 1, "samples": 2})
-    model, features, copies = tiny.captioner(4, workshop.backbone.channels), batch.features[0], 1500
+    context, networks, loop, batch = set_up(tmp_path, {"search.max_words": 1, "samples": 2})
+    model, features, copies = tiny.captioner(4, context.backbone.channels), batch.features[0], 1500
     generator = networks.gan.generator.eval().requires_grad_(False)
     noise = generator.noise(1)
     monkeypatch.setattr(generator, "noise", lambda count: noise.expand(count, -1))
     # Untrained networks barely tell captions apart, so both are made sharper.
     generator.painters[-1].weight *= 3000
-    workshop.backbone.network.head.fc.weight *= 30
+    context.backbone.network.head.fc.weight *= 30
 
     exact = 0
     for ids in all_samples(4, 2):
-        drawn = workshop.observer(generator(networks.damsm.text(torch.tensor([ids])), noise).pictures[-1])
+        drawn = context.observer(generator(networks.damsm.text(torch.tensor([ids])), noise).pictures[-1])
         exact += (
             log_probability(model, features, ids).exp()
             * divergence(batch.small_log_posterior[0], drawn.log_posterior)[0]
@@ -88,21 +87,21 @@ def test_all_samples_of_an_image_are_drawn_with_the_same_noise(tmp_path):
 
 @pytest.mark.parametrize("classifier", [None, "test_convnext2.r160_in1k"])
 def test_alpha_of_a_photo_against_its_own_small_copy_is_zero(tmp_path, classifier):
-    workshop, _, _, batch = set_up(tmp_path, {"judging.classifier": classifier, "judging.size": 64})
-    seen = workshop.observer(batch.small_pictures).log_posterior
+    context, _, _, batch = set_up(tmp_path, {"judging.classifier": classifier, "judging.size": 64})
+    seen = context.observer(batch.small_pictures).log_posterior
     assert divergence(batch.small_log_posterior, seen).abs().max() < 1e-6
     assert divergence(batch.small_log_posterior, seen.roll(1, dims=0)).min() > 1e-4
 
 
 @pytest.mark.parametrize("alpha", ["classes", "pixels", "damsm"])
 def test_each_kind_of_alpha_is_zero_for_a_copy_and_trains_both_models_from_its_stream(tmp_path, alpha):
-    workshop, networks, loop, _ = set_up(tmp_path, {"alpha": alpha})
-    columns = tiny.recipe({"alpha": alpha}).stages()[-1].columns
-    batch = workshop.collate(workshop.corpus.train[0].read(["captions", *columns]))
+    context, networks, loop, _ = set_up(tmp_path, {"alpha": alpha})
+    columns = tiny.stage("turbo", context).sources[0].columns
+    batch = context.collate(context.corpus.captioned[0].read(columns))
     assert loop.distance(batch, batch.small_pictures).abs().max() < 1e-5
     others = loop.distance(batch, rolled := batch.small_pictures.roll(1, dims=0))
     assert others.min() > 1e-4
-    torch.testing.assert_close(loop.distance(batch, rolled, workshop.observer(rolled)), others)
+    torch.testing.assert_close(loop.distance(batch, rolled, context.observer(rolled)), others)
     value = loop.right(batch).alpha
     assert gradient(value, networks.captioner).any() and gradient(value, networks.gan.generator).any()
 

@@ -7,23 +7,25 @@ import torch
 
 from raycap.data.selection import shard_texts
 from raycap.data.shards import column
+from raycap.engine.context import Context, Networks
+from raycap.engine.plan import RunPlan
+from raycap.engine.stage_run import make_step
 from raycap.errors import InputError
-from raycap.objectives.captioning import cross_entropy
-from raycap.objectives.partial import contrast_loss, partial_loss
-from raycap.recipes.program import Program
-from raycap.recipes.workshop import Networks
+from raycap.files import read_json
+from raycap.objectives.partial import contrast_loss
 from raycap.runs.folder import RunFolder
-from raycap.training.completion import COLUMNS, OnlineCompletions
+from raycap.terms.completions import completer_of
+from raycap.training.completion import COLUMNS, Completed, OnlineCompletions
 from raycap.training.offline import OfflineCompletions, complete_shard
-from tests import tiny, tiny_ps3
+from tests import local, tiny, tiny_ps3
 
 
 def set_up(folder, records=None, options=None):
-    recipe = tiny_ps3.recipe(folder, records, options)
-    workshop, networks = recipe.workshop(tiny_ps3.corpus(folder, recipe, records), tiny.CPU), Networks()
+    job, stages = tiny_ps3.job_and_stages(folder, records, options)
+    context, networks = Context(job.settings, stages[-1].corpus, tiny.CPU), Networks()
     torch.manual_seed(0)
-    networks.captioner = workshop.build("captioner")
-    return recipe, workshop, networks
+    networks.captioner = context.build("captioner", stages[-1].start)
+    return job, context, networks
 
 
 def rows(shards, columns=("captions", *COLUMNS)):
@@ -35,21 +37,24 @@ def test_rewriting_every_hidden_caption_changes_nothing_that_training_sees(tmp_p
         replace(record, captions=("A secret star.",) * 5) if "star" in record.labels else record
         for record in tiny.scenes(40)
     ]
-    (_, first, _), (recipe, second, _) = set_up(tmp_path / "a"), set_up(tmp_path / "b", rewritten)
-    assert first.corpus.lexicon.vectors_version == second.corpus.lexicon.vectors_version
-    assert first.vocabulary.words == second.vocabulary.words and "star" in first.vocabulary
-    for part in ("train", "partial", "labelled"):
+    (_, first, _), (job, second, _) = set_up(tmp_path / "a"), set_up(tmp_path / "b", rewritten)
+    assert first.corpus.words.vectors_version == second.corpus.words.vectors_version
+    assert first.codec.words == second.codec.words and "star" in first.codec
+    for part in ("captioned", "labelled"):
         assert rows(getattr(first.corpus, part)).equals(rows(getattr(second.corpus, part)))
     assert first.reward.frequencies.keys.tolist() == second.reward.frequencies.keys.tolist()
-    assert not any("star" in text for group in column(first.corpus.train, "captions") for text in group)
-    assert b"secret" not in pickle.dumps((recipe, second.corpus))
+    assert not any("star" in text for group in column(first.corpus.captioned, "captions") for text in group)
+    assert b"secret" not in pickle.dumps(local.stages(job))
 
 
 def test_no_stage_that_saw_a_word_serves_a_run_that_holds_it_out(tmp_path):
     def files(options):
-        recipe = tiny_ps3.recipe(tmp_path, options=options | {"table": True})
-        plans = [Program.plan(*part, RunFolder(tmp_path), 1) for part in tiny_ps3.parts(tmp_path, recipe)]
-        return [set(plan.checkpoints.values()) for plan in plans]
+        job, stages = tiny_ps3.job_and_stages(tmp_path, options=options | {"table": True})
+        weights = [
+            own.weights
+            for own in RunPlan.of(stages, job.settings, RunFolder(tmp_path), "ps3").stages.values()
+        ]
+        return set(weights[:2]), set(weights[2:])
 
     (upper_bound, star), (_, cross) = files({}), files({"hold_out": "cross"})
     assert not star & cross and not star & upper_bound
@@ -60,36 +65,73 @@ def test_images_with_0_1_or_30_labels_and_labels_without_a_vector_are_counted_an
     labels = [(), ("star",), ("star", *tiny_ps3.MORE_LABELS[:29]), ("star", "Qwerty (thing)"), ("qwerty",)]
     captioned = [replace(record, labels=()) for record in tiny.scenes(40)]
     bare = [replace(captioned[0], id=str(n), captions=(), labels=own) for n, own in enumerate(labels)]
-    recipe, workshop, networks = set_up(tmp_path, captioned + bare)
-    counts, lines = recipe.facts()
+    job, context, networks = set_up(tmp_path, captioned + bare)
+    counts, lines = job.counts, job.lines
     assert counts["images_without_label"] == 42 and counts["images_with_one_label"] == 2
     assert counts["images_with_more_labels_than_drawn"] == 1 == counts["labels_without_vector"]
-    assert any("qwerty" in line for line in lines) and "qwerty" not in workshop.vocabulary
-    assert [texts.id for texts in shard_texts(workshop.corpus.partial[0])] == ["1", "2", "3"]
+    assert any("qwerty" in line for line in lines) and "qwerty" not in context.codec
+    assert [texts.id for texts in shard_texts(context.corpus.labelled[0])] == ["1", "2", "3"]
 
-    completer = workshop.completer(recipe.settings.search)
-    completed = next(OnlineCompletions(networks.captioner, completer, iter([rows(workshop.corpus.partial)])))
+    completer = completer_of(context, context.settings.search)
+    completed = next(OnlineCompletions(networks.captioner, completer, iter([rows(context.corpus.labelled)])))
     assert all("star" in words for words in completed.captions)
-    step, batch = tiny.step(recipe, "ps3", workshop, networks), workshop.collate(rows(workshop.corpus.train))
+    step, batch = tiny.step("ps3", context, networks), context.collate(rows(context.corpus.captioned))
     for captions, share in (([None, *completed.captions[1:]], 1 / 3), ([None] * 3, 1)):
         terms = step(batch, completed._replace(captions=captions))
         assert terms["unsatisfied_share"] == pytest.approx(share) and terms["loss"].isfinite()
 
 
-def test_the_loss_is_the_mean_over_captioned_and_completed_images_alike():
-    model, features = tiny.captioner(6), torch.randn(3, 1, 6)
-    ids = torch.tensor([[2, 3, 0, 0, 0], [4, 0, 0, 0, 0], [5, 5, 2, 0, 0]])
-    terms = partial_loss(model, features[:2], ids[:2, None], features[2:], ids[2:])
-    torch.testing.assert_close(terms.loss, cross_entropy(model, features, ids[:, None]))
+@pytest.mark.parametrize("rows_for_workers", [(6, 2), (8, 4)])
+def test_completions_weigh_as_the_settings_say_however_a_batch_is_rounded(tmp_path, rows_for_workers):
+    options = {"ps3.batch_size": 8, "ps3.partial_share": 0.25, "ps3.contrast": 0}
+    _, context, networks = set_up(tmp_path, options=options)
+    captioned, labelled = (
+        rows(own).slice(0, count)
+        for own, count in zip(
+            (context.corpus.captioned, context.corpus.labelled), rows_for_workers, strict=True
+        )
+    )
+    completed = Completed(labelled, [["a", "star"]] * len(labelled), 0, 0, 0.0)
+    terms = tiny.step("ps3", context, networks)(context.collate(captioned), completed)
+    torch.testing.assert_close(
+        terms["loss"], 0.75 * terms["cross_entropy"] + 0.25 * terms["completion_cross_entropy"]
+    )
+
+
+def test_every_row_of_the_table_has_its_f1_from_the_same_photos(tmp_path):
+    labelled = tmp_path / "labelled"
+    for record in tiny.scenes(60)[40:]:
+        (folder := labelled / record.split / ("star" if "star" in record.labels else "ring")).mkdir(
+            parents=True, exist_ok=True
+        )
+        (folder / f"{record.id}.jpg").write_bytes(record.image)
+    options = tiny_ps3.OPTIONS | {
+        "captioner.vectors": str(tiny_ps3.write_vectors(tmp_path / "v.txt")),
+        "max_images": 40,
+    }
+    result = local.run(
+        "ps3", options | {"table": True, "hold_out": "star", "labelled": str(labelled)}, tmp_path / "run"
+    )
+    counted = [
+        read_json(tmp_path / f"run/mentions/{name}.json")["star"]["labelled"] for name in result.scores
+    ]
+    assert len(counted) == 7 and len({(own["positives"], own["negatives"]) for own in counted}) == 1
+
+
+def test_the_plan_says_that_unlabelled_photos_go_unused(tmp_path):
+    bare = [replace(tiny.scenes(40)[0], id=str(number), captions=(), labels=()) for number in range(3)]
+    assert any(
+        "3 photos have neither" in line for line in tiny_ps3.job(tmp_path, tiny.scenes(40) + bare).lines
+    )
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
 def test_embeddings_move_in_ps3_alone(tmp_path, optimiser):
-    recipe, workshop, networks = set_up(tmp_path, options={"ps3.optimiser": optimiser})
-    batch, table = workshop.collate(rows(workshop.corpus.train)), networks.captioner.embedding.weight
+    _, context, networks = set_up(tmp_path, options={"ps3.optimiser": optimiser})
+    batch, table = context.collate(rows(context.corpus.captioned)), networks.captioner.embedding.weight
     for stage, moves in (("xe", False), ("baseline", True)):
         before = table.clone()
-        tiny.step(recipe, stage, workshop, networks)(batch)
+        tiny.step(stage, context, networks)(batch)
         assert torch.equal(before, table) != moves
 
 
@@ -99,25 +141,25 @@ def test_a_starting_model_keeps_its_weights_and_grows_by_the_new_labels(tmp_path
     networks.captioner.embedding.weight.data += 1
     first.model(networks).save(tmp_path / "model")
     options = {"start": str(tmp_path / "model"), "hold_out": "cross", "captioner.hidden": 99}
-    recipe, second, grown = set_up(tmp_path / "b", options=options)
-    assert second.vocabulary.words == (*first.vocabulary.words, "cross")
-    assert [stage.name for stage in recipe.stages()] == ["baseline", "ps3"]
+    job, second, grown = set_up(tmp_path / "b", options=options)
+    assert second.codec.words == (*first.codec.words, "cross")
+    assert [stage.name for stage in local.stages(job)] == ["baseline", "ps3"]
     weights = grown.captioner.state_dict()
-    assert weights["embedding.weight"][-1].tolist() == second.corpus.lexicon.vectors["cross"].tolist()
+    assert weights["embedding.weight"][-1].tolist() == second.corpus.words.vectors["cross"].tolist()
     weights["embedding.weight"] = weights["embedding.weight"][:-1]
     torch.testing.assert_close(weights, networks.captioner.state_dict())
     with pytest.raises(InputError, match="vocabulary has the held-out 'circle'"):
-        tiny_ps3.recipe(tmp_path / "b", options=options | {"hold_out": "circle"})
+        tiny_ps3.job(tmp_path / "b", options=options | {"hold_out": "circle"})
 
 
 def test_labels_come_from_captions_where_the_data_has_none(tmp_path):
     records = [replace(record, labels=()) for record in tiny.scenes(40)]
     (tmp_path / "words.txt").write_text("walls\nred\nstars\n")
-    _, workshop, _ = set_up(tmp_path, records, {"labels.words": str(tmp_path / "words.txt")})
+    _, context, _ = set_up(tmp_path, records, {"labels.words": str(tmp_path / "words.txt")})
     truth = {record.id: set(record.labels) for record in tiny.scenes(40)}
-    for texts in shard_texts(workshop.corpus.labelled[0]):
+    for texts in shard_texts(context.corpus.labelled[0]):
         assert set(texts.labels) == {"walls"} | (truth[texts.id] & {"red", "star"})
-    assert workshop.corpus.constraints.forms["walls"] == ("wall",)
+    assert context.corpus.labels.forms["walls"] == ("wall",)
 
 
 @pytest.mark.parametrize(
@@ -135,12 +177,12 @@ def test_labels_come_from_captions_where_the_data_has_none(tmp_path):
 )
 def test_a_job_that_cannot_teach_is_refused_before_ray(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        tiny_ps3.recipe(tmp_path, options=options)
+        tiny_ps3.job(tmp_path, options=options)
 
 
 def test_offline_rounds_train_on_what_the_files_say(tmp_path):
-    recipe, workshop, networks = set_up(tmp_path)
-    completer, (shard,) = workshop.completer(recipe.settings.search), workshop.corpus.partial
+    _, context, networks = set_up(tmp_path)
+    completer, (shard,) = completer_of(context, context.settings.search), context.corpus.labelled
 
     def complete_all(number):
         complete_shard(completer, networks.captioner, shard, number, tmp_path / str(number))
@@ -170,7 +212,7 @@ def test_a_rare_new_label_is_shown_as_often_as_a_common_one(tmp_path):
     captioned = [replace(record, labels=()) for record in tiny.scenes(40)]
     bare = [replace(captioned[0], id=str(n), captions=(), labels=own) for n, own in enumerate(labels)]
     corpus = set_up(tmp_path, captioned + bare, {"hold_out": "star,cross"})[1].corpus
-    assert sorted(column(corpus.partial, "labels")) == [["cross"]] * 6 + [["star"]] * 6
+    assert sorted(column(corpus.labelled, "labels")) == [["cross"]] * 6 + [["star"]] * 6
 
 
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
@@ -180,29 +222,31 @@ GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(
 @pytest.mark.parametrize("kind", ["lstm", "updown"])
 def test_no_tensor_is_left_to_the_default_device(tmp_path, kind, device):
     """On a GPU the default device is the wrong one. Here `meta` is, and a tensor that lands on it fails."""
-    recipe = tiny_ps3.recipe(tmp_path, options={"captioner.kind": kind, "backbone.grid": 2, "table": True})
-    workshop, networks = recipe.workshop(tiny_ps3.corpus(tmp_path, recipe), torch.device(device)), Networks()
-    networks.captioner, networks.predictor = (
-        workshop.build(name).to(device) for name in ("captioner", "predictor")
+    job, stages = tiny_ps3.job_and_stages(
+        tmp_path, options={"captioner.kind": kind, "backbone.grid": 2, "table": True}
     )
-    steps = [tiny.step(recipe, name, workshop, networks) for name in ("ps3", "labels")]
-    completer, corpus = replace(workshop.completer(recipe.settings.search), noise=1.0), workshop.corpus
+    context, networks = Context(job.settings, stages[-1].corpus, torch.device(device)), Networks()
+    networks.captioner, networks.predictor = (
+        context.build(name).to(device) for name in ("captioner", "predictor")
+    )
+    steps = [make_step(stages[place], context, networks) for place in (-1, -3)]
+    completer, corpus = replace(completer_of(context, context.settings.search), noise=1.0), context.corpus
     for default in ("cpu", "meta"):  # PyTorch's optimisers make their own state on the default device
         with torch.device(default):
-            completed = next(OnlineCompletions(networks.captioner, completer, iter([rows(corpus.partial)])))
-            terms = steps[0](workshop.collate(rows(corpus.train)), completed)
-            terms |= steps[1](workshop.collate(rows(corpus.labelled)))
-            captions = recipe.more_captions(workshop, networks)
+            completed = next(OnlineCompletions(networks.captioner, completer, iter([rows(corpus.labelled)])))
+            terms = steps[0](context.collate(rows(corpus.captioned)), completed)
+            terms |= steps[1](context.collate(rows(corpus.labelled)))
+            captions = stages[-1].variants(context, networks, corpus.validation.captioned)
     assert all(value.device.type == device and value.isfinite() for value in terms.values())
     assert [len(texts) for texts in captions.values()] == [10, 10]
 
 
 def test_pre_training_treats_a_label_word_that_captions_seldom_use_as_unknown(tmp_path):
-    recipe, workshop, networks = set_up(tmp_path, options={"captioner.min_count": 40})
+    _, context, networks = set_up(tmp_path, options={"captioner.min_count": 40})
     batch, known = (
-        workshop.collate(rows(workshop.corpus.train)),
-        len(workshop.vocabulary) - workshop.corpus.lexicon.added,
+        context.collate(rows(context.corpus.captioned)),
+        len(context.codec) - context.corpus.words.added,
     )
     assert (batch.captions >= known).any()
-    assert tiny.step(recipe, "xe", workshop, networks)(batch)["cross_entropy"].isfinite()
+    assert tiny.step("xe", context, networks)(batch)["cross_entropy"].isfinite()
     assert networks.captioner(batch.features, batch.captions).shape[1] == known

@@ -1,12 +1,12 @@
 import pytest
 
 from raycap.errors import InputError
-from raycap.recipes.presets import PRESETS
+from raycap.recipes.presets import FEATURE_PRESETS, PRESETS, PS3_PRESETS, TRAIN_PRESETS
 from raycap.recipes.request import Request, setting_fields
-from raycap.recipes.settings import PretrainSettings, TurboSettings
+from raycap.recipes.settings import PretrainSettings, PS3Settings, TrainSettings, TurboSettings
 from raycap.runs.folder import RunFolder, flatten
 
-KINDS = (TurboSettings, PretrainSettings)
+KINDS = (TurboSettings, PretrainSettings, PS3Settings, TrainSettings)
 
 
 def test_options_beat_the_file_which_beats_the_preset(tmp_path):
@@ -42,6 +42,22 @@ def test_every_setting_is_described_and_every_preset_entry_is_a_setting():
     fields = [field for kind in KINDS for field in setting_fields(kind)]
     assert [name for name, info in fields if not info.description] == []
     assert {name for preset in PRESETS.values() for name in flatten(preset)} <= dict(fields).keys()
+    for kind, presets in (
+        (PS3Settings, PS3_PRESETS),
+        (TurboSettings, FEATURE_PRESETS),
+        (TrainSettings, TRAIN_PRESETS),
+    ):
+        assert {name for preset in presets.values() for name in flatten(preset)} <= dict(
+            setting_fields(kind)
+        ).keys()
+
+
+def test_an_option_that_the_mode_ignores_is_named():
+    asked = Request({"draws": "features", "captioned": 9, "gan.steps": 5, "beta1": 0.1, "xe.steps": 5})
+    assert asked.without_effect(asked.resolve(TurboSettings)) == [
+        "No effect with --draws features: --gan.steps, --beta1"
+    ]
+    assert Request({"gan.steps": 5}).without_effect(TurboSettings()) == []
 
 
 @pytest.mark.parametrize(

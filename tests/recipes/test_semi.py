@@ -8,43 +8,47 @@ from raycap.cli import main
 from raycap.data.discovery import read_photos
 from raycap.data.record import RawData
 from raycap.data.shards import column
+from raycap.engine.context import Context, Networks
+from raycap.engine.plan import RunPlan
+from raycap.engine.stage_run import make_step
 from raycap.models.trained import TrainedModel
 from raycap.objectives.turbo import unlabelled_loss
-from raycap.recipes.launch import recipe_for
-from raycap.recipes.program import Program
-from raycap.recipes.workshop import Networks
+from raycap.recipes.turbo import turbo_job
 from raycap.runs.folder import RunFolder
-from tests import tiny, tiny_ps3
+from raycap.terms.drawing import pixel_loop
+from tests import local, tiny
 
 OPTIONS = {"captioned": 4, "captioner.min_count": 1}
 
 
-def set_up(folder, records=None, options=None):
-    records = records or tiny.scenes(12)
-    folder.mkdir(exist_ok=True)
-    recipe = recipe_for(tiny.recipe(OPTIONS | (options or {})).settings, RawData("", "", records))
-    workshop = recipe.workshop(tiny_ps3.corpus(folder, recipe, records), tiny.CPU)
+def semi_stages(records, options):
+    job = turbo_job(tiny.settings(options), RawData("", "", records))
+    return job.settings, local.stages(job)
+
+
+def set_up(records=None, options=None):
+    settings, stages = semi_stages(records or tiny.scenes(12), OPTIONS | (options or {}))
+    context = Context(settings, stages[-1].corpus, tiny.CPU)
     torch.manual_seed(0)
-    draws = recipe.settings.draws == "pixels"
-    columns = tiny.rows(workshop.corpus).column_names if draws else ["captions", "features"]
+    draws = settings.draws == "pixels"
+    columns = tiny.rows(context.corpus).column_names if draws else ["captions", "features"]
     batches = [
-        workshop.collate(shards[0].read(columns))
-        for shards in (workshop.corpus.train, workshop.corpus.unlabelled)
+        context.collate(shards[0].read(columns))
+        for shards in (context.corpus.captioned, context.corpus.unlabelled)
     ]
-    networks = tiny.networks(workshop) if draws else Networks()
-    networks.captioner = workshop.build("captioner")
-    return recipe, workshop, networks, batches
+    networks = tiny.networks(context) if draws else Networks()
+    networks.captioner = context.build("captioner")
+    return stages, context, networks, batches
 
 
-def trained(folder, records, draws):
-    """The weights after a step of every stage."""
-    recipe, workshop, networks, batches = set_up(folder, records, {"gamma": 0.5, "draws": draws})
+def trained(records, draws):
+    """The weights after a step of every stage, and all that workers are sent."""
+    stages, context, networks, batches = set_up(records, {"gamma": 0.5, "draws": draws})
     networks.requires_grad_(True).train()
-    for stage in recipe.stages():
-        stage.make_step(workshop, networks)(*batches[: 1 + bool(stage.second)])
-    assert b"secret" not in pickle.dumps((recipe, workshop.corpus))
-    assert len(list(column(workshop.corpus.unlabelled, "id"))) == 8
-    return networks.state_dict()
+    for stage in stages:
+        make_step(stage, context, networks)(*batches[: len(stage.sources)])
+    assert len(list(column(context.corpus.unlabelled, "id"))) == 8
+    return networks.state_dict(), pickle.dumps(stages)
 
 
 @pytest.mark.parametrize("draws", ["pixels", "features"])
@@ -55,19 +59,21 @@ def test_replacing_every_hidden_caption_changes_no_weight(tmp_path, draws):
             for n, one in enumerate(tiny.scenes(12))
         ]
 
-    first = trained(tmp_path / "a", tiny.scenes(12), draws)
-    torch.testing.assert_close(
-        trained(tmp_path / "b", with_secrets(range(4, 12)), draws), first, atol=0, rtol=0
-    )
-    with pytest.raises(AssertionError):
-        trained(tmp_path / "c", with_secrets([3]), draws)
+    def same(weights):
+        return all(torch.equal(weights[name], first[name]) for name in first)
+
+    first, _ = trained(tiny.scenes(12), draws)
+    hidden, sent = trained(with_secrets(range(4, 12)), draws)
+    assert same(hidden) and b"secret" not in sent
+    visible, sent = trained(with_secrets([3]), draws)
+    assert not same(visible) and b"secret" in sent
 
 
 @pytest.mark.parametrize(("beta1", "gamma"), [(1, 0), (0, 0), (0, 1)])
 def test_each_term_of_equations_9_and_10_reaches_the_captioner_alone(tmp_path, beta1, gamma):
-    recipe, workshop, networks, batches = set_up(tmp_path, options={"gamma": gamma})
-    assert recipe.settings.beta1 == 0.85
-    alpha, cycle = tiny.step(recipe, "turbo", workshop, networks).loop.unlabelled(batches[1])
+    _, context, networks, batches = set_up(options={"gamma": gamma})
+    assert context.settings.beta1 == 0.85
+    alpha, cycle = pixel_loop(context, networks, networks.gan.average).unlabelled(batches[1])
     loss = unlabelled_loss(alpha, cycle, beta1)
     assert loss.item() == pytest.approx(
         (alpha if beta1 else -cycle.reward if gamma else cycle.cross_entropy).item()
@@ -80,9 +86,12 @@ def test_each_term_of_equations_9_and_10_reaches_the_captioner_alone(tmp_path, b
 def test_without_pixels_the_control_lacks_only_the_unlabelled_photos(tmp_path):
     def after_a_step(name, count):
         options = {"draws": "features", "control_learning_rate": 1e-3, "turbo.learning_rate": 1e-3}
-        recipe, workshop, networks, batches = set_up(tmp_path, options=options)
-        tiny.step(recipe, name, workshop, networks)(*batches[:count])
-        workshop.model(networks).save(tmp_path / f"{name}{count}")
+        _, context, networks, batches = set_up(options=options)
+        stage = tiny.stage(name, context)
+        if count < len(stage.sources):
+            stage = stage.without("unlabelled", name=name)
+        make_step(stage, context, networks)(*batches[:count])
+        context.model(networks).save(tmp_path / f"{name}{count}")
         return TrainedModel.load(tmp_path / f"{name}{count}")
 
     control, alone, turbo = after_a_step("baseline", 1), after_a_step("turbo", 1), after_a_step("turbo", 2)
@@ -93,10 +102,13 @@ def test_without_pixels_the_control_lacks_only_the_unlabelled_photos(tmp_path):
 
 def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):
     records = [replace(one, captions=()) if 4 <= n < 12 else one for n, one in enumerate(tiny.scenes(12))]
-    semi, workshop, _, _ = set_up(tmp_path, records)
-    plain, run = tiny.recipe({"captioner.min_count": 1}), RunFolder(tmp_path / "run")
-    ours = Program.plan(semi, workshop.corpus, run, 1).checkpoints
-    theirs = Program.plan(plain, tiny_ps3.corpus(tmp_path, plain, records), run, 1).checkpoints
+
+    def weights(options):
+        settings, stages = semi_stages(records, options)
+        plan = RunPlan.of(stages, settings, RunFolder(tmp_path / "run"), "turbo")
+        return {name: own.weights for name, own in plan.stages.items()}
+
+    ours, theirs = weights(OPTIONS), weights({"captioner.min_count": 1})
     assert {name for name in ours if ours[name] == theirs[name]} == {"xe", "damsm", "gan"}
 
 

@@ -1,18 +1,19 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
 
-from raycap.cluster.loop import Worker
+from raycap.cluster.plan import Slots
 from raycap.data.stream import Stream
+from raycap.engine.context import Context
+from raycap.engine.plan import RunPlan
+from raycap.engine.stage_run import StageRun
+from raycap.engine.worker import stage_networks
 from raycap.errors import InputError, TrainingError
-from raycap.recipes.program import Program
-from raycap.recipes.stage_run import StageRun
+from raycap.models.weights import peek_state
 from raycap.runs.checkpoints import Checkpoints
 from raycap.runs.folder import RunFolder, RunRecord
-from raycap.training.completion import COLUMNS, OnlineCompletions
-from tests import tiny, tiny_ps3
+from tests import local, tiny, tiny_ps3
 
 NETWORK = {"network": torch.nn.Linear(2, 2)}
 
@@ -32,7 +33,7 @@ def test_the_best_and_the_last_are_kept_and_only_whole_own_files_resume(tmp_path
 
 @pytest.mark.parametrize("start", range(9))
 def test_a_resumed_stream_is_the_rest_of_the_whole_one(tmp_path, start):
-    stream = Stream(tiny.corpus(tmp_path, tiny.recipe(), train=7).train, ("id",), 9, 3, seed=1)
+    stream = Stream(tiny.corpus(tmp_path, tiny.settings(), train=7).captioned, ("id",), 9, 3, seed=1)
 
     def ids(stream):
         return [name for window in stream.windows() for name in stream.read(window)["id"].to_pylist()]
@@ -40,11 +41,23 @@ def test_a_resumed_stream_is_the_rest_of_the_whole_one(tmp_path, start):
     assert ids(replace(stream, start=start)) == ids(stream)[3 * start :]
 
 
-class Actors:
+def test_a_checkpoint_that_is_not_recognised_is_never_deleted(tmp_path):
+    theirs, ours = (Checkpoints(tmp_path, "xe", identity, "key") for identity in ("theirs", "ours"))
+    for path in (theirs.at(1), theirs.at(9), theirs.result):
+        theirs.save(path, 1, NETWORK, {"file": path.name})
+    before = {file.read_bytes() for file in tmp_path.iterdir()}
+    ours.prune(5, last=0, best=None)
+    assert {file.read_bytes() for file in tmp_path.iterdir()} == before
+    assert {file.read_bytes() for file in ours.set_aside().iterdir()} == before
+    assert not list(tmp_path.glob("*.safetensors")) and ours.set_aside() is None
+
+
+class LocalPool:
     """Completes at once, with the weights that were last published."""
 
-    def __init__(self, model, completer):
-        self.model, self.completer = model, completer
+    def __init__(self, build, completer, slots):
+        with torch.random.fork_rng():
+            self.model, self.completer = build(tiny.CPU), completer
 
     def publish(self, step, weights):
         self.model.load_state_dict(weights)
@@ -53,51 +66,38 @@ class Actors:
         captions = self.completer(self.model, rows, draw)
         return lambda: captions
 
-
-def ps3_run(folder, start):
-    recipe = tiny_ps3.recipe(folder, options={"ps3.learning_rate": 0.1})
-    workshop, stage = recipe.workshop(tiny_ps3.corpus(folder, recipe), tiny.CPU), recipe.stages()[-1]
-    torch.manual_seed(start)
-    networks = SimpleNamespace(captioner=workshop.build("captioner"))
-    completer = replace(workshop.completer(recipe.settings.search), noise=0.5)
-    batches = iter([workshop.corpus.partial[0].read(COLUMNS)] * 20)
-    actors = Actors(workshop.build("captioner"), completer)
-    feed = OnlineCompletions(networks.captioner, completer, batches, actors, 5, start)
-    worker, files = Worker(tiny.CPU, 0, lambda event: None), Checkpoints(folder, "ps3", "", "")
-    step = stage.make_step(workshop, networks)
-    run = StageRun(recipe, stage, workshop, networks, step, feed, worker, RunFolder(folder), files)
-    return run, workshop.corpus.train[0].read(["captions", "features"])
+    def close(self):
+        pass
 
 
-def test_ps3_resumes_exactly_with_completions_under_way_and_never_saves_a_nan(tmp_path):
-    whole, rows = ps3_run(tmp_path, 0)
-    for done in range(1, 12):
-        whole.train(rows)
-        if done == 4:
-            whole.save(done)
-    resumed, _ = ps3_run(tmp_path, 4)
-    resumed.restore(resumed.checkpoints.at(4))
-    for _ in range(7):
-        resumed.train(rows)
+def ps3_run(folder, listen=lambda event: None):
+    options = {"ps3.learning_rate": 0.1, "completion.staleness": 5}
+    job, stages = tiny_ps3.job_and_stages(folder.parent, options=options)
+    plan = RunPlan.of([replace(stages[-1], after=())], job.settings, RunFolder(folder), "ps3")
+    own, context = plan.stages["ps3"], Context(job.settings, stages[-1].corpus, tiny.CPU)
+    worker = local.LocalWorker(tiny.CPU, 0, listen, Slots(1, 1, 0, 1), streams=plan.streams)
+    return StageRun(own, context, stage_networks(plan, own, context), worker, plan.run)
+
+
+def test_ps3_resumes_exactly_with_completions_under_way_and_never_saves_a_nan(tmp_path, monkeypatch):
+    def stop(event):
+        if event.step == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("raycap.cluster.pool.Pool", LocalPool)
+    with pytest.raises(KeyboardInterrupt):
+        ps3_run(tmp_path / "broken", stop).train()
+    resumed, whole = ps3_run(tmp_path / "broken"), ps3_run(tmp_path / "whole")
+    assert resumed.start == 3 and peek_state(resumed.plan.saved.path)["workers"][0]["feed"]["orders"]
+    resumed.train()
+    whole.train()
     weights = [run.networks.captioner.state_dict() for run in (whole, resumed)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
     weights[0]["output.bias"][0] = torch.nan
     with pytest.raises(TrainingError, match="diverged"):
         whole.save(11)
-    assert whole.checkpoints.newest().step == 4
-
-
-def test_a_run_resumed_with_other_workers_keeps_its_stages_out_of_other_runs(tmp_path):
-    corpus, run = tiny.corpus(tmp_path, tiny.recipe()), RunFolder(tmp_path / "run")
-    files = Program.plan(tiny.recipe(), corpus, run, 1).files["xe"]
-    files.save(files.at(10), 10, NETWORK, {})
-    resumed, fresh = (
-        Program.plan(tiny.recipe(), corpus, one, 2) for one in (run, RunFolder(tmp_path / "new"))
-    )
-    assert resumed.streams["xe"].start == 10 and fresh.streams["xe"].start == 0
-    shared = {name for name, file in fresh.checkpoints.items() if resumed.checkpoints[name] == file}
-    assert shared == {"damsm", "gan"}
+    assert not whole.plan.files.at(11).exists()
 
 
 def test_only_a_stopped_run_with_the_same_settings_is_taken_up():

@@ -32,13 +32,11 @@ def test_the_shipped_spaces_pass_their_checks_and_never_repeat_a_start(path):
 def test_gamma_changes_the_update_at_both_ends_of_the_turbo_space(tmp_path, end):
     space, updates = Space.read(SHIPPED[0].with_name("turbo.yaml")).space, []
     for gamma in (space["gamma"].low, space["gamma"].high):
-        recipe = tiny.recipe(
-            {"gamma": gamma} | {name: getattr(space[name], end) for name in ("beta1", "beta2")}
-        )
-        workshop = recipe.workshop(tiny.corpus(tmp_path, recipe), tiny.CPU)
+        options = {"gamma": gamma} | {name: getattr(space[name], end) for name in ("beta1", "beta2")}
+        context = tiny.context(tmp_path, tiny.settings(options))
         torch.manual_seed(0)
-        networks = tiny.networks(workshop)
-        tiny.step(recipe, "turbo", workshop, networks)(workshop.collate(tiny.rows(workshop.corpus)))
+        networks = tiny.networks(context)
+        tiny.step("turbo", context, networks)(context.collate(tiny.rows(context.corpus)))
         updates.append(networks.captioner.output.weight)
     assert not torch.allclose(*updates, atol=1e-5)
 
@@ -63,6 +61,7 @@ def test_optuna_closes_in_on_a_peak_and_a_grid_visits_each_point_once():
         ("space: {gamma: [0, 1]}", ["--gamma", "1"], "searched, and set too"),
         ("space: {workers: [1, 2]}", [], "same for all trials"),
         ("search: grid\nspace: {gamma: {low: 0, high: 1}}", [], "a grid needs a list"),
+        ("space: {beta1: [0, 1]}", ["--draws=features", "--captioned=9"], "beta1 has no effect with --draws"),
         ("metric: F1\nspace: {gamma: [0]}", [], "turbo has no F1"),
     ],
 )
@@ -80,3 +79,9 @@ def test_a_value_stays_text_in_the_table(tmp_path):
     )
     write_csv(tmp_path / "table.csv", ranking_rows(space, [trial], Trial(name="control", settings={})))
     assert "t,running,,'=1+1" in (tmp_path / "table.csv").read_text()
+
+
+def test_a_range_gives_whole_numbers_only_to_a_setting_that_takes_no_others():
+    ranges = {"control_learning_rate": {"low": 1e-4, "high": 1e-3}, "captioned": {"low": 10, "high": 99}}
+    values = Space(job="turbo", space=ranges).suggest([], seed=0)
+    assert 1e-4 <= values["control_learning_rate"] <= 1e-3 and type(values["captioned"]) is int

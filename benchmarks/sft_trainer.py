@@ -1,0 +1,81 @@
+"""The peer: TRL's SFTTrainer with raycap's default base, prompt, LoRA and updates. It needs `trl`.
+
+    python benchmarks/sft_trainer.py FOLDER_WITH_captions.csv OUT UPDATES
+
+OUT/model is the peer's adapter as a raycap model, so that `raycap evaluate` decodes and scores both alike.
+"""
+
+import csv
+import re
+import sys
+import time
+from pathlib import Path
+
+import torch
+from datasets import Dataset, Image, List
+from peft import LoraConfig
+from transformers import AutoModelForImageTextToText
+from trl import SFTConfig, SFTTrainer
+
+from raycap.models.base import checked_base, fetch_base, processor_of
+from raycap.models.settings import DEFAULT_BASE, Base
+
+
+def example(folder, row, prompt):
+    caption = re.sub(r" +(?=[.,;:!?](?: |$))", "", row["caption"])
+    return {
+        "images": [str(folder / row["image"])],
+        "prompt": [{"role": "user", "content": prompt}],
+        "completion": [{"role": "assistant", "content": caption}],
+    }
+
+
+def train(folder, out, updates, base):
+    with (folder / "captions.csv").open() as file:
+        examples = [example(folder, row, base.prompt) for row in csv.DictReader(file)]
+    trainer = SFTTrainer(
+        AutoModelForImageTextToText.from_pretrained(fetch_base(base), dtype=torch.bfloat16),
+        SFTConfig(
+            str(out),
+            max_steps=updates,
+            per_device_train_batch_size=5,
+            gradient_accumulation_steps=4,
+            learning_rate=4e-4,
+            lr_scheduler_type="cosine",
+            warmup_steps=updates // 20,
+            max_length=None,
+            gradient_checkpointing=False,
+            use_cpu=not torch.cuda.is_available(),
+            report_to=[],
+            save_strategy="no",
+        ),
+        train_dataset=Dataset.from_list(examples).cast_column("images", List(Image())),
+        processing_class=processor_of(base.name, base.revision),
+        peft_config=LoraConfig(
+            r=base.lora.rank, lora_alpha=base.lora.alpha, target_modules=r".*text_model.*_proj"
+        ),
+    )
+    trainer.train()
+    trainer.save_model(str(out))
+
+
+def as_raycap_model(out, base):
+    from safetensors.torch import load_file
+
+    from raycap.models.trained import TrainedModel
+
+    model = TrainedModel.of_base(base)
+    model.captioner.load_state_dict(
+        {
+            name.partition("text_model.")[2].replace(".weight", ".default.weight"): weight
+            for name, weight in load_file(out / "adapter_model.safetensors").items()
+        }
+    )
+    model.save(out / "model")
+
+
+if __name__ == "__main__":
+    began, base = time.perf_counter(), checked_base(Base(name=DEFAULT_BASE))
+    train(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), base)
+    print(f"Trained and saved in {time.perf_counter() - began:.0f} s")
+    as_raycap_model(Path(sys.argv[2]), base)

@@ -1,0 +1,73 @@
+"""What the driver offers a recipe once Ray runs: shards, their features, and selections of their rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from raycap.cluster.plan import Plan
+from raycap.data.bottom_up import BottomUp
+from raycap.data.prepared import PreparedData, is_prepared, open_prepared, source_key
+from raycap.data.record import RawData
+from raycap.data.selection import Texts, select
+from raycap.data.settings import DataSettings
+from raycap.data.shards import Shard
+from raycap.engine.datasets import DataSet
+from raycap.errors import InputError
+from raycap.locations import Location
+from raycap.runs.home import cache, lock
+from raycap.runs.terminal import Terminal
+from raycap.training.features import FeatureRecipe
+
+
+@dataclass
+class Loader:
+    settings: DataSettings
+    recipe: FeatureRecipe
+    bottom_up: BottomUp | None
+    plan: Plan
+    terminal: Terminal
+    loaded: list[PreparedData] = field(default_factory=list)
+
+    @property
+    def channels(self) -> int | None:
+        return self.bottom_up.channels if self.bottom_up else None
+
+    def prepared(self, data: DataSet, captioned: bool = True, folder: Location | None = None) -> PreparedData:
+        """The shards, from the cache if they are there."""
+        from raycap.cluster.ingest import ingest
+
+        if isinstance(data, RawData):
+            folder = folder or cache("data", source_key(data))
+            with lock(folder):
+                if not is_prepared(folder):
+                    ingest(data, folder, self.settings.max_skipped, self.terminal.show)
+            data = open_prepared(folder)
+        for split in ("train", "val") if captioned else ():
+            if not data.captioned(split):
+                raise InputError(
+                    f"{self.settings.data}: no captioned {split} image can be read; add at least one."
+                )
+        self.terminal.say(data.describe())
+        self.loaded.append(data)
+        return data
+
+    def features(self, *groups: Sequence[Shard]) -> list[tuple[Shard, ...]]:
+        """The feature shards of each group, all from one pass."""
+        shards = [shard for group in groups for shard in group]
+        featured = iter(self._extract(shards))
+        return [tuple(next(featured) for _ in group) for group in groups]
+
+    def _extract(self, shards: Sequence[Shard]) -> Sequence[Shard]:
+        from raycap.cluster.extraction import feature_shards, given_feature_shards
+
+        if self.bottom_up:
+            return given_feature_shards(shards, self.bottom_up, self.terminal.show)
+        return feature_shards(shards, self.recipe, self.plan, self.terminal.show)
+
+
+def selected(
+    shards: Sequence[Shard],
+    rewrite: Callable[[Texts], Texts | None],
+    repeats: Callable[[Texts], int] | None = None,
+) -> tuple[Shard, ...]:
+    """The rows for which `rewrite` gives new text."""
+    return select(shards, rewrite, cache("selections", ""), repeats)

@@ -1,0 +1,176 @@
+"""The plan of `raycap train`: what it found, and what it will do with each kind of photo."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from raycap.data.discovery import read_photos
+from raycap.data.prepared import is_prepared
+from raycap.data.record import RawData
+from raycap.data.settings import SCENES
+from raycap.engine.datasets import data_notes, open_data
+from raycap.errors import InputError
+from raycap.locations import location
+from raycap.models.dictionary import english_words
+from raycap.recipes.archive.schedules import Sizes, estimate, sized_settings
+from raycap.recipes.archive.sorting import Archive, Given
+from raycap.recipes.labels import listed, seldom_named
+from raycap.recipes.request import Request
+from raycap.recipes.settings import TrainSettings
+from raycap.runs.split import RunSplit, read_split
+from raycap.text.forms import WordForms
+from raycap.text.labels import label_phrase
+from raycap.text.tokenizer import tokenize
+from raycap.text.wording import label_forms, read_wording
+
+_MOST_VALIDATION = {True: 256, False: 5000}  # by whether there is a base
+_SMOKE_PHOTOS = 24
+_LABELS_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class TrainPlan:
+    settings: TrainSettings
+    found: Archive
+    used: Archive
+    forms: dict[str, tuple[str, ...]]
+    """The labels to teach, with the phrases that name each."""
+    new: tuple[str, ...]
+    """Those of them that the captions seldom name."""
+    earlier: RunSplit | None
+
+    @classmethod
+    def of(
+        cls, asked: Request, defaults: dict[str, Any] | None = None, given: list[Given] | None = None
+    ) -> "TrainPlan":
+        """`given` are the data sets, if they have been read."""
+        defaults = defaults or {}
+        settings = asked.resolve(TrainSettings, defaults=defaults)
+        if smoke := settings.preset == "smoke":
+            defaults = defaults | {"max_images": _SMOKE_PHOTOS}
+            settings = asked.resolve(TrainSettings, defaults=defaults)
+        earlier = _earlier_split(settings)
+        found = Archive.of(given or _read(settings), earlier)
+        captions = [texts.captions for texts in found.photos("captioned")]
+        forms = _label_forms(
+            settings, found, {word for group in captions for text in group for word in tokenize(text)}
+        )
+        new = seldom_named(forms, captions, settings.labels.rare_below)
+        forms = {label: forms[label] for label in new or forms}  # familiar labels beat none at all
+        most = settings.max_validation or _MOST_VALIDATION[bool(settings.base)]
+        used = found.teaching(forms, unlabelled=not settings.base, most_validation=most)
+        sizes = Sizes.of(captions, used.count("labelled"), used.count("unlabelled"))
+        settings = asked.resolve(
+            TrainSettings, defaults=sized_settings(sizes, bool(settings.base), smoke) | defaults
+        )
+        return cls(settings, found, used, forms, new, earlier)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(*map(self.used.count, ("captioned", "labelled", "unlabelled")))
+
+    @property
+    def problem(self) -> str | None:
+        """Why it cannot train."""
+        where = ", ".join([*self.settings.data, *self.settings.labelled])
+        if not self.sizes.captioned and not self.sizes.labelled:
+            return f"{where}: no training photo has a caption or a label; add some. `raycap inspect` shows what was read."
+        if not self.sizes.captioned and not self.settings.base:
+            return f"{where}: no photo has a caption, and the small captioner needs some; add them, or leave out --base none."
+        return None
+
+    def read_lines(self) -> list[str]:
+        return [
+            f"{part.given.path}: {note}" for part in self.found.parts for note in data_notes(part.given.data)
+        ]
+
+    def lines(self) -> list[str]:
+        settings, sizes = self.settings, self.sizes
+        validation = [self.used.count(kind, validation=True) for kind in ("captioned", "labelled")]
+        model = (
+            f"{settings.base} with LoRA"
+            if settings.base
+            else f"the small captioner on {settings.backbone.name}"
+        )
+        lines = [f"Model:      {model}" + (f", going on from {settings.start}" if settings.start else "")]
+        if sizes.captioned:
+            steps = f"{settings.xe.steps:,} steps of {settings.xe.batch_size}"
+            rewards = "" if settings.base else f", then {settings.loop.steps:,} self-critical ones"
+            lines.append(f"Captioned:  {sizes.captioned:,} photos teach the style, in {steps}{rewards}")
+        lines += self._label_lines()
+        if sizes.unlabelled:
+            lines.append(
+                f"Unlabelled: {sizes.unlabelled:,} photos join the self-critical steps, with a predicted reward"
+            )
+        elif bare := self.found.count("unlabelled") + self.found.count("labelled") - sizes.labelled:
+            lines.append(
+                f"Unlabelled: {bare:,} photos are not used; they help only the small captioner (--base none)"
+            )
+        lines.append(
+            f"Validation: {validation[0]:,} captioned and {validation[1]:,} labelled photos are set aside"
+        )
+        return [*lines, f"Time:       {estimate(settings, sizes, sum(validation))}"]
+
+    def _label_lines(self) -> list[str]:
+        settings, counts, lines = self.settings, self.found.label_counts, []
+        if self.forms:
+            steps = f"{settings.ps3.steps:,} steps of {settings.ps3.batch_size}"
+            kind = "new" if self.new else "familiar"
+            lines.append(
+                f"Labelled:   {self.sizes.labelled:,} photos teach {len(self.forms):,} {kind} names, in {steps}"
+            )
+            written = {label_phrase(name): name for name in sorted(self.found.label_names)}
+            for label in list(self.forms)[:_LABELS_SHOWN]:
+                lines.append(f'  {written[label]} ({counts[label]:,}): "{self.forms[label][0]}"')
+            if len(self.forms) > _LABELS_SHOWN:
+                lines.append(f"  and {len(self.forms) - _LABELS_SHOWN:,} more")
+            lines.append("  --wording FILE changes how they are worded")
+        if familiar := sorted(counts.keys() - self.forms.keys()):
+            lines.append(
+                f"Not taught, since {settings.labels.rare_below} or more photos' captions name each: {listed(familiar)}"
+            )
+        beside_captions = {label for texts in self.found.photos("captioned") for label in texts.labels}
+        if others := sorted(beside_captions - counts.keys()):
+            lines.append(f"Not taught, since all their training photos have captions: {listed(others)}")
+        return lines
+
+
+def _read(settings: TrainSettings) -> list[Given]:
+    def read(path: str) -> Any:
+        return open_data(settings.model_copy(update={"data": path}), captioned=False)
+
+    def bare(path: str) -> Any:
+        is_folder = path != SCENES and not is_prepared(location(path))
+        return read_photos(location(path), settings.max_images) if is_folder else read(path)
+
+    given = [Given(path, read(path), "data") for path in settings.data]
+    given += [Given(path, read(path), "labelled") for path in settings.labelled]
+    given += [Given(path, bare(path), "unlabelled") for path in settings.unlabelled]
+    for own in given:
+        if (
+            own.used_for == "labelled"
+            and isinstance(own.data, RawData)
+            and not any(r.labels for r in own.data.records)
+        ):
+            raise InputError(
+                f"{own.path}: no photo has a label; put them in a folder for each, or give --unlabelled."
+            )
+    return given
+
+
+def _label_forms(
+    settings: TrainSettings, found: Archive, caption_words: set[str]
+) -> dict[str, tuple[str, ...]]:
+    every = {label_phrase(name) for name in found.label_names}
+    wording = read_wording(location(settings.wording), every) if settings.wording else None
+    synonyms = WordForms.read(location(settings.synonyms)) if settings.synonyms else None
+    names = [name for name in found.label_names if label_phrase(name) in found.label_counts]
+    return dict(sorted(label_forms(names, english_words, caption_words, wording, synonyms).items()))
+
+
+def _earlier_split(settings: TrainSettings) -> RunSplit | None:
+    """Of the run that `--start` names, or that holds the model that it names."""
+    if not settings.start:
+        return None
+    start = location(settings.start)
+    return read_split(start) or read_split(start.parent)

@@ -1,0 +1,138 @@
+"""Settings that follow the size of the data, and an estimate of the time that they take."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raycap.models.settings import BASE_SEARCH
+from raycap.recipes.settings import TrainSettings
+
+_SMOKE_STEPS = 4
+_PIECES_PER_WORD = 1.5
+_SLOWEST_CPU = 5  # times the fastest, which has bfloat16
+
+
+class Sizes(NamedTuple):
+    """Training photos of each kind, and what their captions are like."""
+
+    captioned: int
+    labelled: int = 0
+    unlabelled: int = 0
+    captions_each: int = 1
+    usual_words: int = 10
+    many_words: int = 16
+    """All but the longest twentieth have no more."""
+
+    @classmethod
+    def of(cls, captions: Sequence[Sequence[str]], labelled: int = 0, unlabelled: int = 0) -> "Sizes":
+        if not captions:
+            return cls(0, labelled, unlabelled)
+        usual, many = np.percentile([len(text.split()) for group in captions for text in group], [50, 95])
+        return cls(
+            len(captions), labelled, unlabelled, round(median(map(len, captions))), int(usual), int(many)
+        )
+
+
+def sized_settings(sizes: Sizes, on_base: bool, smoke: bool) -> dict[str, Any]:
+    """By dotted name. The user's own settings come on top."""
+    values = _on_base(sizes) if on_base else _from_scratch(sizes)
+    if smoke:
+        values |= {name: _SMOKE_STEPS for name in values if name.endswith(".steps")}
+        values |= {name: min(size, 8) for name, size in values.items() if name.endswith(".batch_size")}
+    return values
+
+
+def _on_base(sizes: Sizes) -> dict[str, Any]:
+    """Two passes teach a base the captions' style, and more make it learn them by heart."""
+    batch = _between(4, sizes.captioned / 500, 32)
+    labelled_batch = _between(8, sizes.labelled / 250, 32)
+    return {
+        "actors": 0,  # between rounds the trainers have nothing else to do
+        "captions_per_image": min(sizes.captions_each, 5),
+        "search.beam_size": BASE_SEARCH.beam_size,
+        "search.length_penalty": BASE_SEARCH.length_penalty,
+        "search.max_words": _between(BASE_SEARCH.max_words, _PIECES_PER_WORD * sizes.many_words, 256),
+        "xe.steps": _between(30, 2 * sizes.captioned / batch, 8000),
+        "xe.batch_size": batch,
+        "xe.learning_rate": 4e-4,
+        "xe.weight_decay": 0.0,
+        "scst.steps": _between(20, sizes.captioned / batch, 4000),
+        "scst.batch_size": batch,
+        "scst.learning_rate": 5e-5,
+        "ps3.steps": _between(80, 3 * sizes.labelled / (0.75 * labelled_batch), 8000),
+        "ps3.batch_size": labelled_batch,
+        "ps3.partial_share": 0.75,
+        "ps3.learning_rate": 6e-4,
+        "ps3.weight_decay": 0.0,
+        "ps3.contrast": 0.0,
+        "rule.drawn": 1,
+        "rule.mentioned": 1,
+        "rule.forbid_absent": False,
+        "completion.mode": "offline",
+        "completion.rounds": 1,
+        "completion.noise": 0.0,
+        "completion.min_words": _between(0, sizes.usual_words, 10),
+        "completion.block_repeats": False,
+    }
+
+
+def _from_scratch(sizes: Sizes) -> dict[str, Any]:
+    """More photos need more steps but fewer passes: about 60 over 100 photos, and 13 over all of COCO."""
+    steps = _between(100, 2000 * (sizes.captioned / 6000) ** 0.6, 20_000)
+    is_large, captions = sizes.captioned > 20_000, sizes.captioned * sizes.captions_each
+    return {
+        "captions_per_image": min(sizes.captions_each, 2),
+        "search.max_words": _between(16, sizes.many_words, 100),
+        "captioner.min_count": _between(1, captions / 1500, 5),
+        **({"captioner.hidden": 512} if is_large else {}),
+        "xe.steps": steps,
+        "xe.batch_size": 128 if is_large else _between(8, sizes.captioned / 3, 64),
+        "xe.learning_rate": 1.5e-3 if is_large else 3e-3,
+        "ps3.steps": _between(200, max(0.4 * steps, sizes.labelled), 10_000),
+        "ps3.batch_size": _between(32, sizes.captioned / 3, 64),
+        "ps3.partial_share": 0.09 if sizes.captioned > 1000 else 0.2,
+        "completion.min_words": _between(0, sizes.usual_words - 2, 9),
+        "completion.names_once": True,
+        "loop.steps": _between(100, steps / 2, 10_000),
+        "loop.batch_size": _between(8, sizes.captioned / 3, 32),
+        **({} if sizes.labelled else {"actors": 0}),
+    }
+
+
+def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
+    """From the seconds that each step of the default networks took on two fast cores."""
+    photos, controls = (
+        sizes.captioned + sizes.labelled + sizes.unlabelled + validation,
+        not settings.no_control,
+    )
+    xe = settings.xe.steps * settings.xe.batch_size * bool(sizes.captioned)
+    ps3 = settings.ps3.steps * settings.ps3.batch_size * bool(sizes.labelled)
+    if settings.base:
+        looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96)
+        captioned = looks + validation * (1 + 2 * controls)
+        seconds = (
+            0.6 * photos
+            + 0.35 * xe
+            + 0.25 * ps3 * (1 + 0.4 * controls)
+            + 0.3 * sizes.labelled
+            + 0.15 * captioned
+        )
+    else:
+        variants = 1 + controls * (bool(sizes.labelled) + bool(sizes.unlabelled))
+        loop = settings.loop.steps * settings.loop.batch_size * (variants + bool(sizes.unlabelled))
+        seconds = 0.09 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * loop
+    minutes = (60 + seconds) / 60
+    fastest, slowest = (
+        f"{own:.0f} minutes" if own < 120 else f"{own / 60:.0f} hours"
+        for own in (minutes, _SLOWEST_CPU * minutes)
+    )
+    return (
+        f"about {fastest} on 2 fast CPU cores and {slowest} on 2 slow ones, for networks of the default size; "
+        "less with more cores, a GPU or cached features"
+    )
+
+
+def _between(low: int, value: float, high: int) -> int:
+    return min(max(round(value), low), high)

@@ -1,0 +1,165 @@
+"""The pretrained captioner against transformers and peft, for each family."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText
+
+from raycap.cli import main
+from raycap.data.images import open_image
+from raycap.decoding.constraints import contains, never
+from raycap.decoding.ids import encode_captions
+from raycap.decoding.search import beam_search
+from raycap.decoding.settings import SearchSettings
+from raycap.decoding.tables import Tables
+from raycap.errors import InputError
+from raycap.files import read_json
+from raycap.models.base import chat_text, checked_base, codec_of, processor_of
+from raycap.models.settings import DEFAULT_BASE, Base
+from raycap.models.trained import ModelConfig, TrainedModel
+from raycap.objectives.captioning import log_probabilities
+from raycap.text.tokenizer import tokenize
+from tests import tiny, tiny_bases
+
+pytestmark = pytest.mark.slow
+GREEDY = SearchSettings(beam_size=1, max_words=12)
+PHOTOS = [open_image(record.image).resize((64, 40 + 10 * n)) for n, record in enumerate(tiny.scenes(8)[:3])]
+
+
+@pytest.fixture(scope="module", params=[*tiny_bases.FAMILIES, DEFAULT_BASE])
+def pair(request, tmp_path_factory):
+    """Our model with a random adapter, and the same weights in transformers and peft."""
+    is_real = request.param == DEFAULT_BASE
+    name = request.param if is_real else tiny_bases.write_base(tmp_path_factory.mktemp("base"), request.param)
+    base = checked_base(Base(name=name))
+    ours = TrainedModel._on_base(ModelConfig(search=GREEDY, precision="float32", base=base), tiny.CPU)
+    torch.manual_seed(0)
+    for weight in ours.captioner.adapter.values():
+        weight.data.normal_(std=0.01 if is_real else 0.1)
+    plain = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
+    targets = r".*(text|language)_model.*_proj"
+    theirs = peft.get_peft_model(plain, peft.LoraConfig(r=8, lora_alpha=16, target_modules=targets)).eval()
+    assert not plain.get_decoder().load_state_dict(ours.captioner.state_dict(), strict=False).unexpected_keys
+    photos = PHOTOS[:1] if is_real else PHOTOS
+    return ours, theirs, photos, ours.backbone.features(photos)
+
+
+@torch.no_grad()
+def test_log_probabilities_equal_those_of_transformers_for_the_whole_exchange(pair):
+    ours, theirs, photos, features = pair
+    base, codec = ours.blueprint.base, ours.vocabulary
+    texts = [["A red star.", "Two Shiba Inu, on a café's wall!"], ["A", "The dog"], ["A pug.", "A pug."]][
+        : len(photos)
+    ]
+    ids = encode_captions([codec.split(text) for own in texts for text in own], codec, 40)
+    found = log_probabilities(ours.captioner, features, ids.unflatten(0, (-1, 2)))
+    for photo, own, values in zip(photos, texts, found, strict=True):
+        start, side = ours.backbone.inputs([photo])["input_ids"].shape[1], ours.backbone.side
+        for text, value in zip(own, values, strict=True):
+            tokenizer = (processor := processor_of(base.name, base.revision)).tokenizer
+            whole = chat_text(base, text).rpartition(text)[0] + text + tokenizer.decode([codec.end])
+            picture = photo.resize((side, side)) if side else photo
+            inputs = processor(
+                text=[whole], images=[[picture]], add_special_tokens=False, return_tensors="pt"
+            )
+            each = theirs(**inputs).logits[0, start - 1 : -1].log_softmax(dim=1)
+            expected = each.gather(1, inputs["input_ids"][0, start:, None]).sum()
+            torch.testing.assert_close(value, expected, atol=2e-3, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_greedy_captions_equal_those_of_generate(pair):
+    ours, theirs, photos, features = pair
+    codec, inputs = ours.vocabulary, ours.backbone.inputs(photos)
+    marks = [codec.swapped(piece) for piece in ours.captioner._never.tolist()]
+    expected = theirs.generate(
+        **inputs, max_new_tokens=12, do_sample=False, eos_token_id=codec.end, suppress_tokens=marks
+    )
+    found = beam_search(ours.captioner, features, GREEDY).ids
+    for own, other in zip(found.tolist(), expected[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
+        pieces = [codec.swapped(piece) for piece in own]
+        assert pieces[: pieces.index(codec.end)] == other[: [*other, codec.end].index(codec.end)]
+
+
+@torch.no_grad()
+def test_beams_that_share_a_cache_score_as_one_pass_does_and_keep_to_their_constraints(pair):
+    ours, _, photos, features = pair
+    automata = [contains("shiba inu") & never("a"), contains("Škoda"), contains("pug", "pugs")][: len(photos)]
+    tables = Tables.of(automata, ours.vocabulary, tiny.CPU)
+    found = beam_search(ours.captioner, features, SearchSettings(beam_size=3, max_words=12), tables)
+    logits = ours.captioner(features, found.ids[:, None]).index_fill(1, ours.captioner._never, -torch.inf)
+    lengths = (found.ids != 0).sum(dim=1) + 1
+    for ids, own, score, automaton in zip(
+        found.ids, logits.split(lengths.tolist()), found.score, automata, strict=True
+    ):
+        torch.testing.assert_close(
+            own.log_softmax(dim=1).gather(1, ids[: len(own), None]).sum(), score, atol=2e-3, rtol=1e-4
+        )
+        assert automaton.accepts(tokenize(ours.vocabulary.text(ids.tolist())))
+
+
+def test_a_stored_model_holds_the_adapter_alone_and_exports_for_plain_transformers(pair, tmp_path):
+    ours, theirs, photos, _ = pair
+    ours.save(tmp_path / "model")
+    description = read_json(tmp_path / "model/model.json")
+    assert description["format"] == 3 and description["settings"]["base"]["revision"]
+    assert (
+        tmp_path / "model/weights.safetensors"
+    ).stat().st_size < 1.3 * 4 * theirs.get_nb_trainable_parameters()[0]
+    assert TrainedModel.load(tmp_path / "model").caption(photos) == ours.caption(photos)
+
+    main(["export", str(tmp_path / "model"), str(tmp_path / "plain")])
+    inputs = ours.backbone.inputs(photos)
+    with torch.no_grad():
+        merged = AutoModelForImageTextToText.from_pretrained(tmp_path / "plain")(**inputs).logits
+        torch.testing.assert_close(merged[:, -1], theirs(**inputs).logits[:, -1], atol=2e-3, rtol=1e-3)
+    if ours.blueprint.base.name == DEFAULT_BASE:
+        photos[0].save(tmp_path / "photo.png")
+        (code,) = re.findall(r"```python\n(.*?)```", (tmp_path / "plain/README.md").read_text(), re.DOTALL)
+        without = (
+            "import sys; sys.modules['raycap'] = sys.modules['peft'] = None; folder, photo = sys.argv[1:]"
+        )
+        command = [
+            sys.executable,
+            "-c",
+            f"{without}\n{code}print(caption)",
+            tmp_path / "plain",
+            tmp_path / "photo.png",
+        ]
+        assert subprocess.check_output(command, text=True, cwd=tmp_path).strip() == ours.caption(photos)[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "blip"}, "is a blip model"),
+        ({"model_type": "own", "auto_map": {"AutoConfig": "code.Config"}}, "is a own model"),
+        ({"text_config": {"model_type": "gemma2"}}, "its text model is gemma2"),
+        ({"quantization_config": {"quant_method": "awq"}}, "is quantised"),
+        ({}, "opens no pickled weights"),
+    ],
+)
+def test_a_model_that_cannot_work_is_refused_without_its_weights(tmp_path, change, message):
+    folder = Path(tiny_bases.write_base(tmp_path / "base"))
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    (folder / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (folder / "config.json").write_text(json.dumps(read_json(folder / "config.json") | change))
+    with pytest.raises(InputError, match=message):
+        checked_base(Base(name=str(folder)))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_users_text_stays_text(tmp_path):
+    base = Base(name=tiny_bases.write_base(tmp_path / "base"))
+    codec = codec_of(base)
+    for text in ("An <image> and <end_of_utterance> sign.", "Žluťoučký kůň, 犬!"):
+        assert codec.text(codec.encode(codec.split(text), 99)) == text
+    assert codec.split("A dog runs , and .22 falls .") == ["A", "dog", "runs,", "and", ".22", "falls."]
+    with pytest.raises(InputError, match="--prompt holds <image>"):
+        checked_base(base.model_copy(update={"prompt": "Describe <image>"}))
