@@ -1,15 +1,18 @@
 """`raycap caption` and `raycap draw`. They need the model folder alone."""
 
 import sys
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raycap.cli.captions import print_captions, write_captions
 from raycap.cli.constraints import Constraints, add_constraint_options
 from raycap.cli.options import Commands, add_command, positive
 from raycap.decoding.automata import Automaton
-from raycap.decoding.settings import SearchSettings
+from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
 from raycap.errors import InputError
 from raycap.files import local_path, writing
 from raycap.locations import Location, location
@@ -32,6 +35,9 @@ def add_commands(commands: Commands) -> None:
     captioning.add_argument(
         "--out", metavar="FILE", help="Write .json (COCO results), .csv or .parquet, with file names for ids."
     )
+    captioning.add_argument(
+        "--overwrite", action="store_true", help="Replace the --out file even if raycap did not write it."
+    )
     captioning.add_argument("--workers", type=positive, help="Caption on Ray Data, with this many processes.")
     captioning.add_argument(
         "--attention", metavar="FOLDER", help="Write a picture of where Up-Down looks for each word."
@@ -40,7 +46,7 @@ def add_commands(commands: Commands) -> None:
         "--features", help="The photos' bottom-up features, for a model that learnt from such."
     )
     how = captioning.add_mutually_exclusive_group()
-    how.add_argument("--beam-size", type=positive, help="By default the model's own; 1 is greedy decoding.")
+    how.add_argument("--beam-size", type=_beam_size, help="By default the model's own; 1 is greedy decoding.")
     how.add_argument(
         "--sample", action="store_true", help="Sample a caption instead of searching for the best."
     )
@@ -53,35 +59,46 @@ def add_commands(commands: Commands) -> None:
 def caption(arguments: Namespace) -> None:
     """Caption photos."""
     from raycap.data.images import find_photos
-    from raycap.data.results import OUTPUT_SUFFIXES, write_captions
+    from raycap.data.results import OUTPUT_SUFFIXES
 
-    paths = [location(text) for text in arguments.photos]
-    files = find_photos(paths)
+    files = find_photos([location(text) for text in arguments.photos])
     out = _output(arguments.out, OUTPUT_SUFFIXES) if arguments.out else None
     if arguments.workers and (arguments.attention or arguments.features or arguments.sample):
         raise InputError("--attention, --features and --sample work in one process; leave out --workers.")
     constraints = Constraints.read(arguments)
+    captioned = partial(_captioned, arguments, constraints)
+    if out:
+        count = write_captions(arguments, captioned, files, out)
+    else:
+        count = print_captions(arguments, captioned, files, alone=_is_one_file(arguments))
+    if not count:
+        raise InputError(f"None of the {len(files)} photos can be read; check the files.")
+    if out:
+        print(f"Wrote {count:,} captions to {out}")
+
+
+def _captioned(
+    arguments: Namespace, constraints: Constraints | None, files: dict[str, Location]
+) -> Generator["Captioned", None, None]:
+    """An answer for each file, as soon as it is there."""
+    if not files:
+        return
     model = _load(arguments, on_cpu=bool(arguments.workers))
     search = model.blueprint.search
     search = search.model_copy(update={"beam_size": arguments.beam_size or search.beam_size})
     automaton = constraints.within(model.vocabulary, search.max_words) if constraints else None
-    alone, captions = len(paths) == 1 and paths[0].is_file(), {}
-    for name, text, problem in (_on_ray if arguments.workers else _here)(
-        arguments, model, files, search, automaton
-    ):
-        if problem and alone:
-            raise InputError(f"{files[name]}: {problem}; give a whole JPEG, PNG or WebP file.")
-        if problem:
-            _warn(f"skipped {files[name]}: {problem}")
-            continue
-        captions[name] = text
-        if not out:
-            print(text if alone else f"{name}\t{text}")
-    if not captions:
-        raise InputError(f"None of the {len(files)} photos can be read; check the files.")
-    if out:
-        write_captions(out, captions)
-        print(f"Wrote {len(captions):,} captions to {out}")
+    source = _on_ray if arguments.workers else _here
+    with closing(source(arguments, model, files, search, automaton)) as answers:
+        for answer in answers:
+            if answer.problem and _is_one_file(arguments):
+                raise InputError(
+                    f"{files[answer.name]}: {answer.problem}; give a whole JPEG, PNG or WebP file."
+                )
+            yield answer
+
+
+def _is_one_file(arguments: Namespace) -> bool:
+    return len(arguments.photos) == 1 and location(arguments.photos[0]).is_file()
 
 
 def _here(
@@ -90,7 +107,7 @@ def _here(
     files: dict[str, Location],
     search: SearchSettings,
     automaton: Automaton | None,
-) -> Iterator["Captioned"]:
+) -> Generator["Captioned", None, None]:
     from raycap.inference import Captioned, captions_of, in_batches
 
     features_of = _feature_source(model, arguments.features)
@@ -113,7 +130,7 @@ def _on_ray(
     files: dict[str, Location],
     search: SearchSettings,
     automaton: Automaton | None,
-) -> list["Captioned"]:
+) -> Generator["Captioned", None, None]:
     from raycap.cluster.connection import connected
     from raycap.cluster.settings import ClusterSettings
     from raycap.runs.home import local_home
@@ -121,9 +138,9 @@ def _on_ray(
 
     settings = ClusterSettings(workers=arguments.workers, device=arguments.device)
     with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
-        from raycap.cluster.captioning import caption_files
+        from raycap.cluster.captioning import caption_as_they_come
 
-        return caption_files(location(arguments.model), files, search, automaton, settings)
+        yield from caption_as_they_come(location(arguments.model), files, search, automaton, settings)
 
 
 def draw(arguments: Namespace) -> None:
@@ -180,6 +197,12 @@ def _write_attention(
     picture = attention_picture(photo, text, attention_maps(model, features, text))
     with writing(path) as scratch:
         picture.save(scratch, "PNG")
+
+
+def _beam_size(text: str) -> int:
+    if positive(text) > MAX_BEAM_SIZE:
+        raise ArgumentTypeError(f"{text} is above {MAX_BEAM_SIZE}, and 3 to 10 beams find the best captions")
+    return int(text)
 
 
 def _output(text: str, suffixes: set[str] | frozenset[str]) -> Location:

@@ -1,6 +1,7 @@
 """Caption many photos on a Ray Data actor pool."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import ray
@@ -16,7 +17,8 @@ from raycap.inference import Captioned, captions_of, in_batches
 from raycap.locations import Location
 from raycap.models.trained import TrainedModel
 
-_PHOTOS_IN_A_TASK = 256
+_PHOTOS_IN_A_TASK = 32  # what a stop can lose for each worker
+_MOST_TASKS = 10_000  # since Ray Data makes a block for each before it starts
 
 
 class _PartCaptioner:
@@ -55,9 +57,21 @@ def caption_files(
     settings: ClusterSettings,
 ) -> list[Captioned]:
     """In the order of `files`."""
+    return list(caption_as_they_come(model, files, search, automaton, settings))
+
+
+def caption_as_they_come(
+    model: Location,
+    files: Mapping[str, Location],
+    search: SearchSettings,
+    automaton: Automaton | None,
+    settings: ClusterSettings,
+) -> Iterator[Captioned]:
+    """The same, but each task's answers as soon as it ends."""
     slots, named = plan_slots(usable_nodes(), settings).trainers, list(files.items())
     check_shared([], [model, named[0][1], named[-1][1]])
-    size = min(_PHOTOS_IN_A_TASK, -(-len(named) // slots.count))
+    size = min(_PHOTOS_IN_A_TASK, math.ceil(len(named) / slots.count))
+    size = max(size, math.ceil(len(named) / _MOST_TASKS))
     parts = [ray.put(dict(named[start : start + size])) for start in range(0, len(named), size)]
     finished = numbered(len(parts)).map_batches(
         _PartCaptioner,
@@ -69,7 +83,7 @@ def caption_files(
         num_cpus=slots.cpus,
         num_gpus=slots.gpus,
     )
-    answers = {
-        answer[0]: Captioned(*answer) for row in finished.iter_rows() for answer in outcome(row["answer"])
-    }
-    return [answers[name] for name in files]
+    place = {name: number for number, name in enumerate(files)}
+    for batch in finished.iter_batches(batch_size=1, prefetch_batches=0):
+        answers = [Captioned(*answer) for answer in outcome(batch["answer"][0])]
+        yield from sorted(answers, key=lambda answer: place[answer.name])

@@ -6,9 +6,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from raycap.settings import Settings
 
+MAX_BEAM_SIZE = 1000
+"""Time and memory grow with the beams, and captions stop getting better at about ten."""
+BeamSize = Annotated[int, Field(gt=0, le=MAX_BEAM_SIZE)]
+
 
 class SearchSettings(Settings):
-    beam_size: PositiveInt = 5
+    beam_size: BeamSize = 5
     """Hypotheses kept at each step; 1 is greedy decoding."""
     max_words: PositiveInt = 16
     """The longest caption, in training and in decoding."""

@@ -1,0 +1,100 @@
+"""Where the answers of `raycap caption` go: to the screen, or to the --out file."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import TYPE_CHECKING, TextIO
+
+import raycap
+from raycap.files import file_fingerprint, fingerprint
+from raycap.locations import Location, files_below, location, matching, stamps
+
+if TYPE_CHECKING:
+    from raycap.inference import Captioned
+
+Captioning = Callable[[dict[str, Location]], Generator["Captioned", None, None]]
+"""Takes files by name, and gives an answer for each."""
+_OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device")
+_OPTIONS_THAT_NAME_FILES = ("synonyms", "features")
+
+
+def print_captions(
+    arguments: Namespace, captioned: Captioning, files: dict[str, Location], alone: bool
+) -> int:
+    """Returns how many photos got a caption, as `write_captions` does."""
+    count = 0
+    with (
+        _beside_ray(sys.stdout, arguments.workers) as screen,
+        _beside_ray(sys.stderr, arguments.workers) as errors,
+        closing(captioned(files)) as answers,
+    ):
+        for answer in answers:
+            if answer.problem:
+                print(_skipped(files[answer.name], answer.problem), file=errors, flush=True)
+            else:
+                count += 1
+                print(answer.text if alone else f"{answer.name}\t{answer.text}", file=screen, flush=True)
+    return count
+
+
+def write_captions(
+    arguments: Namespace, captioned: Captioning, files: dict[str, Location], out: Location
+) -> int:
+    from rich.console import Console
+
+    from raycap.runs.caption_output import caption_output
+    from raycap.runs.events import Progress
+    from raycap.runs.terminal import Terminal
+
+    with _beside_ray(sys.stderr, arguments.workers) as errors:
+        terminal = Terminal(Console(file=errors))
+        with caption_output(out, files, arguments.overwrite, terminal.say) as output:
+            left = output.resume(_job_name(arguments, out))
+            done = len(files) - len(left)
+            try:
+                terminal.show(Progress("captions", done, len(files)))
+                with closing(captioned(left)) as answers:
+                    for answer in answers:
+                        if answer.problem:
+                            terminal.say(_skipped(files[answer.name], answer.problem))
+                        else:
+                            output.add(answer.name, {"caption": answer.text})
+                        done += 1
+                        terminal.show(Progress("captions", done, len(files)))
+            finally:
+                terminal.end_bar()
+            if output.rows:
+                output.finish()
+    return len(output.rows)
+
+
+def _skipped(file: Location, problem: str) -> str:
+    return f"raycap: skipped {file}: {problem}."
+
+
+def _job_name(arguments: Namespace, out: Location) -> str:
+    """Changes with the model's content, and with any option that could change a row."""
+    given = vars(arguments)
+    options = {name: given[name] for name in given if name not in _OPTIONS_THAT_CHANGE_NO_ROW}
+    for name in _OPTIONS_THAT_NAME_FILES:
+        if options[name]:
+            path = location(options[name])
+            inside = files_below(path).values() if path.is_dir() else [path]
+            options[name] = [options[name], *stamps(inside).values()]
+    folder = location(arguments.model)
+    if (folder / "model").is_dir():
+        folder = folder / "model"
+    if matching(folder, "*.safetensors"):  # otherwise it is a name on the hub
+        files = [file for file in matching(folder, "[!.]*") if file.suffix in (".safetensors", ".json")]
+        options["model"] = [file_fingerprint(file) for file in files if file != out]
+    return fingerprint([raycap.__version__, options])
+
+
+def _beside_ray(stream: TextIO, workers: int | None) -> AbstractContextManager[TextIO]:
+    """With workers, a copy of the stream that stays on the screen while Ray's output goes to its log."""
+    if not workers:
+        return nullcontext(stream)
+    descriptor = os.dup(1 if stream is sys.stdout else 2)
+    return os.fdopen(descriptor, "w", encoding=stream.encoding, errors="backslashreplace")
