@@ -1,6 +1,8 @@
 """Sets of captions, as minimal deterministic automata over words (Anderson et al. 2018, section 3.1)."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -9,8 +11,38 @@ from raycap.errors import InputError
 
 MAX_STATES = 1000
 """The most states while building. A search keeps a beam for each, so useful automata have a few dozen."""
+MAX_WORK = 3_000_000
+"""The most table cells that building one pattern or phrase may visit, which takes a second or two."""
 
 S = TypeVar("S", bound=Hashable)
+_work_left: ContextVar[int | None] = ContextVar("work_left", default=None)
+
+
+@contextmanager
+def limited_work(subject: str) -> Iterator[None]:
+    """Refuse what stays under `MAX_STATES` at every step, yet takes minutes in all."""
+    if _work_left.get() is not None:  # a part of something that is limited already
+        yield
+        return
+    before = _work_left.set(MAX_WORK)
+    try:
+        yield
+    except _TooMuchWorkError:
+        shown = subject if len(subject) <= 80 else f"{subject[:80]}..."
+        raise InputError(f"{shown!r} is too large a constraint; use fewer words or lower counts.") from None
+    finally:
+        _work_left.reset(before)
+
+
+class _TooMuchWorkError(Exception):
+    pass
+
+
+def _spend(work: int) -> None:
+    if (left := _work_left.get()) is not None:
+        if work > left:
+            raise _TooMuchWorkError
+        _work_left.set(left - work)
 
 
 @dataclass(frozen=True)
@@ -58,7 +90,9 @@ class Automaton:
 
     def __add__(self, other: "Automaton") -> "Automaton":
         def settle(state: int, started: Iterable[int]) -> tuple[int, frozenset[int]]:
-            return state, frozenset(started).union([0] if self.accepting[state] else [])
+            running = frozenset(started).union([0] if self.accepting[state] else [])
+            _spend(len(running))
+            return state, running
 
         return explore(
             word_classes([self, other]),
@@ -71,6 +105,7 @@ class Automaton:
         """One or more of these captions in a row."""
 
         def step(states: frozenset[int], word: str | None) -> frozenset[int]:
+            _spend(len(states))
             reached = frozenset(self.after(state, word) for state in states)
             return reached | {0} if accepts(reached) else reached
 
@@ -95,7 +130,9 @@ def product(parts: Sequence[Automaton], rule: Callable[[list[bool]], bool]) -> A
 def word_classes(parts: Sequence[Automaton]) -> list[list[str]]:
     """Groups of words that none of the parts tells apart."""
     groups: dict[tuple[int, ...], list[str]] = {}
-    for word in {word for part in parts for word in part.columns}:
+    words = {word for part in parts for word in part.columns}
+    _spend(len(words) * len(parts))
+    for word in words:
         groups.setdefault(tuple(part.columns.get(word, 0) for part in parts), []).append(word)
     return list(groups.values())
 
@@ -110,6 +147,7 @@ def explore(
     examples = [None, *(words[0] for words in classes)]
     states, numbers, table = [start], {start: 0}, []
     for state in states:  # grows as it is read
+        _spend(len(examples))
         row = []
         for word in examples:
             target = step(state, word)
@@ -125,15 +163,23 @@ def explore(
     return _minimal(classes, table, [accepts(state) for state in states])
 
 
+def _alike_states(table: list[list[int]], accepting: list[bool]) -> list[int]:
+    """Each state's block. Moore's algorithm splits blocks until all states of a block behave alike."""
+    blocks = [int(accepts) for accepts in accepting]
+    while True:
+        _spend(len(table) * len(table[0]))
+        numbers: dict[tuple[int, ...], int] = {}
+        split = []
+        for block, row in zip(blocks, table, strict=True):
+            behaviour = (block, *(blocks[target] for target in row))
+            split.append(numbers.setdefault(behaviour, len(numbers)))
+        if len(numbers) == len(set(blocks)):
+            return split
+        blocks = split
+
+
 def _minimal(classes: Sequence[Sequence[str]], table: list[list[int]], accepting: list[bool]) -> Automaton:
-    # Moore's algorithm: split blocks of states until all states of a block behave alike.
-    blocks, count = [int(accepts) for accepts in accepting], 0
-    while count < (count := len(set(blocks))):
-        names: dict[tuple[int, ...], int] = {}
-        blocks = [
-            names.setdefault((block, *(blocks[target] for target in row)), len(names))
-            for block, row in zip(blocks, table, strict=True)
-        ]
+    blocks = _alike_states(table, accepting)
     example = {block: state for state, block in enumerate(blocks)}
 
     # Merge the word classes that now lead to the same blocks, and sort them.

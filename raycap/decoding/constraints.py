@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import pairwise
 
-from raycap.decoding.automata import Automaton, explore
+from raycap.decoding.automata import Automaton, explore, limited_work
 from raycap.errors import InputError
 from raycap.text.tokenizer import tokenize
 
@@ -34,16 +34,19 @@ def phrase(text: str) -> Automaton:
     words = tokenize(text)
     if not words:
         raise InputError(f"{text!r} holds no word; give a word or a phrase.")
-    return explore(
-        [[word] for word in set(words)],
-        0,
-        lambda matched, word: matched + 1 if 0 <= matched < len(words) and word == words[matched] else -1,
-        lambda matched: matched == len(words),
-    )
+
+    def step(matched: int, word: str | None) -> int:
+        return matched + 1 if 0 <= matched < len(words) and word == words[matched] else -1
+
+    with limited_work(text):
+        return explore([[word] for word in set(words)], 0, step, lambda matched: matched == len(words))
 
 
 def one_of(*parts: Part) -> Automaton:
-    return reduce(operator.or_, map(_automaton, parts), ~gap())
+    if len(parts) < 2:
+        return _automaton(parts[0]) if parts else ~gap()
+    half = len(parts) // 2  # one after another, a list of words would take the square of its length
+    return one_of(*parts[:half]) | one_of(*parts[half:])
 
 
 def sequence(*parts: Part) -> Automaton:

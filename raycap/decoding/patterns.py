@@ -8,7 +8,7 @@
 
 import re
 
-from raycap.decoding.automata import Automaton
+from raycap.decoding.automata import Automaton, limited_work
 from raycap.decoding.constraints import gap, one_of, phrase, repeat, sequence
 from raycap.errors import InputError
 from raycap.text.tokenizer import tokenize
@@ -22,7 +22,8 @@ _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 def pattern(text: str) -> Automaton:
     parser = _Parser(text)
-    automaton = parser.alternatives(depth=0)
+    with limited_work(text):
+        automaton = parser.alternatives(depth=0)
     if parser.symbol:
         raise parser.error("this closes nothing; remove it")
     return automaton
