@@ -1,20 +1,27 @@
 """A prepared data set: a folder of shards and the manifest that lists them."""
 
+import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 
 from raycap.data.entries import Entry
 from raycap.data.record import RawData, Skipped, Split
 from raycap.data.selection import Texts, shard_texts
-from raycap.data.shards import Shard
+from raycap.data.shards import Shard, is_whole
 from raycap.errors import InputError
 from raycap.files import check_format, fingerprint, read_json, write_json
-from raycap.locations import Location, stamps
+from raycap.locations import Location, remove, stamps
 
 FORMAT = 1
 MANIFEST = "raycap-data.json"
 SKIPPED = "skipped.json"
 UNFINISHED = "raycap-unfinished.json"
+_SHARDS_CHECKED_AT_ONCE = 16
+
+
+class DamagedDataError(InputError):
+    """A file of a prepared data set is missing or cut short."""
 
 
 @dataclass(frozen=True)
@@ -107,9 +114,25 @@ def open_prepared(folder: Location) -> PreparedData:
         shards = tuple(Shard(**entry | {"path": folder / entry["path"]}) for entry in manifest["shards"])
         data = PreparedData(folder, manifest["source_format"], shards, manifest["skipped"])
     except (KeyError, TypeError) as error:
-        raise InputError(f"{path}: damaged ({error!r}); delete the folder and prepare it again.") from None
+        raise DamagedDataError(
+            f"{path}: damaged ({error!r}); delete the folder and prepare it again."
+        ) from None
     present = stamps(shard.path for shard in shards)
-    for shard in shards:
-        if shard.path not in present:
-            raise InputError(f"{shard.path}: missing; delete {folder} and prepare it again.")
+    with ThreadPoolExecutor(_SHARDS_CHECKED_AT_ONCE) as threads:
+        verdicts = list(threads.map(is_whole, [shard.path for shard in shards]))
+    for shard, whole in zip(shards, verdicts, strict=True):
+        if not whole:
+            problem = "cut short or damaged" if shard.path in present else "missing"
+            raise DamagedDataError(f"{shard.path}: {problem}; delete {folder} and prepare it again.")
     return data
+
+
+def discard_if_damaged(folder: Location) -> None:
+    """For a folder of the cache alone, which is then made again. A user's folder is never deleted."""
+    if not is_prepared(folder):
+        return
+    try:
+        json.loads((folder / MANIFEST).read_bytes())
+        open_prepared(folder)
+    except (ValueError, DamagedDataError):
+        remove(folder)

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from raycap.data.images import UnreadableImageError, open_image
 from raycap.data.record import Record, Skipped, Split
+from raycap.errors import InputError
 from raycap.files import file_fingerprint, writing
 from raycap.locations import Location, Uri
 
@@ -74,9 +75,42 @@ def write_shard(path: Location, records: Sequence[Record]) -> tuple[Shard, list[
 
 
 def read_table(path: Location, columns: Sequence[str]) -> pa.Table:
-    with path.open("rb") if isinstance(path, Uri) else pa.OSFile(str(path)) as source:
-        file = pq.ParquetFile(source, pre_buffer=isinstance(path, Uri))
-        return file.read(list(columns), use_threads=False)
+    try:
+        with _open(path) as source:
+            file = pq.ParquetFile(source, pre_buffer=isinstance(path, Uri))
+            return file.read(list(columns), use_threads=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        if not _is_damage(error, path):
+            raise
+        raise InputError(
+            f"{path}: is missing, cut short or damaged; copy it again, or delete its folder so that "
+            "raycap makes it anew."
+        ) from None
+
+
+def is_whole(path: Location) -> bool:
+    """Whether a Parquet file is there and not cut short. Only its footer is read."""
+    try:
+        with _open(path) as source:
+            pq.read_metadata(source)
+    except (OSError, pa.ArrowInvalid) as error:
+        if not _is_damage(error, path):
+            raise
+        return False
+    return True
+
+
+def _open(path: Location) -> Any:
+    return path.open("rb") if isinstance(path, Uri) else pa.OSFile(str(path))
+
+
+def _is_damage(error: Exception, path: Location) -> bool:
+    """Arrow reports bad bytes as an OSError with no number, as it does a storage server's failure."""
+    if isinstance(error, pa.ArrowInvalid | FileNotFoundError):
+        return True
+    if isinstance(path, Uri):
+        return "thrift" in str(error).lower()
+    return getattr(error, "errno", None) is None
 
 
 def write_table(path: Location, table: pa.Table) -> None:
