@@ -1,5 +1,6 @@
 """The folder that a job leaves."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import yaml
-from filelock import Timeout
+from filelock import FileLock, Timeout
 
 from raycap.data.entries import Entry
 from raycap.errors import InputError
 from raycap.files import check_format, copy_file, fingerprint, read_yaml, write_json, writing
 from raycap.locations import Location, Uri, matching
+from raycap.runs.cache import using_cache
 from raycap.runs.home import home, lasting_path, local_home, lock
 
 CONFIG_FORMAT = 1
@@ -22,6 +24,7 @@ RECORD_FORMAT = 1
 MAY_CHANGE = ("workers", "device", "actors", "actor_gpus", "retries", "wait_minutes", "checkpoints")
 """Settings that a resumed run need not share with its start."""
 _RECORD = "run.json"
+_LOCK = ".raycap.lock"
 
 
 class RunRecord(NamedTuple):
@@ -91,8 +94,10 @@ class RunFolder:
     @contextmanager
     def held(self, settings: dict[str, Any]) -> Iterator[None]:
         """Claim the folder, and keep other jobs out of it."""
+        if not self.config.is_file():
+            check_unused(self.path)  # before the lock's file is put into somebody's folder
         try:
-            holding = lock(self.path).acquire(timeout=1)
+            holding = self._lock().acquire(timeout=1)
         except Timeout:
             raise InputError(
                 f"{self.path}: another job is using it; wait for it, or give another --out."
@@ -100,7 +105,8 @@ class RunFolder:
         with holding:
             self.claim(settings)
             try:
-                yield
+                with using_cache():
+                    yield
             finally:
                 if isinstance(self.path, Uri) and self.log.exists():
                     copy_file(self.log, self.path / self.log.name)
@@ -124,6 +130,13 @@ class RunFolder:
         """The run keeps its own link or copy, so that the cache can be deleted."""
         copy_file(cached, self.path / "checkpoints" / f"{stage}.safetensors")
 
+    def _lock(self) -> FileLock:
+        """Inside the folder, so that it holds against every home and machine that can see the folder."""
+        if isinstance(self.path, Uri):
+            return lock(self.path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.path / _LOCK)
+
     def _changed(self, settings: dict[str, Any]) -> str | None:
         old, new = flatten(read_yaml(self.config)), flatten({"format": CONFIG_FORMAT, **settings})
         # A setting that the file lacks came with a later release.
@@ -138,15 +151,21 @@ class RunFolder:
             record = self.read_record()
             if record.finished or not record.mlflow_run_id or self._changed(settings):
                 return False
-            with lock(self.path).acquire(blocking=False):
+            with self._lock().acquire(blocking=False):
                 return True
         except (InputError, Timeout):
             return False
 
 
 def check_unused(path: Location) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    """A job that was killed before its first file was whole leaves a folder that is still unused."""
+    if path.exists() and (not path.is_dir() or not all(_is_leftover(file.name) for file in path.iterdir())):
         raise InputError(f"{path}: is there already and is not an empty folder; give another --out.")
+
+
+def _is_leftover(name: str) -> bool:
+    """The lock, or the scratch file of a write."""
+    return name == _LOCK or bool(re.fullmatch(r".+\.[0-9a-f]{8}\.partial|\..+\.partial", name))
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

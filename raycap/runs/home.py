@@ -1,6 +1,7 @@
 """Where runs and caches live, and what names a cached result."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from filelock import FileLock
@@ -27,8 +28,16 @@ def cache(kind: str, name: str) -> Location:
 
 
 def lock(subject: Location) -> FileLock:
-    """Held against this machine's other jobs, which on a cluster are all. It ends with its process."""
-    (folder := local_home() / "locks").mkdir(parents=True, exist_ok=True)
+    """Held against all jobs that could write the subject, whatever their home. It ends with its process."""
+    if isinstance(subject, Path):
+        subject.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(subject, Path) and subject.is_relative_to(local_home()):
+        folder = local_home() / "locks"
+    elif isinstance(subject, Path) and os.access(subject.parent, os.W_OK):
+        return FileLock(subject.with_name(f".{subject.name}.lock"))
+    else:  # an object store has no locks, so this one holds on this machine, where all drivers run
+        folder = Path(tempfile.gettempdir(), f"raycap-locks-{os.getuid()}")
+    folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / fingerprint(str(subject)))
 
 
