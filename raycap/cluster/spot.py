@@ -1,13 +1,12 @@
 """Pass EC2's two-minute notice to Ray, which does not look for it. Trainers then save a checkpoint."""
 
-import subprocess
-import sys
 import time
 from contextlib import suppress
 
 import ray
 import requests
 
+from raycap.cluster.ray_private import drain_node
 from raycap.errors import InputError
 
 _SECONDS_BETWEEN_LOOKS = 5
@@ -42,12 +41,4 @@ def has_notice(metadata: str) -> bool:
 
 
 def drain(address: str, node: str) -> None:
-    options = {
-        "--address": address,
-        "--node-id": node,
-        "--reason": "DRAIN_NODE_REASON_PREEMPTION",
-        "--reason-message": "spot notice",
-        "--deadline-remaining-seconds": _SECONDS_LEFT,
-    }
-    command = [sys.executable, "-m", "ray.scripts.scripts", "drain-node"]
-    subprocess.run([*command, *(f"{name}={value}" for name, value in options.items())], check=True)
+    drain_node(address, node, _SECONDS_LEFT)

@@ -1,24 +1,16 @@
 """A stage's stream as a Ray Dataset."""
 
 import json
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 import ray
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raycap.cluster.plan import READER_CPUS
+from raycap.cluster.ray_private import pause_between_steps
 from raycap.data.stream import Stream
 from raycap.errors import InputError, RaycapError
-
-
-class _Pause(ExecutionCallback):
-    """Ray Data's scheduler waits only while a task runs. Behind a full buffer it spins, and takes a core."""
-
-    def on_execution_step(self, executor: object) -> None:
-        time.sleep(0.05)
 
 
 def numbered(count: int) -> "ray.data.Dataset":
@@ -62,5 +54,5 @@ def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
         num_cpus=READER_CPUS,
         compute=ray.data.TaskPoolStrategy(readers),
     )
-    dataset.context.custom_execution_callback_classes.append(_Pause)
+    pause_between_steps(dataset)
     return dataset

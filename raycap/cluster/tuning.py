@@ -5,13 +5,13 @@ import queue
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 import ray
 from ray import tune
 
 from raycap.cluster.loop import REVIEWS_PER_STAGE
+from raycap.cluster.ray_private import replay_trial
 from raycap.errors import RaycapError
 
 Report = Callable[[int, float], None]
@@ -106,10 +106,8 @@ def _asha(past: Sequence[Mapping[int, float]]) -> Any:
         "quarter", "score", "max", max_t=REVIEWS_PER_STAGE, grace_period=1, reduction_factor=2
     )
     for number, scores in enumerate(past):
-        earlier = SimpleNamespace(trial_id=f"past-{number}")
-        scheduler.on_trial_add(None, earlier)
-        for quarter, score in sorted(scores.items()):
-            scheduler.on_trial_result(None, earlier, {"quarter": quarter, "score": score})
+        results = [{"quarter": quarter, "score": score} for quarter, score in sorted(scores.items())]
+        replay_trial(scheduler, f"past-{number}", results)
     return scheduler
 
 
