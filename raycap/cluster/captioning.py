@@ -6,8 +6,8 @@ from typing import Any
 
 import ray
 
-from raycap.cluster.nodes import check_shared, usable_nodes
-from raycap.cluster.plan import Slots, plan_slots
+from raycap.cluster.nodes import check_shared, plan_now
+from raycap.cluster.plan import Slots
 from raycap.cluster.process import take_slot
 from raycap.cluster.settings import ClusterSettings
 from raycap.cluster.streams import attempt, numbered, outcome
@@ -68,7 +68,7 @@ def caption_as_they_come(
     settings: ClusterSettings,
 ) -> Iterator[Captioned]:
     """The same, but each task's answers as soon as it ends."""
-    slots, named = plan_slots(usable_nodes(), settings).trainers, list(files.items())
+    slots, named = plan_now(settings).trainers, list(files.items())
     check_shared([], [model, named[0][1], named[-1][1]])
     size = min(_PHOTOS_IN_A_TASK, math.ceil(len(named) / slots.count))
     size = max(size, math.ceil(len(named) / _MOST_TASKS))

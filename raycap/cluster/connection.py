@@ -6,48 +6,62 @@ from contextlib import contextmanager
 
 from raycap.cluster.plan import Node
 from raycap.errors import InputError
+from raycap.runs.cache import using_cache
 
 _CLOSED_PORT = "http://127.0.0.1:9"
 # Storage clients that obey the proxy variables; S3's does not.
 _WITHOUT_PROXY = "127.0.0.1,localhost,::1,.googleapis.com,.core.windows.net,login.microsoftonline.com"
 _CPU_OBJECT_STORE = 768 << 20
+# Ray lowers its workers' priority by 15, so any other busy process would take a trainer's core.
+_NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}
+# OpenMP's threads spin for milliseconds as they wait, on the very core that the awaited thread needs.
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
 
 
 @contextmanager
 def connected() -> Iterator[list[Node]]:
-    """Yield the cluster's nodes. A connection that the caller has made is used and left open."""
+    """Yield the nodes as Ray counts them. A connection that the caller has made is used and left open."""
     address = os.environ.get("RAY_ADDRESS")
     if not address:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # bind to loopback; read on import
     import ray
 
-    if ray.is_initialized():
-        yield _nodes()
-        return
-    try:
-        if address:
-            _join(address)
-        else:
-            _start_local()
-        yield _nodes()
-    finally:
-        ray.shutdown()
+    with using_cache():
+        if ray.is_initialized():
+            yield _nodes()
+            return
+        try:
+            if address:
+                _join(address)
+            else:
+                _start_local()
+            yield _nodes()
+        finally:
+            ray.shutdown()
 
 
 def has_gpus() -> bool:
     if os.environ.get("RAY_ADDRESS"):
-        with connected() as nodes:
-            return any(node.gpus for node in nodes)
+        with connected():
+            from raycap.cluster.nodes import usable_nodes
+
+            return any(node.gpus for node in usable_nodes())
     import torch
 
-    return torch.cuda.device_count() > 0
+    return torch.cuda.is_available()  # `device_count` also counts those whose driver is too old
+
+
+def worker_environment() -> dict[str, str]:
+    """What raycap sets for Ray's workers, where the user has not decided otherwise."""
+    wanted = _NORMAL_PRIORITY | ({} if "OMP_WAIT_POLICY" in os.environ else _SHORT_SPINS)
+    return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
 def _join(address: str) -> None:
     import ray
 
     try:
-        ray.init(address)
+        ray.init(address, runtime_env={"env_vars": worker_environment()})
     except ConnectionError:
         raise InputError(f"No Ray cluster answers at {address}; start it, or unset RAY_ADDRESS.") from None
 
@@ -57,7 +71,7 @@ def _start_local() -> None:
 
     # Ray's head asks cloud metadata hosts even with usage statistics off. Its processes inherit a
     # proxy that refuses; they need no other host, since the driver has fetched all weights by now.
-    inherited = {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
+    inherited = {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"} | worker_environment()
     for name, value in (("http", _CLOSED_PORT), ("https", _CLOSED_PORT), ("no", _WITHOUT_PROXY)):
         inherited |= {f"{name}_proxy": value, f"{name.upper()}_PROXY": value}
     if os.uname().sysname == "Linux":
@@ -70,12 +84,12 @@ def _start_local() -> None:
 def _nodes() -> list[Node]:
     import ray
 
-    from raycap.cluster.nodes import usable_nodes
+    from raycap.cluster.nodes import counted_nodes
 
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.execution_options.preserve_order = True
-    return usable_nodes()
+    return counted_nodes()
 
 
 @contextmanager

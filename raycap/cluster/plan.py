@@ -15,6 +15,8 @@ from raycap.errors import InputError
 READER_CPUS = 0.25
 _MOST_USEFUL_THREADS = 16
 _BATCHES_IN_AN_ORDER = 4  # half of the default staleness
+# Ray puts two shares of a half or less on one GPU, and NCCL refuses two workers on one device.
+_LEAST_SHARE_OF_A_TRAINER = 9 / 16
 
 
 class Node(NamedTuple):
@@ -31,6 +33,11 @@ class Slots:
     gpus: float
     threads: int
 
+    @property
+    def placement(self) -> str:
+        """GPUs exchange fastest within a node. On CPUs each worker wants a node's cores."""
+        return "PACK" if self.gpus else "SPREAD"
+
 
 NO_SLOTS = Slots(0, 0, 0, 1)
 
@@ -44,6 +51,8 @@ class Plan:
     actors: Slots = NO_SLOTS
     threads_beside_actors: int = 1
     """A trainer's threads while the actors work."""
+    hardware: str = ""
+    """The GPUs' name, or why the job takes none of those that Ray counts."""
 
     def describe(self) -> str:
         slots = self.trainers
@@ -51,17 +60,18 @@ class Plan:
             f"{slots.gpus:g} GPU" if slots.gpus else f"{slots.threads} CPU thread{'s' * (slots.threads > 1)}"
         )
         text = f"{slots.count} workers with {each} each" if slots.count > 1 else f"1 worker with {each}"
+        text = f"{text} ({self.hardware})" if self.hardware else text
         actors = self.actors.count
         return f"{text}, and {actors} completion actor{'s' * (actors > 1)}" if actors else text
 
 
-def demands(settings: ClusterSettings) -> list[dict[str, float]]:
-    """What to ask an autoscaler for, so that a plan fits. A spare CPU for each worker serves its readers."""
+def demands(settings: ClusterSettings, jobs: int = 1) -> list[dict[str, float]]:
+    """What to ask an autoscaler for, so that `jobs` plans fit. A worker's second CPU serves its readers."""
     workers, actors = settings.workers or 1, 0
     if isinstance(settings, PoolSettings) and not settings.actor_gpus:
         actors = workers if settings.actors is None else settings.actors
     worker: dict[str, float] = {"CPU": 2, "GPU": 1} if settings.device == "cuda" else {"CPU": 2}
-    return [worker] * workers + [{"CPU": 1}] * actors
+    return [worker] * (jobs * workers) + [{"CPU": 1}] * (jobs * actors)
 
 
 def plan_slots(nodes: Sequence[Node], settings: ClusterSettings, jobs: int = 1) -> Plan:
@@ -129,9 +139,13 @@ def _with_actors(plan: Plan, cpus: int, gpus: int, settings: PoolSettings) -> Pl
     if count > room:
         raise InputError(f"The cluster's CPUs have room for {room} completion actors; lower --actors.")
     if share and count > (gpus - trainers.count) * int(1 / share):  # too many for the spare GPUs
-        left = round(1 - math.ceil(count / trainers.count) * share, 4)
+        beside_each = math.ceil(count / trainers.count)
+        left = round(1 - beside_each * share, 4)
         if left <= 0:
             raise InputError(f"{count} actors leave the workers no GPU; lower --actors or --actor-gpus.")
+        if trainers.count > 1 and left < _LEAST_SHARE_OF_A_TRAINER:
+            left = _LEAST_SHARE_OF_A_TRAINER  # shares only place processes; they limit nobody's use
+            share = math.floor((1 - left) / beside_each * 10_000) / 10_000  # Ray counts in these units
         trainers = replace(trainers, gpus=left)
     threads = 1 if share else max(trainers.threads * trainers.count // (2 * count), 1)
     beside = max(min(trainers.threads, (cpus - count * threads) // trainers.count), 1)

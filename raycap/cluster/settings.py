@@ -11,7 +11,7 @@ class ClusterSettings(Settings):
     workers: PositiveInt | None = None
     """Training workers. By default one for each GPU, or one on CPUs. RAYCAP_WORKERS sets the default."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes GPUs where the cluster has them."""
+    """`auto` takes GPUs where the cluster has some that torch can use."""
     precision: Precision = "auto"
     """`auto` mixes in bfloat16 where the hardware is fast at it."""
     retries: NonNegativeInt = 3

@@ -14,6 +14,7 @@ import ray.train
 import ray.train.torch
 from ray.util.queue import Queue
 
+from raycap.cluster.failures import is_full_disk, own_words
 from raycap.cluster.loop import Worker
 from raycap.cluster.nodes import on_node
 from raycap.cluster.plan import Plan
@@ -24,7 +25,7 @@ from raycap.data.stream import Stream
 from raycap.errors import RaycapError, TrainingError, WorkerLostError
 from raycap.locations import Uri, remove
 from raycap.runs.events import Event, Failed
-from raycap.runs.home import cache
+from raycap.runs.home import cache, home
 
 _PREFETCH_BYTES = {"cpu": 128 << 20, "gpu": 2 << 30}
 
@@ -50,7 +51,7 @@ def fit(
             emit = events.put if rank == 0 else lambda event: None
             program(Worker(ray.train.torch.get_device(), rank, emit, plan.actors, plan.threads_beside_actors))
         except RaycapError as error:
-            events.put(Failed(str(error)))
+            events.put(Failed(own_words(error)))
             raise
 
     options = ray.train.DataConfig.default_ingest_options()
@@ -81,7 +82,7 @@ def fit(
                 num_workers=slots.count,
                 use_gpu=bool(slots.gpus),
                 resources_per_worker={"CPU": slots.cpus} | ({"GPU": slots.gpus} if slots.gpus else {}),
-                placement_strategy="PACK" if slots.gpus else "SPREAD",
+                placement_strategy=slots.placement,
             ),
             torch_config=torch_config(Path(local), on_gpus=bool(slots.gpus)),
             datasets={name: stream_dataset(stream, plan.readers) for name, stream in streams.items()},
@@ -95,10 +96,16 @@ def fit(
         except ray.train.TrainingFailedError as error:
             stopped.set()
             relaying.result()
-            print(error)  # the workers' tracebacks belong in the log
+            with suppress(OSError):  # the log may lie on the disk that is full
+                print(error)  # the workers' tracebacks belong in the log
             last_line = str(error).strip().rpartition("\n")[2]
             if failures:
                 raise TrainingError(failures[0]) from error
+            if is_full_disk(str(error)):  # another try would fail alike
+                raise TrainingError(
+                    f"The disk is full: that of {home()}, or of the run. Free some space, and run the "
+                    "command again."
+                ) from error
             raise WorkerLostError(
                 f"A worker failed: {last_line.partition('. ')[0].rstrip('.')[:200]}"
             ) from error
