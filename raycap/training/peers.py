@@ -1,21 +1,18 @@
 """Exchanges between training workers. In a process on its own each is the identity."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from raycap.objectives.gathering import worker_count as worker_count
+from raycap.objectives.gathering import worker_rank as worker_rank
+
 T = TypeVar("T")
-
-
-def worker_count() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
-
-
-def worker_rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+_LONGEST_WAIT = timedelta(days=7)  # Ray Train ends the wait as soon as a worker dies
 
 
 def average_in_place(tensors: Sequence[Tensor]) -> None:
@@ -38,5 +35,13 @@ def gather(values: list[T]) -> list[T]:
 
 
 def wait_for_all() -> None:
-    if worker_count() > 1:
-        dist.barrier()
+    """However long another worker takes. A barrier alone fails after the group's timeout, half an hour."""
+    if (count := worker_count()) == 1:
+        return
+    assert dist.group.WORLD
+    store = dist.group.WORLD.get_group_store()
+    meeting, earlier = divmod(store.add("raycap/arrivals", 1) - 1, count)
+    if earlier == count - 1:
+        store.set(f"raycap/met/{meeting}", "yes")
+    store.wait([f"raycap/met/{meeting}"], _LONGEST_WAIT)
+    dist.barrier()  # the first worker serves the store, and must not leave before all have read it
