@@ -30,8 +30,14 @@ class View(NamedTuple):
         """(images, side * side, channels), row by row."""
         if side == 1:
             return self.pooled
-        square = self.regions.transpose(1, 2).unflatten(2, (math.isqrt(self.regions.shape[1]), -1))
-        return F.adaptive_avg_pool2d(square, side).flatten(2).transpose(1, 2)
+        return _on_grid(self.regions, side)
+
+
+def _on_grid(regions: Tensor, side: int) -> Tensor:
+    own_side = math.isqrt(regions.shape[1])
+    patches = regions[:, -(own_side**2) :]  # some networks do not declare their class token
+    square = patches.transpose(1, 2).unflatten(2, (own_side, own_side))
+    return F.adaptive_avg_pool2d(square, side).flatten(2).transpose(1, 2)
 
 
 def to_pictures(pixels: Tensor) -> Tensor:
@@ -75,14 +81,20 @@ class Backbone(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
+    def side_for(self, size: int | None) -> int:
+        """The side that it sees when asked for `size`. Squash photos to this, or they lose detail first."""
+        return self.own_size if self.fixed_size or not size else size
+
     def forward(self, pictures: Tensor, size: int | None = None) -> View:
         """Look at pictures resized to `size`. A network that takes one size alone gets that size."""
-        pictures = resize(pictures.float(), self.own_size if self.fixed_size or not size else size)
+        pictures = resize(pictures.float(), self.side_for(size))
         inputs = ((pictures + 1) / 2 - self.mean) / self.std
         network = self._fastest(inputs.device)
         features = network.forward_features(inputs.contiguous(memory_format=torch.channels_last))
         logits = network.forward_head(features)
-        if features.ndim == 3:
+        if isinstance(features, list):
+            regions = self._joined(features)
+        elif features.ndim == 3:
             regions = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
             if self.name in dinov2.ARCHITECTURES:  # its class token knows best what the picture shows
                 regions = regions + features[:, :1]
@@ -91,6 +103,14 @@ class Backbone(nn.Module):
         else:
             regions = features.flatten(2).transpose(1, 2)
         return View(regions.float(), logits.float().log_softmax(dim=-1))
+
+    def _joined(self, branches: list[Tensor]) -> Tensor:
+        """CrossViT and CoaT have a branch for each patch size, and each starts with a class token."""
+        patches = [branch[:, 1:] for branch in branches]
+        if patches[-1].shape[2] == self.channels:
+            return patches[-1]
+        side = min(math.isqrt(own.shape[1]) for own in patches)
+        return torch.cat([_on_grid(own, side) for own in patches], dim=2)
 
     def _fastest(self, device: torch.device) -> Any:
         mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
@@ -129,15 +149,37 @@ class Observer(nn.Module):
         return self.classifier(pictures, self.size).log_posterior
 
 
-def check_network(name: str, pretrained: bool, classifies: bool = False) -> None:
-    """Fail now, rather than in a worker, if the network cannot be had or cannot classify."""
+def check_network(name: str, pretrained: bool, classifies: bool = False, size: int | None = None) -> None:
+    """Fail now, rather than in a worker, if the network cannot be had, classify, or see at this size."""
     config = _config(name)
     if classifies and not config.num_classes:
         raise InputError(
             f"{name} has no classifier head; give --judging.classifier and --judging.judge ImageNet models."
         )
+    if name not in dinov2.ARCHITECTURES and not name.startswith("resnet"):  # these take any size
+        _check_regions(name, size)
     if pretrained:
         fetch_weights(name)
+
+
+def _check_regions(name: str, size: int | None) -> None:
+    """By a pass without weights or arithmetic."""
+    with torch.device("meta"):
+        backbone = Backbone(name, pretrained=False)
+
+        def gives_regions(side: int | None) -> bool:
+            try:
+                return backbone(torch.zeros(1, 3, 32, 32), side).regions.shape[2] == backbone.channels
+            except NotImplementedError:  # it needs real numbers, so only a worker can tell
+                return True
+            except (AssertionError, AttributeError, IndexError, RuntimeError, ValueError):
+                return False
+
+        if gives_regions(size):
+            return
+        if gives_regions(None):
+            raise InputError(f"{name} cannot see pictures of {size} pixels; give it {backbone.own_size}.")
+    raise InputError(f"{name} gives no grid of regions for a square photo; choose another timm model.")
 
 
 def fetch_weights(name: str) -> Path:
