@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import raycap
 from raycap.files import copy_file
-from raycap.locations import Location
+from raycap.locations import Location, files_below
+from raycap.runs.wheel import write_wheel
 
 
 @contextmanager
@@ -23,15 +23,17 @@ def as_mlflow_model(folder: Location) -> Iterator[Path]:
         ParamSchema([ParamSpec(name, "string", [], (-1,)) for name in ("must", "never")]),
     )
     with tempfile.TemporaryDirectory() as scratch:
-        for file in folder.iterdir():
-            copy_file(file, Path(scratch, "raycap", file.name))
+        for name, file in files_below(folder).items():
+            copy_file(file, Path(scratch, "raycap", name))
+        wheel = write_wheel(Path(scratch, "wheels"))
         mlflow.pyfunc.save_model(
             Path(scratch, "model"),
             loader_module=__name__,
             data_path=str(Path(scratch, "raycap")),
             signature=signature,
-            pip_requirements=[f"raycap>={raycap.__version__}"],
+            pip_requirements=[f"wheels/{wheel.name}"],  # the raycap on PyPI is not this project
         )
+        wheel.parent.rename(Path(scratch, "model", "wheels"))
         yield Path(scratch, "model")
 
 
