@@ -3,6 +3,16 @@ title: Training and decoding with labels (Anderson et al. 2018, Table 1)
 job: ps3
 scores: [F1, CIDEr_out, METEOR_out, SPICE_out, CIDEr_in, METEOR_in, SPICE_in]
 headline: PS3
+protocol:
+  about: >-
+    The paper trains on COCO 2014 with 471 labels from its captions, and scores the validation half of val2014
+    (20,252 images). `raycap coco-half COCO coco2014_cocoid.val_val.txt` writes that --data file; the list is
+    in github.com/LisaAnne/DCC.
+  scored_images: "a10bab18f6229054"
+  settings: {hold_out: coco, labels.source: captions, labels.count: 471, labelled: null, max_images: null}
+note: >-
+  The labels are the 471 commonest content words as raycap counts them, unless --labels.words gives the paper's
+  list. The paper's captioner sees bottom-up features (--backbone.features) and learns with the `paper` preset's recipe.
 rows:
   - name: Baseline
     config: ../configs/ps3-held-out.yaml

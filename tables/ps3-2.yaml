@@ -4,6 +4,16 @@ title: Novel object captioning (Anderson et al. 2018, Table 2)
 job: ps3
 scores: [F1, CIDEr_out, METEOR_out, SPICE_out, CIDEr_in, METEOR_in, SPICE_in]
 headline: PS3
+protocol:
+  about: >-
+    The paper trains on COCO 2014 with 471 labels from its captions, and scores the test half of val2014
+    (20,252 images). `raycap coco-half COCO coco2014_cocoid.val_test.txt` writes that --data file; the list is
+    in github.com/LisaAnne/DCC.
+  scored_images: "754bb467544d5b89"
+  settings: {hold_out: coco, labels.source: captions, labels.count: 471, labelled: null, max_images: null}
+note: >-
+  The labels are the 471 commonest content words as raycap counts them, unless --labels.words gives the paper's
+  list. The paper's captioner sees bottom-up features (--backbone.features) and learns with the `paper` preset's recipe.
 rows:
   - name: DCC
     published: [0.398, 0.591, 0.210, 0.134, 0.772, 0.230, 0.159]

@@ -2,6 +2,9 @@ title: Turbo learning with BLEU-4 for the reward (Huang et al. 2018, Table 1)
 job: turbo
 scores: [Bleu_4, CIDEr, ROUGE_L, METEOR, SPICE, IS]
 headline: Turbo LSTM-RL
+note: >-
+  As in the paper, a baseline has its caption loss alone, so a difference holds the effect of the reward as well as the
+  loop's. With --control reward it holds the loop's alone.
 rows:
   - name: Baseline LSTM-XE
     config: ../configs/turbo-xe-bleu.yaml

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from raycap.data.results import read_results
 from raycap.errors import InputError
 from raycap.evaluation.comparison import Difference, differences
 from raycap.evaluation.table import as_markdown
 from raycap.recipes.finished import FinishedRun, RunScorer
-from raycap.tables.table import Row, Table
+from raycap.tables.table import Protocol, Row, Table
 
 _RESAMPLES = 2000
 
@@ -22,17 +23,35 @@ def table_text(table: Table, runs: Mapping[str, Sequence[FinishedRun]]) -> str:
                     f"{run.folder.metrics}: has no model {row.model}, which the row {row.name!r} names; "
                     f"choose from {', '.join(run.metrics)}."
                 )
-    parts = [
-        f"# {table.title}",
-        "Means over the seeds, on the validation images. Published figures are in brackets.",
-        as_markdown(_scores(table, by_row)),
-    ]
+    parts = [f"# {table.title}"]
+    if table.protocol and (departures := _departures(table.protocol, runs)):
+        ours = [row.model_copy(update={"published": ()}) for row in table.rows if row.config]
+        parts += [
+            "Means over the seeds, on the validation images. The published figures are left out, since these "
+            f"runs depart from the paper's protocol: {'; '.join(departures)}. {table.protocol.about}",
+            as_markdown(_scores(table.model_copy(update={"rows": ours}), by_row)),
+        ]
+    else:
+        parts += [
+            "Means over the seeds, on the validation images. Published figures are in brackets.",
+            as_markdown(_scores(table, by_row)),
+        ]
+    if table.note:
+        parts.append(table.note)
     if gains := _gains(table, by_row):
         parts += [
             "Differences from the control. The intervals cover images, and not seeds.",
             as_markdown(gains),
         ]
     return "\n\n".join(parts) + "\n"
+
+
+def _departures(protocol: Protocol, runs: Mapping[str, Sequence[FinishedRun]]) -> list[str]:
+    found = []
+    for run in (run for own in runs.values() for run in own):
+        scored = read_results(run.folder.captions(next(iter(run.metrics))))
+        found += protocol.departures(run.settings, scored)
+    return list(dict.fromkeys(found))
 
 
 def _scores(table: Table, runs: Mapping[str, Sequence[FinishedRun]]) -> list[list[str]]:

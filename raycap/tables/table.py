@@ -1,11 +1,12 @@
 """A table file: its rows, the config and model behind each, and the published figures."""
 
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, model_validator
 
 from raycap.errors import InputError
-from raycap.files import check_format, read_yaml
+from raycap.files import check_format, fingerprint, read_yaml
 from raycap.locations import Location
 from raycap.settings import Settings
 
@@ -30,6 +31,31 @@ class Row(Settings):
         return self
 
 
+class Protocol(Settings):
+    """What a run must have done for the published figures to stand beside its own."""
+
+    about: str
+    """In words, with the way to get it."""
+    scored_images: str
+    """`image_set_name` of the images that the paper scores."""
+    settings: dict[str, object] = Field(default_factory=dict)
+    """By dotted name."""
+
+    def departures(self, settings: Mapping[str, object], scored: Collection[str]) -> list[str]:
+        found = [
+            f"{name} is {settings.get(name)}, not {value}"
+            for name, value in self.settings.items()
+            if settings.get(name) != value
+        ]
+        if image_set_name(scored) != self.scored_images:
+            found.append(f"the {len(scored):,} scored images are not the paper's")
+        return found
+
+
+def image_set_name(ids: Collection[str]) -> str:
+    return fingerprint(sorted(ids))
+
+
 class Run(NamedTuple):
     config: Location
     seed: int
@@ -47,6 +73,9 @@ class Table(Settings):
     headline: str
     """The row whose job runs with every seed."""
     rows: list[Row]
+    protocol: Protocol | None = None
+    note: str | None = None
+    """Printed under the scores."""
 
     @classmethod
     def read(cls, path: Location) -> Self:
