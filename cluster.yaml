@@ -1,11 +1,13 @@
 # A raycap cluster on AWS. Create the bucket and roles of deploy/aws.yaml first; docs/clusters.md has the steps.
 cluster_name: raycap
-max_workers: 8
+max_workers: 5
 idle_timeout_minutes: 5
 
 provider:
   type: aws
   region: us-west-2 # EDIT: the bucket's region
+  # One zone, since traffic between zones is billed. Name another if this one has no g6e nodes to give.
+  availability_zone: us-west-2a # EDIT: a zone of that region
   cache_stopped_nodes: false
 
 auth:
@@ -28,11 +30,12 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true}
   gpu:
+    # A job's GPUs share one node: the GAN stage averages about 900 MB at each step.
     min_workers: 0
-    max_workers: 4
-    resources: {CPU: 8, GPU: 1}
+    max_workers: 1 # one more for each further trial of a parallel sweep; raise the total above too
+    resources: {CPU: 48, GPU: 4}
     node_config:
-      InstanceType: g6e.2xlarge # one L40S with 48 GB
+      InstanceType: g6e.12xlarge # four L40S with 48 GB each
       ImageId: *image
       IamInstanceProfile: {Name: raycap-worker}
       BlockDeviceMappings: *disk
@@ -50,16 +53,20 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
 
 file_mounts:
+  ~/raycap-source/LICENSE: LICENSE
   ~/raycap-source/README.md: README.md
   ~/raycap-source/pyproject.toml: pyproject.toml
   ~/raycap-source/configs: configs
   ~/raycap-source/deploy: deploy
   ~/raycap-source/jobs: jobs
   ~/raycap-source/raycap: raycap
+  ~/raycap-source/tables: tables
   ~/raycap-source/tune_spaces: tune_spaces
 rsync_exclude: ["**/__pycache__"]
 
-head_setup_commands: []
+head_setup_commands:
+  # SPICE's models. Without them a job still gives the other scores.
+  - ~/raycap-env/bin/python -c 'from pycocoevalcap.spice.spice import Spice; Spice()' || true
 worker_setup_commands: []
 
 # Ray's security group admits SSH alone from outside, and its token authentication stays on.

@@ -10,15 +10,19 @@ fi
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 # A fresh instance is often still running its own updates.
 for try in 1 2 3 4 5 6; do as_root apt-get update -q && break || sleep $((10 * try)); done
-as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qy \
-  default-jre-headless python3-venv
+apt_install() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qy "$@"; }
+apt_install python3-venv
+# SPICE runs on Java 8 to 14. Ubuntu has 11 beside its default; Debian 12 does not, and gets METEOR alone.
+apt_install openjdk-11-jre-headless || apt_install default-jre-headless
+java_11=/usr/lib/jvm/java-11-openjdk-$(dpkg --print-architecture)/bin
 
 python3 -m venv ~/raycap-env
-# One exact Ray, since a node that starts next week must match the head.
-~/raycap-env/bin/pip install --quiet --editable "$(dirname "$0")/..[aws]" ray==2.61.0
+# Exact versions, since a node that starts next week must match the head.
+deploy=$(dirname "$0")
+~/raycap-env/bin/pip install --quiet --constraint "$deploy/constraints.txt" --editable "$deploy/..[aws]"
 
 cat > ~/raycap-env/cluster.sh <<END
-export PATH=~/raycap-env/bin:\$PATH
+export PATH=~/raycap-env/bin:$java_11:\$PATH
 export RAYCAP_HOME=$(printf %q "$storage")
 export RAYCAP_PRESET=paper RAYCAP_WORKERS=$(printf %q "$workers") RAYCAP_WAIT_MINUTES=60
 export MLFLOW_TRACKING_URI=http://127.0.0.1:5000

@@ -43,6 +43,8 @@ def test_ray_accepts_the_file_and_aws_opens_ssh_alone(config, tmp_path, monkeypa
         )
         for kind in bootstrap_aws(config)["available_node_types"].values():
             node = kind["node_config"]
+            subnets = aws.client("ec2").describe_subnets(SubnetIds=node["SubnetIds"])["Subnets"]
+            assert {subnet["AvailabilityZone"] for subnet in subnets} == {"us-west-2a"}
             assert aws.client("iam").get_instance_profile(
                 InstanceProfileName=node["IamInstanceProfile"]["Name"]
             )
@@ -63,7 +65,7 @@ def test_ray_accepts_the_file_and_aws_opens_ssh_alone(config, tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     ("job", "options", "cpu_nodes"),
-    [("turbo", {}, 0), ("ps3", {}, 0), ("pretrain", {}, 0), ("ps3", {"actor_gpus": 0, "actors": 48}, 2)],
+    [("turbo", {}, 0), ("ps3", {}, 0), ("pretrain", {}, 0), ("ps3", {"actor_gpus": 0, "actors": 48}, 1)],
 )
 def test_the_paper_preset_makes_the_autoscaler_start_nodes_that_it_fits(
     config, job, options, cpu_nodes, monkeypatch
@@ -77,7 +79,7 @@ def test_the_paper_preset_makes_the_autoscaler_start_nodes_that_it_fits(
         SchedulingRequest(True, kinds, config["max_workers"], gang_resource_requests=[gang])
     )
     started = {launch.instance_type: launch.count for launch in reply.to_launch}
-    assert started.get("gpu") == 4 and started.get("cpu", 0) == cpu_nodes
+    assert started.get("gpu") == 1 and started.get("cpu", 0) == cpu_nodes
     sizes = [kinds[name].resources for name, count in started.items() for _ in range(count)]
     plan = plan_slots([Node(0, 0), *(Node(size["CPU"], size.get("GPU", 0)) for size in sizes)], settings)
     assert plan.trainers.count == 4 and plan.trainers.gpus + plan.actors.gpus == 1
