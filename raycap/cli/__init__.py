@@ -1,21 +1,24 @@
 """The `raycap` command. Each command imports torch and Ray only once its input has been checked."""
 
+import errno
 import io
 import os
 import sys
 from collections.abc import Sequence
 
 import raycap
-from raycap.cli import cluster, inference, inspect, jobs, score, sweep, table
+from raycap.cli import cache, cluster, coco_half, doctor, inference, inspect, jobs, score, sweep, table
 from raycap.cli.options import Parser
+from raycap.cluster.failures import own_words
 from raycap.errors import RaycapError
+from raycap.runs.home import home
 
 
 def build_parser() -> Parser:
     parser = Parser(prog="raycap", description=raycap.__doc__)
     parser.add_argument("--version", action="version", version=raycap.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (inspect, jobs, sweep, table, inference, score, cluster):
+    for module in (inspect, jobs, sweep, table, coco_half, inference, score, cluster, cache, doctor):
         module.add_commands(commands)
     return parser
 
@@ -28,14 +31,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parsed.run(parsed)
         sys.stdout.flush()
     except RaycapError as error:
-        sys.exit(f"raycap: {error}")
+        sys.exit(f"raycap: {own_words(error)}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail too
         sys.exit("raycap: stopped, since its output was closed early.")
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            sys.exit(
+                f"raycap: {error.filename or home()}: the disk is full. Free some space, as with "
+                "`raycap cache --trim 0`, and run the command again."
+            )
         if error.filename is None:
             raise
         sys.exit(f"raycap: {error.filename}: {error.strerror}; check the path, its permissions and the disk.")
     except KeyboardInterrupt:
-        print("raycap: stopped. Run the same command to resume a job.", file=sys.stderr)
+        print("raycap: stopped. Run the same command to resume.", file=sys.stderr)
         sys.exit(130)

@@ -1,5 +1,6 @@
 """The MLflow record of a job. The driver alone writes it, so a SQLite store serves a cluster too."""
 
+import errno
 import os
 import re
 import shlex
@@ -46,7 +47,7 @@ class Tracker:
         say: Callable[[str], None] = print,
     ) -> None:
         """Goes on with `run_id`, if the store has it."""
-        self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local_home() / 'mlflow.db'}"
+        self.uri = _store_uri()
         self.say, self.backlog, self._next_try = say, deque[Callable[[], object]](), 0.0
         self._steps: dict[str, set[int]] = {}
         try:
@@ -56,9 +57,7 @@ class Tracker:
             tags = _code_version() | ({"mlflow.parentRunId": parent} if parent else {})
             record = self._reopened(run_id) or self.client.create_run(experiment, run_name=name, tags=tags)
         except Exception as error:  # each kind of store raises its own driver's errors
-            raise InputError(
-                f"MLflow at {self._shown_uri}: {_reason(error)}; check MLFLOW_TRACKING_URI."
-            ) from None
+            raise _unusable(self.uri, error) from None
         self.run_id: str = record.info.run_id
         self._before = record.data
 
@@ -210,6 +209,27 @@ def tracked(
         tracker.end("KILLED" if isinstance(error, KeyboardInterrupt | SystemExit) else "FAILED")
         raise
     tracker.end("FINISHED", _PATIENCE_SECONDS)
+
+
+def check_store() -> str:
+    """Reach the store as a job would, without adding a run."""
+    uri = _store_uri()
+    try:
+        with lock(local_home() / "mlflow.db"):
+            MlflowClient(uri).search_experiments(max_results=1)
+    except Exception as error:  # each kind of store raises its own driver's errors
+        raise _unusable(uri, error) from None
+    return f"{_without_password(uri)} answers"
+
+
+def _store_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local_home() / 'mlflow.db'}"
+
+
+def _unusable(uri: str, error: Exception) -> InputError:
+    is_full = "disk is full" in str(error) or getattr(error, "errno", None) == errno.ENOSPC
+    fix = "free some space" if is_full else "check MLFLOW_TRACKING_URI"
+    return InputError(f"MLflow at {_without_password(uri)}: {_reason(error)}; {fix}.")
 
 
 def _is_final(error: Exception) -> bool:
