@@ -1,5 +1,6 @@
 """`raycap doctor`."""
 
+import logging
 import os
 import threading
 import time
@@ -112,6 +113,7 @@ def _check_input(path: Location) -> str:
 def _check_mlflow() -> str:
     from raycap.runs.tracking import check_store
 
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
     return check_store()
 
 

@@ -1,11 +1,13 @@
 """Join the cluster that RAY_ADDRESS names, or else start a private one on this machine."""
 
+import gc
 import os
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from raycap.cluster.plan import Node
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
 from raycap.runs.cache import using_cache
 
 _CLOSED_PORT = "http://127.0.0.1:9"
@@ -28,14 +30,16 @@ def connected() -> Iterator[list[Node]]:
 
     with using_cache():
         if ray.is_initialized():
-            yield _nodes()
+            with _closing_iterators():
+                yield _nodes()
             return
         try:
             if address:
                 _join(address)
             else:
                 _start_local()
-            yield _nodes()
+            with _closing_iterators():
+                yield _nodes()
         finally:
             ray.shutdown()
 
@@ -55,6 +59,20 @@ def worker_environment() -> dict[str, str]:
     """What raycap sets for Ray's workers, where the user has not decided otherwise."""
     wanted = _NORMAL_PRIORITY | ({} if "OMP_WAIT_POLICY" in os.environ else _SHORT_SPINS)
     return {name: value for name, value in wanted.items() if name not in os.environ}
+
+
+@contextmanager
+def _closing_iterators() -> Iterator[None]:
+    """An error keeps its frames' Ray Data iterators alive. Closed after Ray, each prints a traceback."""
+    try:
+        yield
+    except (RaycapError, KeyboardInterrupt) as error:
+        link: BaseException | None = error
+        while link:
+            traceback.clear_frames(link.__traceback__)
+            link = link.__context__
+        gc.collect()
+        raise
 
 
 def _join(address: str) -> None:

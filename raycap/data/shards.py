@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -69,7 +70,7 @@ def write_shard(path: Location, records: Sequence[Record]) -> tuple[Shard, list[
         else:
             rows.append({name: getattr(record, name) for name in SCHEMA.names} | {"image": image})
     with writing(path) as scratch:
-        write_table(scratch, pa.Table.from_pylist(rows, SCHEMA))
+        _write(scratch, pa.Table.from_pylist(rows, SCHEMA))
         digest = file_fingerprint(scratch)
     return Shard(path, records[0].split, bool(records[0].captions), len(rows), digest), skipped
 
@@ -114,6 +115,10 @@ def _is_damage(error: Exception, path: Location) -> bool:
 
 
 def write_table(path: Location, table: pa.Table) -> None:
-    # JPEG bytes and features hardly compress, and streams read them many times.
     with writing(path) as scratch:
-        pq.write_table(table, scratch, compression="none", use_dictionary=False, write_statistics=False)
+        _write(scratch, table)
+
+
+def _write(file: Path, table: pa.Table) -> None:
+    # JPEG bytes and features hardly compress, and streams read them many times.
+    pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)

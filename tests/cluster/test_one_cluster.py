@@ -65,6 +65,24 @@ def test_a_tasks_clear_error_is_shown_without_rays_traceback():
     assert own_words(caught.value) == "the disk is full."
 
 
+def test_an_error_closes_its_iterators_while_ray_is_still_there():
+    closed = []
+
+    def answers():
+        try:
+            yield "the disk is full."
+        finally:
+            closed.append(True)
+
+    def work():
+        iterator = answers()
+        raise InputError(next(iterator))
+
+    with pytest.raises(InputError) as caught, connected():
+        work()
+    assert closed and caught.value.__traceback__
+
+
 @without_cuda
 def test_a_gpu_that_torch_cannot_use_is_left_out_or_refused_without_a_wait():
     assert nodes.usable_nodes() == [Node(2, 0)]
