@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.parquet as pq
 
 from raycap.data.images import UnreadableImageError, open_image
 from raycap.data.record import Record, Skipped, Split
+from raycap.errors import InputError
 from raycap.files import file_fingerprint, writing
 from raycap.locations import Location, Uri
 
@@ -68,18 +70,55 @@ def write_shard(path: Location, records: Sequence[Record]) -> tuple[Shard, list[
         else:
             rows.append({name: getattr(record, name) for name in SCHEMA.names} | {"image": image})
     with writing(path) as scratch:
-        write_table(scratch, pa.Table.from_pylist(rows, SCHEMA))
+        _write(scratch, pa.Table.from_pylist(rows, SCHEMA))
         digest = file_fingerprint(scratch)
     return Shard(path, records[0].split, bool(records[0].captions), len(rows), digest), skipped
 
 
 def read_table(path: Location, columns: Sequence[str]) -> pa.Table:
-    with path.open("rb") if isinstance(path, Uri) else pa.OSFile(str(path)) as source:
-        file = pq.ParquetFile(source, pre_buffer=isinstance(path, Uri))
-        return file.read(list(columns), use_threads=False)
+    try:
+        with _open(path) as source:
+            file = pq.ParquetFile(source, pre_buffer=isinstance(path, Uri))
+            return file.read(list(columns), use_threads=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        if not _is_damage(error, path):
+            raise
+        raise InputError(
+            f"{path}: is missing, cut short or damaged; copy it again, or delete its folder so that "
+            "raycap makes it anew."
+        ) from None
+
+
+def is_whole(path: Location) -> bool:
+    """Whether a Parquet file is there and not cut short. Only its footer is read."""
+    try:
+        with _open(path) as source:
+            pq.read_metadata(source)
+    except (OSError, pa.ArrowInvalid) as error:
+        if not _is_damage(error, path):
+            raise
+        return False
+    return True
+
+
+def _open(path: Location) -> Any:
+    return path.open("rb") if isinstance(path, Uri) else pa.OSFile(str(path))
+
+
+def _is_damage(error: Exception, path: Location) -> bool:
+    """Arrow reports bad bytes as an OSError with no number, as it does a storage server's failure."""
+    if isinstance(error, pa.ArrowInvalid | FileNotFoundError):
+        return True
+    if isinstance(path, Uri):
+        return "thrift" in str(error).lower()
+    return getattr(error, "errno", None) is None
 
 
 def write_table(path: Location, table: pa.Table) -> None:
-    # JPEG bytes and features hardly compress, and streams read them many times.
     with writing(path) as scratch:
-        pq.write_table(table, scratch, compression="none", use_dictionary=False, write_statistics=False)
+        _write(scratch, table)
+
+
+def _write(file: Path, table: pa.Table) -> None:
+    # JPEG bytes and features hardly compress, and streams read them many times.
+    pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)
