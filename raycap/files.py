@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -32,43 +32,86 @@ def local_path(text: str | Path) -> Path:
     return Path(text).expanduser().resolve()
 
 
-def read_text(path: Location) -> str:
-    """Read UTF-8, UTF-16, UTF-32 or Windows-1252."""
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+
+    def doubt(self) -> str | None:
+        """What to tell the user where the encoding had to be guessed."""
+        if self.encoding.startswith("utf"):
+            return None
+        sample = re.search(r"[^\x00-\x7f][^\r\n]{0,20}", self.text)
+        shown = self.text[max(sample.start() - 10, 0) : sample.end()].splitlines()[-1] if sample else ""
+        return f"not UTF-8, so read as {self.encoding}, as in {shown!r}; if that is garbled, save it as UTF-8"
+
+
+def decode(content: bytes, place: object) -> Decoded:
+    encoding = encoding_of(content)
     try:
-        raw = path.read_bytes()
+        return Decoded(content.decode(encoding), encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{place}, line {line}: not UTF-8 text; save the file as UTF-8.") from None
+
+
+def read_bytes(path: Location) -> bytes:
+    try:
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}; check the path and its permissions.") from None
-    try:
-        return raw.decode(encoding_of(raw))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8.") from None
+
+
+def read_text(path: Location) -> str:
+    """Read Unicode or a Windows code page."""
+    return decode(read_bytes(path), path).text
 
 
 def read_lines(path: Location) -> Iterator[tuple[int, str]]:
+    return numbered_lines(read_text(path))
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, with its number. U+2028 and its kin do not end a line."""
-    for number, line in enumerate(re.split(r"\r\n|\n|\r", read_text(path)), start=1):
+    for number, line in enumerate(re.split(r"\r\n|\n|\r", text), start=1):
         if line.strip():
             yield number, line
 
 
 def read_json(path: Location, without: Collection[str] = ()) -> Any:
+    return parse_json(read_text(path), path, without)
+
+
+def parse_json(text: str, path: object, without: Collection[str] = ()) -> Any:
     """Keys in `without` are dropped as they are read, so their values never fill the memory."""
 
     def trimmed(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {key: value for key, value in pairs if key not in without}
 
     try:
-        return json.loads(read_text(path), object_pairs_hook=trimmed if without else None)
+        return json.loads(text, object_pairs_hook=trimmed if without else None)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({_json_fault(error)}); "
             "repair the file or download it again."
         ) from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply for an annotation file; check the path.") from None
     except ValueError:
         raise InputError(f"{path}: holds a number with thousands of digits; repair the file.") from None
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected, which does not name the usual slips."""
+    rest = error.doc[error.pos : error.pos + 3]
+    if not error.doc.strip():
+        return "the file is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return "it allows no comments"
+    if rest == "```":
+        return "a Markdown code fence is left in it"
+    if rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        return "a comma follows the last item"
+    return error.msg
 
 
 def read_yaml(path: Location) -> dict[str, Any]:

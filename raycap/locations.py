@@ -4,19 +4,51 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
 from stat import S_ISREG
-from typing import IO, Any, Literal, NamedTuple, Self
+from typing import IO, Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import unquote
 
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
 
 _URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
+
+# pyarrow raises a plain OSError for every failure of a store, so only the text tells them apart.
+_PASSING_FAULT = re.compile(
+    r"NETWORK_CONNECTION|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE"
+    r"|curlCode|HTTP status (?:429|5\d\d)|UNAVAILABLE|DEADLINE_EXCEEDED|[Tt]imed out|Connection reset"
+)
+_PAUSES = (1, 4, 15)
+"""Seconds before each further try."""
+_SYSTEM_FILE = re.compile(r"\..*|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information", re.S)
+T = TypeVar("T")
+
+
+class StorageError(RaycapError):
+    """The store does not answer. Nothing is known to be wrong with what it holds."""
+
+
+def retried(request: Callable[[], T], place: object) -> T:
+    """The answer to a request to a store, which is repeated after a timeout or a fault of the server."""
+    for pause in (*_PAUSES, None):
+        try:
+            return request()
+        except OSError as error:
+            if not (isinstance(error, TimeoutError | ConnectionError) or _PASSING_FAULT.search(str(error))):
+                raise
+            fault = error
+        if pause is not None:
+            time.sleep(pause)
+    raise StorageError(
+        f"{place}: the storage did not answer in {len(_PAUSES) + 1} tries ({fault}); "
+        "check the network, and run the command again."
+    )
 
 
 class Stamp(NamedTuple):
@@ -81,7 +113,8 @@ class Uri:
         from pyarrow.fs import FileSelector
 
         system, path = self.on_file_system()
-        found = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=recursive))
+        selector = FileSelector(path, allow_not_found=True, recursive=recursive)
+        found = retried(lambda: system.get_file_info(selector), self)
         return {
             self / info.path[len(path) + 1 :]: Stamp(info.size, info.mtime_ns) if info.is_file else None
             for info in found
@@ -100,23 +133,26 @@ class Uri:
     def open(self, mode: Literal["rb"]) -> IO[bytes]:
         system, path = self.on_file_system()
         try:
-            return system.open_input_file(path)
+            return retried(lambda: system.open_input_file(path), self)
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
 
     def read_bytes(self) -> bytes:
-        with self.open("rb") as file:
-            return file.read()
+        def whole() -> bytes:
+            with self.open("rb") as file:
+                return file.read()
+
+        return retried(whole, self)
 
     def unlink(self, missing_ok: Literal[True]) -> None:
         if self.is_file():
             system, path = self.on_file_system()
-            system.delete_file(path)
+            retried(lambda: system.delete_file(path), self)
 
     def _info(self) -> Any:
         system, path = self.on_file_system()
         try:
-            return system.get_file_info(path)
+            return retried(lambda: system.get_file_info(path), self)
         except OSError as error:
             raise InputError(f"{self}: {error}; check the URI and your credentials.") from None
 
@@ -160,13 +196,50 @@ def matching(folder: Location, pattern: str, recursive: bool = False) -> list[Lo
 
 
 def files_below(folder: Location) -> dict[str, Location]:
-    """By their path inside it. Hidden ones are passed over, as are the copies that macOS puts in a zip."""
+    """By their path inside it. Hidden ones are passed over, as are those that systems keep for themselves."""
+    named: dict[str, Location] = {}
     if isinstance(folder, Uri):
-        files = [file for file, stamp in folder.listing(recursive=True).items() if stamp]
-        named: dict[str, Location] = {str(file.path.relative_to(folder.path)): file for file in files}
-    else:
-        named = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
-    return {name: named[name] for name in sorted(named) if not re.search(r"(^|/)(\.|__MACOSX/)", name)}
+        for file, stamp in folder.listing(recursive=True).items():
+            inside = file.path.relative_to(folder.path)
+            if stamp and not any(map(_SYSTEM_FILE.fullmatch, inside.parts)):
+                named[str(inside)] = file
+    elif folder.is_dir():
+        named.update(_walk(folder, "", [folder.resolve()]))
+    return {name: named[name] for name in sorted(named)}
+
+
+def _walk(folder: Path, prefix: str, trees: list[Path]) -> Iterator[tuple[str, Path]]:
+    """A link is followed unless it leads into or above one of `trees`, which would repeat their files."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except PermissionError:
+        if not prefix:
+            raise
+        yield prefix.rstrip("/"), folder  # so that it is reported
+        return
+    for entry in entries:
+        if _SYSTEM_FILE.fullmatch(entry.name):
+            continue
+        path, name = folder / entry.name, prefix + entry.name
+        if not entry.is_symlink():
+            if entry.is_dir():
+                yield from _walk(path, f"{name}/", trees)
+            elif entry.is_file():
+                yield name, path
+        elif not path.is_dir():
+            yield name, path  # a broken link too, so that it is reported as missing
+        elif not _overlaps(target := path.resolve(), trees):
+            yield from _walk(path, f"{name}/", [*trees, target])
+
+
+def is_out_of_reach(file: object) -> bool:
+    """Whether an entry of `files_below` is a broken link or a locked folder."""
+    return isinstance(file, Path) and not os.path.isfile(file)  # noqa: PTH113 (pathlib would raise)
+
+
+def _overlaps(folder: Path, trees: list[Path]) -> bool:
+    return any(folder.is_relative_to(tree) or tree.is_relative_to(folder) for tree in trees)
 
 
 def remove(path: Location) -> None:
@@ -175,7 +248,7 @@ def remove(path: Location) -> None:
         path.unlink(missing_ok=True)
     elif isinstance(path, Uri):
         system, inner = path.on_file_system()
-        system.delete_dir(inner)
+        retried(lambda: system.delete_dir(inner), path)
     else:
         shutil.rmtree(path)
 
@@ -185,7 +258,7 @@ def _file_system(root: str, query: str) -> tuple[Any, str]:
     import pyarrow.fs
 
     try:
-        system, base = pyarrow.fs.FileSystem.from_uri(f"{root}/{query}")
+        system, base = retried(lambda: pyarrow.fs.FileSystem.from_uri(f"{root}/{query}"), root)
     except (OSError, ValueError, pyarrow.ArrowException) as error:
         raise InputError(f"{root}: {error}; check the URI and your credentials.") from None
     return system, base

@@ -4,16 +4,17 @@ import json
 import sys
 from argparse import Namespace
 
+from raycap.cli.inspect import add_column_options, column_settings
 from raycap.cli.options import Commands, add_command, positive
 from raycap.errors import InputError
-from raycap.files import local_path
 from raycap.locations import location
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "score", score)
-    parser.add_argument("results", help="A JSON list of {image_id, caption}.")
-    parser.add_argument("references", help="A COCO caption file or a Karpathy JSON file.")
+    parser.add_argument("results", help="A caption for each image, as `raycap caption` writes them.")
+    parser.add_argument("references", help="A file of reference captions, or a data set's folder.")
+    add_column_options(parser, "photo", "caption")
     parser.add_argument("--json", action="store_true", help="Print JSON with pycocoevalcap's keys.")
     parser.add_argument("--no-java", action="store_true", help="Leave out METEOR and SPICE.")
     parser = add_command(commands, "compare", compare)
@@ -29,13 +30,15 @@ def add_commands(commands: Commands) -> None:
 
 def score(arguments: Namespace) -> None:
     """Score a results file against reference captions."""
-    from raycap.data.results import read_domains, read_scored_pairs
+    from raycap.data.results import read_scored
     from raycap.evaluation.table import comparison_table
     from raycap.metrics.captions import score_subsets
 
-    captions, references = read_scored_pairs(local_path(arguments.results), local_path(arguments.references))
-    domains = read_domains(local_path(arguments.references))
-    domains = {name: ids for name, ids in domains.items() if ids & captions.keys()}
+    scored = read_scored(
+        location(arguments.results), location(arguments.references), column_settings(arguments)
+    )
+    captions, references = scored.captions, scored.references.captions
+    domains = {name: ids for name, ids in scored.references.domains.items() if ids & captions.keys()}
     (values, *parts), notes = score_subsets(
         captions, references, [captions, *domains.values()], not arguments.no_java
     )
@@ -44,7 +47,7 @@ def score(arguments: Namespace) -> None:
         notes.append(f"Scored {len(captions):,} of the {len(references):,} images that have references.")
     flat = values | {f"{key}_{name}": value for name, own in by_domain.items() for key, value in own.items()}
     print(json.dumps(flat, indent=1) if arguments.json else comparison_table({"score": values} | by_domain))
-    for note in notes:
+    for note in (*scored.notes, *notes):
         print(note, file=sys.stderr)
 
 

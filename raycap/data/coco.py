@@ -1,15 +1,25 @@
-"""COCO 2014 and 2017 caption and instance files."""
+"""COCO's caption and instance files, in the published layout or anywhere else."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from raycap.data.descriptions import Description
 from raycap.data.entries import Entry
 from raycap.data.record import RawData, Record, Skipped, Split
 from raycap.errors import InputError
 from raycap.locations import Location, stamps
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
+
+OUTLINES = ("segmentation", "keypoints")
+"""Most of an instance file, and never needed."""
+_FLAGS = ("is_precanned", "is_rejected")
+"""VizWiz marks captions that say nothing of the photo."""
+
+
+def is_coco(document: Entry) -> bool:
+    return document.has("annotations") and document.has("images")
 
 
 def caption_file(root: Location, split: str, year: int) -> Location:
@@ -19,7 +29,9 @@ def caption_file(root: Location, split: str, year: int) -> Location:
 def captions_by_image(document: Entry) -> dict[str, list[str]]:
     captions = defaultdict(list)
     for annotation in document.entries("annotations"):
-        captions[annotation.id("image_id")].append(annotation.text("caption"))
+        image_id, caption = annotation.id("image_id"), annotation.text("caption")
+        if not any(annotation.value.get(flag) for flag in _FLAGS):
+            captions[image_id].append(caption)
     return dict(captions)
 
 
@@ -29,14 +41,15 @@ def instance_file(root: Location, split: str, year: int) -> Location:
 
 def read_coco(root: Location, year: int, min_object_size: float = 0.0) -> RawData:
     """Read `annotations/{captions,instances}_{train,val}YEAR.json`, with photos in `{train,val}YEAR/`."""
-    records, absent = [], []
+    records, absent, used = [], [], list[Location]()
     for split in _SPLITS:
         files = caption_file(root, split, year), instance_file(root, split, year)
         if split == "val" and not caption_file(root, "train", year).exists() and not files[1].exists():
             continue  # labels alone need no validation part
         document = Entry.read(files[0]) if caption_file(root, "train", year).exists() else None
         folder = _photo_folder(root, f"{split}{year}")
-        objects = read_instances(files[1], min_object_size) if files[1].exists() else {}
+        used += files
+        objects = _objects(Entry.read(files[1], OUTLINES), min_object_size) if files[1].exists() else {}
         for image_id, name, captions in _captioned(document) if document else ():
             records.append(
                 Record(image_id, folder / name, split, captions, objects.pop(image_id, ("", ()))[1])
@@ -47,12 +60,31 @@ def read_coco(root: Location, year: int, min_object_size: float = 0.0) -> RawDat
                 records.append(Record(image_id, folder / name, split, labels=labels))
             else:
                 absent.append(Skipped(image_id, str(folder / name), "no such file, and no caption"))
-    return RawData(f"COCO {year}", str(root), records, absent)
+    return RawData(f"COCO {year}", str(root), records, absent, annotations=used)
 
 
-def read_instances(path: Location, min_object_size: float) -> dict[str, tuple[str, tuple[str, ...]]]:
+def coco_descriptions(document: Entry, min_object_size: float) -> list[Description]:
+    """What a file in COCO's form says, whether it has captions, objects or both."""
+    first = next(document.entries("annotations"), None)
+    captioned = first is not None and (first.has("caption") or not first.has("category_id"))
+    labelled = first is not None and first.has("category_id") and bool(document.value.get("categories"))
+    if first is not None and not captioned and not labelled:
+        raise document.error('expected "categories" with the names of the objects; add them.')
+    objects = _objects(document, min_object_size) if labelled else {}
+    captions = {image_id: texts for image_id, _, texts in _captioned(document)} if captioned else {}
+    return [
+        Description(
+            image.text("file_name"),
+            image.place,
+            captions.get(image.id("id"), ()),
+            objects.get(image.id("id"), ("", ()))[1],
+        )
+        for image in document.entries("images")
+    ]
+
+
+def _objects(document: Entry, min_object_size: float) -> dict[str, tuple[str, tuple[str, ...]]]:
     """By image id: its file name, and the classes of its objects that are large enough."""
-    document = Entry.read(path, without=("segmentation", "keypoints"))
     names = {category.id("id"): category.text("name") for category in document.entries("categories")}
     areas: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for annotation in document.entries("annotations"):
@@ -85,6 +117,10 @@ def _captioned(document: Entry) -> Iterator[tuple[str, str, tuple[str, ...]]]:
             f'{document.path}, annotations: image_id {next(iter(captions))} is not in "images"; '
             "add the image or remove its captions."
         )
+
+
+def has_photo_folder(root: Location, year: int) -> bool:
+    return any(folder.is_dir() for folder in (root / f"train{year}", root / "images" / f"train{year}"))
 
 
 def _photo_folder(root: Location, name: str) -> Location:

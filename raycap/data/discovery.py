@@ -3,22 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
-from raycap.data.coco import caption_file, instance_file, read_coco
-from raycap.data.flickr import TOKEN_FILE, read_flickr8k
+from raycap.data.coco import OUTLINES, caption_file, has_photo_folder, instance_file, read_coco
+from raycap.data.entries import Entry
+from raycap.data.flickr import flickr8k_token_file, read_flickr8k
 from raycap.data.folders import Folder
-from raycap.data.karpathy import read_karpathy
+from raycap.data.karpathy import is_karpathy, read_karpathy
 from raycap.data.openimages import is_open_images, read_open_images
 from raycap.data.own import read_own
 from raycap.data.prepared import split_limit
 from raycap.data.record import RawData, Record, Skipped
 from raycap.data.scenes import draw_scenes
 from raycap.data.settings import SCENES, DataSettings
+from raycap.data.unused import unused_notes, why_unused
 from raycap.errors import InputError
 from raycap.files import fingerprint
-from raycap.locations import Location, location, stamps
+from raycap.locations import Location, files_below, location, stamps
 from raycap.text.tokenizer import tokenize
 
 MAX_CAPTION_WORDS = 500
@@ -48,6 +51,9 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
             present.append(record)
         else:
             missing.append(Skipped(record.id, str(record.image), "no such file"))
+    if not present:
+        such = f", such as {missing[0].file}" if missing else ""
+        raise InputError(f"{raw.source}: none of its photos was found{such}; put them beside or below it.")
     check_skipped(raw.source, missing, len(records), settings.max_skipped)
     for split in ("train", "val") if captioned else ():
         if not any(record.captions and record.split == split for record in present):
@@ -60,12 +66,14 @@ def read_data(settings: DataSettings, captioned: bool = True, classes: Sequence[
 
 def read_photos(folder: Location, max_images: int | None = None) -> RawData:
     """All photos in and below a folder, as training images without captions."""
-    records = [Record(name, file, "train") for name, file in Folder(folder).photos.items()]
-    if not records:
-        raise InputError(f"{folder}: is not a folder with photos; check the path.")
-    return RawData(
-        "Photos", str(folder), sorted(records, key=lambda record: fingerprint(record.id))[:max_images]
-    )
+    found = Folder(folder)
+    others = {name: file for name, file in found.files.items() if name not in found.photos}
+    notes = unused_notes(why_unused(others, "this folder was given for its photos alone", "a mask"))
+    if not found.photos:
+        raise InputError(" ".join([f"{folder}: is not a folder with photos; check the path.", *notes[:3]]))
+    records = [Record(name, file, "train") for name, file in found.photos.items()]
+    records.sort(key=lambda record: fingerprint(record.id))
+    return RawData("Photos", str(folder), records[:max_images], notes=notes)
 
 
 def check_skipped(source: str, skipped: list[Skipped], total: int, limit: float) -> None:
@@ -80,38 +88,51 @@ def _read_annotations(path: Location, settings: DataSettings, classes: Sequence[
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; give the folder that holds the data set.")
     if path.is_file():
-        if path.suffix.lower() != ".json":
-            if own := read_own(path):
-                return own
-            raise InputError(f"{path}: no photo lies beside or below it; put it in the photos' folder.")
-        if path.name.startswith(("captions_", "instances_")):
-            raise InputError(f"{path}: not a Karpathy JSON file; give the folder that holds the data set.")
-        return read_karpathy(path)
-    if caption_file(path, "train", 2017).exists():
+        is_json = path.suffix.lower() == ".json"
+        documents = _karpathy_documents([path]) if is_json else []
+        return read_karpathy(documents[0]) if documents else read_own(path, settings)
+    if raw := _read_published(path, settings, classes):
+        return replace(raw, notes=[*raw.notes, *_left_over(path, raw)])
+    return read_own(path, settings)
+
+
+def _read_published(path: Location, settings: DataSettings, classes: Sequence[str]) -> RawData | None:
+    """A data set that lies as its makers publish it keeps their ids and splits."""
+    years = [year for year in (2017, 2014) if has_photo_folder(path, year)]
+    if 2017 in years and caption_file(path, "train", 2017).exists():
         return read_coco(path, 2017, settings.min_object_size)
     # Before COCO 2014, because whoever keeps both reports on Karpathy's split.
-    karpathy = sorted([*path.glob("dataset_*.json"), *(path / "annotations").glob("dataset_*.json")], key=str)
+    files = sorted([*path.glob("dataset_*.json"), *(path / "annotations").glob("dataset_*.json")], key=str)
+    karpathy = _karpathy_documents(files)
     if len(karpathy) > 1:
-        names = ", ".join(file.name for file in karpathy)
+        names = ", ".join(document.path.name for document in karpathy)
         raise InputError(f"{path}: holds several Karpathy files ({names}); give the path of one.")
     if karpathy:
         return read_karpathy(karpathy[0])
-    if caption_file(path, "train", 2014).exists():
+    if 2014 in years and caption_file(path, "train", 2014).exists():
         return read_coco(path, 2014, settings.min_object_size)
-    for token_file in (path / TOKEN_FILE, path / "Flickr8k_text" / TOKEN_FILE):
-        if token_file.exists():
-            return read_flickr8k(path, token_file)
-    for year in (2017, 2014):
+    if token_file := flickr8k_token_file(path):
+        return read_flickr8k(path, token_file)
+    for year in years:
         if instance_file(path, "train", year).exists():
             return read_coco(path, year, settings.min_object_size)
-    if is_open_images(path):
-        return read_open_images(path, settings, classes)
-    if own := read_own(path):
-        return own
-    raise InputError(
-        f"{path}: no data set here; give a folder with photos, annotations/captions_train2017.json "
-        f"(or 2014), dataset_*.json, {TOKEN_FILE} or class-descriptions*.csv, or a prepared one."
-    )
+    return read_open_images(path, settings, classes) if is_open_images(path) else None
+
+
+def _karpathy_documents(files: Sequence[Location]) -> list[Entry]:
+    """Other files are left to the reader of a user's own data, which says what is wrong with them."""
+    documents = []
+    for file in files:
+        with suppress(InputError):
+            documents.append(Entry.read(file, (*OUTLINES, "tokens")))
+    return list(filter(is_karpathy, documents))
+
+
+def _left_over(root: Location, raw: RawData) -> list[str]:
+    used = {*raw.annotations, *(record.image for record in raw.records)}
+    files = {name: file for name, file in files_below(root).items() if file not in used}
+    annotations = f"the folder is read as {raw.format}; give such a file itself to read that instead"
+    return unused_notes(why_unused(files, annotations, "in no split of the annotations that were read"))
 
 
 def _checked(record: Record, source: str) -> Record:

@@ -16,6 +16,8 @@ class Entry:
     value: Any
     path: Location
     place: str = ""
+    doubt: str | None = None
+    """Of a whole document: what to tell the user, if its encoding had to be guessed."""
 
     @classmethod
     def read(cls, path: Location, without: Collection[str] = ()) -> "Entry":
@@ -40,6 +42,8 @@ class Entry:
 
     def id(self, key: str) -> str:
         """An id as text, so that 42 and "42" match and "0042" stays as it is."""
+        if self.has(key) and isinstance(number := self.value[key], float) and number.is_integer():
+            return str(int(number))  # as pandas writes a column that once had a gap
         return str(self._field(key, (str, int), "a string or a whole number"))
 
     def entry(self, key: str) -> "Entry":

@@ -1,19 +1,41 @@
 """The one way from an image file to pixels, for training and for `raycap caption`."""
 
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from raycap.data.record import Record
 from raycap.errors import InputError
-from raycap.locations import Location, Uri, files_below
+from raycap.locations import Location, StorageError, Uri, files_below, is_out_of_reach
+
+pillow_heif.register_heif_opener()
+Image.init()
+# Pillow hands these to another program, or knows only their headers.
+_NOT_DECODED = {"EPS", "WMF", "MPEG", "HDF5", "GRIB", "BUFR", "IPTC"}
+_FORMATS = tuple(name for name in Image.ID if name not in _NOT_DECODED)
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"})
+"""Of the pictures that raycap writes."""
+PHOTO_SUFFIXES = frozenset(
+    {".mpo", *(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)}
+)
+UNREAD_SUFFIXES = frozenset(
+    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"}
+    | {".dcm", ".eps", ".exr", ".jxl", ".svg"}
+)
+"""Pictures that Pillow does not decode. Of some camera RAW files it would give the thumbnail."""
+UNREAD_REASON = "this kind of picture is not read; convert it to JPEG or PNG"
 MAX_PIXELS = 178_000_000
 """Just under the size at which Pillow refuses a picture."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_SENSOR_BITS = (8, 10, 12, 14, 16)
+_SAMPLE_FORMAT = 339
+"""TIFF's tag that says whether integers have a sign."""
 
 
 class UnreadableImageError(InputError):
@@ -22,6 +44,8 @@ class UnreadableImageError(InputError):
 
 def open_image(source: Location | bytes) -> Image.Image:
     """Decode to upright 8-bit RGB. Transparent parts become white."""
+    if not isinstance(source, bytes) and source.suffix.lower() in UNREAD_SUFFIXES:
+        raise UnreadableImageError(UNREAD_REASON)
     try:
         source = source.read_bytes() if isinstance(source, Uri) else source
         with Image.open(
@@ -29,28 +53,87 @@ def open_image(source: Location | bytes) -> Image.Image:
         ) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            unsigned = file.format == "TIFF" and file.getexif().get(_SAMPLE_FORMAT, 1) == 1
             image = ImageOps.exif_transpose(file)
             image.load()
+        if unsigned and image.mode == "I":  # Pillow reads every 32-bit integer as signed
+            image = Image.fromarray(_eight_bits(np.asarray(image).view(np.uint32)))
+        return as_rgb(image)
+    except StorageError:
+        raise
     except UnidentifiedImageError:
         raise UnreadableImageError("not an image") from None
     except Image.DecompressionBombError:
         raise UnreadableImageError(f"over {MAX_PIXELS // 10**6} million pixels") from None
     except Exception as error:  # Pillow's decoders and its EXIF parser have no common error
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from None
-    return as_rgb(image)
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip deep values, not scale them
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
+def _eight_bits(values: NDArray[np.integer | np.floating]) -> NDArray[np.uint8]:
+    """A file does not say how many of its bits the sensor filled, so the values must."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    if values.dtype.kind != "f" and low >= 0:
+        needed = int(high).bit_length()
+        bits = next((bits for bits in _SENSOR_BITS if bits >= needed), needed)
+        return (values // 2 ** (bits - 8)).astype(np.uint8)
+    if low >= 0 and high <= 1:
+        low, high = 0.0, 1.0
+    shares = (np.nan_to_num(values.astype(np.float64), nan=low).clip(low, high) - low) / (high - low or 1)
+    return (shares * 255).round().astype(np.uint8)
+
+
+def stored_photo(record: Record) -> bytes:
+    """The bytes to keep for a record. They are known to decode, and to an upright picture."""
+    content = record.image if isinstance(record.image, bytes) else record.image.read_bytes()
+    image = open_image(content)
+    if not record.rotation:
+        return content
+    image.rotate(record.rotation, expand=True).save(turned := io.BytesIO(), "JPEG", quality=95)
+    return turned.getvalue()
+
+
 def squash(image: Image.Image, side: int) -> NDArray[np.uint8]:
     """Resize to (side, side, 3) without cropping, since a caption may name what is at the edge."""
     return np.array(image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, with its dot."""
+    found = re.search(r"\.[^./\\]*$", name)
+    return found[0].lower() if found else ""
+
+
+def is_photo(name: str, file: object) -> bool:
+    """By its suffix. A file on this machine that has none is known by its first bytes."""
+    if suffix_of(name) or not isinstance(file, Path):
+        return suffix_of(name) in PHOTO_SUFFIXES
+    try:
+        with Image.open(file, formats=("JPEG", "PNG", "WEBP", "GIF", "TIFF", "HEIF")):
+            return True
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def _pictures(files: Mapping[str, Location]) -> dict[str, Location]:
+    """The photos, and what may be or hold one but cannot be read, so that opening it reports it."""
+    photos = {name for name, file in files.items() if is_photo(name, file)}
+    stems = {name.rpartition(".")[0] for name in photos}
+    return {
+        name: file
+        for name, file in files.items()
+        if name in photos
+        or is_out_of_reach(file)
+        or (suffix_of(name) in UNREAD_SUFFIXES and name.rpartition(".")[0] not in stems)
+    }
 
 
 def find_photos(paths: Sequence[Location]) -> dict[str, Location]:
@@ -61,9 +144,7 @@ def find_photos(paths: Sequence[Location]) -> dict[str, Location]:
             raise InputError(f"{path}: no such file or folder; check the path.")
         named = {path.name: path}
         if path.is_dir():
-            named = {
-                name: file for name, file in files_below(path).items() if file.suffix.lower() in SUFFIXES
-            }
+            named = _pictures(files_below(path))
         if not named:
             raise InputError(f"{path}: holds no photos; check the path.")
         for name, file in named.items():

@@ -3,31 +3,35 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from raycap.charsets import encoding_of
+from raycap.data.delimited import SEPARATORS, cells_of
 from raycap.data.entries import Entry
-from raycap.data.images import SUFFIXES
+from raycap.data.headings import plain
+from raycap.data.images import PHOTO_SUFFIXES
 from raycap.data.record import RawData, Record, Split
 from raycap.data.settings import DataSettings
-from raycap.data.tabular import SEPARATORS, cells_of, find_header
 from raycap.errors import InputError
-from raycap.files import read_lines
+from raycap.files import numbered_lines, read_lines
 from raycap.locations import Location, matching
 
 FORMAT = "Open Images"
 _SPLITS: dict[Split, str] = {"train": "train", "val": "validation|val", "test": "test"}
 _CORNERS = ("XMin", "XMax", "YMin", "YMax")
 _COLUMNS = {"ImageID": pa.string(), "LabelName": pa.string(), "Confidence": pa.float64()}
+_CLASS_FILES = r".*class-descriptions.*\.csv"
+_HIERARCHY_FILES = r".*hierarchy.*\.json"
+_ROTATION_FILES = r".*with-rotation\.csv|image_ids_and_rotation\.csv"
 
 
 def is_open_images(root: Location) -> bool:
-    return bool(_files(root, r".*class-descriptions.*\.csv"))
+    return bool(_files(root, _CLASS_FILES))
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Classes:
     @classmethod
     def read(cls, root: Location) -> "Classes":
         names = {}
-        for path in _files(root, r".*class-descriptions.*\.csv"):
+        for path in _files(root, _CLASS_FILES):
             for number, line in read_lines(path):
                 fields = cells_of(line, next((mark for mark in line if mark in SEPARATORS), ","))
                 if not any(map(str.strip, fields)):
@@ -57,7 +61,7 @@ class Classes:
             for child in node.entries("Subcategory") if node.has("Subcategory") else ():
                 descend(child, above | {label})
 
-        for path in _files(root, r".*hierarchy.*\.json"):
+        for path in _files(root, _HIERARCHY_FILES):
             descend(Entry.read(path), set())
         return cls(names, dict(ancestors))
 
@@ -81,9 +85,11 @@ def read_open_images(root: Location, settings: DataSettings, wanted: Sequence[st
     """The photos that are there, with their labels. Training photos of no wanted class are left out."""
     classes = Classes.read(root)
     chosen, records = classes.chosen(wanted), []
+    used = _files(root, f"{_CLASS_FILES}|{_HIERARCHY_FILES}|{_ROTATION_FILES}")
     for split, spelling in _SPLITS.items():
         photos = _photos(root, spelling)
         files = _files(root, rf"(.*-)?({spelling})-annotations-.*(imagelabels|bbox).*\.csv")
+        used += files if photos else []
         if photos and not files and split == "train":
             raise InputError(f"{root}: has no train-annotations-*.csv; put the label or box file there.")
         for image_id, labels in _labels(files, list(photos), settings).items() if photos and files else ():
@@ -102,7 +108,24 @@ def read_open_images(root: Location, settings: DataSettings, wanted: Sequence[st
             f"{root}: no photo in train/ has a label{' of --classes' * bool(chosen)}; "
             "photos must be named by their ImageID."
         )
-    return RawData(FORMAT, str(root), records)
+    turns = _rotations(_files(root, _ROTATION_FILES), [record.id for record in records])
+    records = [replace(one, rotation=turns[one.id]) if one.id in turns else one for one in records]
+    return RawData(FORMAT, str(root), records, annotations=used)
+
+
+def _rotations(files: list[Location], ids: list[str]) -> dict[str, int]:
+    """Degrees anticlockwise, for the photos that are not upright. An empty cell means that nobody knows."""
+    types, turns = {"ImageID": pa.string(), "Rotation": pa.float64()}, {}
+    for path in files:
+        for rows in _streamed_rows(path, types, types, "ImageID", ids):
+            for row in rows.filter(pc.not_equal(rows["Rotation"], 0)).to_pylist():
+                if row["Rotation"] not in (90, 180, 270):
+                    raise InputError(
+                        f"{path}: image {row['ImageID']} has the Rotation {row['Rotation']:g}; "
+                        "use 0, 90, 180 or 270."
+                    )
+                turns[row["ImageID"]] = int(row["Rotation"])
+    return turns
 
 
 def _labels(files: list[Location], ids: list[str], settings: DataSettings) -> dict[str, set[str]]:
@@ -125,41 +148,61 @@ def _labels(files: list[Location], ids: list[str], settings: DataSettings) -> di
 
 
 def label_rows(path: Location, key: str, values: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    """The rows whose `key` is among `values`. The file is streamed, since it may hold tens of millions."""
-    types = _COLUMNS | dict.fromkeys(_CORNERS, pa.float64())
+    """The rows of a label or box file whose `key` is among `values`."""
+    for rows in _streamed_rows(path, _COLUMNS | dict.fromkeys(_CORNERS, pa.float64()), _COLUMNS, key, values):
+        if rows["Confidence"].null_count:
+            raise InputError(f"{path}: a row has no Confidence; fill it in, or remove the row.")
+        yield rows
+
+
+def _streamed_rows(
+    path: Location, types: Mapping[str, pa.DataType], needed: Collection[str], key: str, values: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """The file is never whole in memory, since it may hold tens of millions of rows."""
     options = pyarrow.csv.ConvertOptions(
         column_types=types, include_columns=list(types), include_missing_columns=True
     )
     kept = pa.array(values, pa.string())
     with path.open("rb") as file:
         encoding = encoding_of(head := file.read(1 << 16))
-    roles = {name: name.lower() for name in types}
-    layout = find_header(head.decode(encoding, "replace"), roles, [[name] for name in _COLUMNS])
-    if not layout:
-        raise InputError(f"{path}: the header must hold ImageID, LabelName and Confidence; correct it.")
+    line, separator, names = _header(path, head.decode(encoding, "replace"), types, needed)
     reading = pyarrow.csv.ReadOptions(
         block_size=16 << 20,  # each block builds the set of `values` again, so blocks are large
-        skip_rows=layout.lines_before_rows,
-        column_names=[role or str(place) for place, role in enumerate(layout.roles)],
+        skip_rows=line,
+        column_names=names,
         encoding=encoding.removesuffix("-sig"),
     )
+    # The photos' titles, which the rotation files hold, may run over lines.
+    parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values="Rotation" in types)
     try:
         with path.open("rb") as file:
-            parsing = pyarrow.csv.ParseOptions(delimiter=layout.separator)
             for rows in pyarrow.csv.open_csv(file, reading, parsing, options):
-                rows = rows.filter(pc.is_in(rows[key], kept))
-                if rows["Confidence"].null_count:
-                    raise InputError(f"{path}: a row has no Confidence; fill it in, or remove the row.")
-                yield rows
+                yield rows.filter(pc.is_in(rows[key], kept))
     except (pa.ArrowInvalid, UnicodeError) as error:
         raise InputError(f"{path}: {error}; correct the row, or download the file again.") from None
+
+
+def _header(
+    path: Location, head: str, known: Collection[str], needed: Collection[str]
+) -> tuple[int, str, list[str]]:
+    """Its line, its separator, and its names in the published spelling."""
+    spellings = {plain(name): name for name in known}
+    for number, line in numbered_lines(head):
+        for separator in SEPARATORS:
+            cells = cells_of(line, separator)
+            names = [spellings.get(plain(cell), str(place)) for place, cell in enumerate(cells)]
+            if set(needed) <= set(names):
+                return number, separator, names
+    raise InputError(f"{path}: the header must hold {', '.join(needed)}; correct it.")
 
 
 def _photos(root: Location, spelling: str) -> dict[str, Location]:
     """The official archives unpack to `train_0`, `train_1` and so on."""
     folders = _files(root, rf"({spelling})(_[0-9a-f]+)?", "images")
     files = (file for folder in folders for file in matching(folder, "*", recursive=True))
-    return {file.stem: file for file in files if file.suffix.lower() in SUFFIXES and file.name[0] != "."}
+    return {
+        file.stem: file for file in files if file.suffix.lower() in PHOTO_SUFFIXES and file.name[0] != "."
+    }
 
 
 def _files(root: Location, pattern: str, inner: str = "annotations") -> list[Location]:

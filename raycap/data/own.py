@@ -1,153 +1,261 @@
-"""A user's own photos: with tables, with a `photo.txt` each, or in a folder for each label."""
+"""A user's own photos, with whatever describes them: tables, a file for each photo, or their folders."""
 
-import re
-import unicodedata
-from collections.abc import Container, Iterator
-from dataclasses import dataclass, field, replace
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from raycap.data.folders import Folder
-from raycap.data.record import RawData, Record, Skipped, Split
-from raycap.data.tabular import JSON_LINES, NoHeaderError, Row, read_rows
+from raycap.data.descriptions import Described, Description, NotUnderstoodError
+from raycap.data.folders import Folder, folder_labels
+from raycap.data.images import is_photo, suffix_of
+from raycap.data.names import PhotoNames, is_file_name
+from raycap.data.record import RawData, Record, Split
+from raycap.data.rows import check_options, describe
+from raycap.data.settings import DataSettings
+from raycap.data.sidecars import SIDECARS, ClassLists, Companions, read_sidecar
+from raycap.data.splits import is_storage_word, split_of_file, split_of_folders, with_validation, words_of
+from raycap.data.tabular import TABLES, WORKBOOKS, Table, read_annotations
+from raycap.data.unused import is_paperwork, some_names, unused_notes, why_unused
+from raycap.data.webdataset import is_shard, read_members
 from raycap.errors import InputError
-from raycap.files import fingerprint, read_lines
-from raycap.locations import Location
+from raycap.files import decode, read_bytes, read_lines
+from raycap.locations import Location, is_out_of_reach
 
 FORMAT = "Own photos"
-TABLES = (".csv", ".tsv", ".txt", *JSON_LINES)
-_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-_ROLES = {
-    "image": r"(image|img|photo|picture|file)(file)?(name|path)?|path",
-    "id": r"(image|img|photo)?id|name",
-    "caption": r"(caption|text|comment|description|sentence)s?\d*",
-    "label": r"((label|tag|keyword|object)s?|class(es)?|categor(y|ies)|species)(name)?\d*",
-    "split": r"split|set|subset",
-}
-_NEEDED = (("image", "id"), ("caption", "label"))
-_SPLITS: dict[str, Split] = {"train": "train", "training": "train", "restval": "train", "test": "test"}
-_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-_NOT_LABELS = {*_SPLITS, "images", "photos", "pictures", "img", "data"}
-_MOST_FOR_VALIDATION = 5000
+_UNRELATED = "no photo has its name, and it names no photo in a format that is read"
+_LARGEST_TEXT = 100 << 20
+"""A larger `.txt` in a folder holds word vectors or the like."""
 
 
-@dataclass
-class _Said:
-    """What the files say of one photo."""
-
-    captions: list[str] = field(default_factory=list)
-    labels: set[str] = field(default_factory=set)
-    split: Split | None = None
+def read_own(path: Location, settings: DataSettings) -> RawData:
+    """From a folder, or from one file and the photos around it."""
+    return _Reader(path, settings).read()
 
 
-def read_own(path: Location) -> RawData | None:
-    """From a folder, or from one table and the photos below it. None if there is no photo."""
-    is_table = path.is_file()
-    if is_table and path.suffix.lower() in _WORKBOOKS:
-        raise InputError(f"{path}: is a workbook; save its sheet as CSV.")
-    folder = Folder(path.parent if is_table else path)
-    if not folder.photos:
-        return None
-    said, notes = {name: _Said() for name in folder.photos}, list[str]()
-    stems = {name.rpartition(".")[0].casefold(): name for name in folder.photos}
-    files, refusals, beside = {path.name: path} if is_table else folder.files, [], 0
-    for name, file in files.items():
-        if file.suffix.lower() == ".txt" and (photo := _photo_beside(name, stems, folder)):
-            said[photo].captions += [line.strip() for _, line in read_lines(file)]
-            beside += 1
-        elif file.suffix.lower() in TABLES and (is_table or file.suffix.lower() != ".txt" or _is_list(name)):
-            try:
-                notes.append(f"{name}: {_add_table(file, name, folder, said):,} rows")
-            except NoHeaderError as error:
-                refusals.append(error)
-                notes.append(
-                    f"{name}: passed over, since it has no columns for photos and captions or labels"
+class _Reader:
+    """Each step takes the files that it understands out of `waiting`. What is left is reported."""
+
+    def __init__(self, path: Location, settings: DataSettings) -> None:
+        self.path, self.settings = path, settings
+        self.is_one_file = path.is_file()
+        self.folder = Folder.around(path) if self.is_one_file else Folder(path)
+        self.photos: dict[str, Location | bytes] = dict(self.folder.photos)
+        self.waiting: dict[str, Location | bytes] = {
+            name: file
+            for name, file in self.folder.files.items()
+            if name not in self.photos and not self.is_one_file
+        }
+        if self.is_one_file:
+            inner = "" if self.folder.root == path.parent else f"{path.parent.name}/"
+            self.waiting[inner + path.name] = path
+        self.described: dict[str, Described] = defaultdict(Described)
+        self.notes: list[str] = []
+        self.refusals: dict[str, NotUnderstoodError] = {}
+        self.unused: dict[str, str] = {}
+
+    def read(self) -> RawData:
+        self._add_shards()
+        self._add_sidecars()
+        self._add_tables()
+        if not self.photos:
+            raise self._no_photo()
+        labels = self._folder_labels()
+        self._check_understood(bool(labels))
+        records = [self._record(name, labels.get(name)) for name in {**self.photos, **self.described}]
+        if not any(record.split == "val" for record in records):
+            records = with_validation(records, self.photos)
+            if any(record.split == "val" for record in records):
+                self.notes.append("A tenth is set aside for validation, by a hash of each name")
+        self.unused |= why_unused(self.waiting, _UNRELATED, "a mask")
+        return RawData(FORMAT, str(self.path), records, notes=self.notes + unused_notes(self.unused))
+
+    @contextmanager
+    def _reading(self, name: str, companion: bool = False) -> Iterator[None]:
+        file = self.waiting.pop(name)
+        try:
+            yield
+        except NotUnderstoodError as error:
+            if file == self.path:
+                raise
+            self.refusals[name] = error
+            is_meant = error.about_photos or suffix_of(name) in (".csv", ".tsv")
+            self.unused[name] = error.reason if is_meant or companion else _UNRELATED
+
+    def _add_shards(self) -> None:
+        shards = {name: self.folder.files.get(name, self.path) for name in self.waiting if is_shard(name)}
+        # Beside photos of its own, a tar file is the archive that they came from.
+        if not shards or (len(self.photos) > len(shards) and not self.is_one_file):
+            return
+        if self.is_one_file:
+            self.photos.clear()
+        for name, (shard, content) in read_members(shards).items():
+            if is_photo(name, content):
+                self.photos[name] = content
+                self.described[name].split = split_of_file(shard) or split_of_folders(shard.split("/")[:-1])
+            elif suffix_of(name) in SIDECARS:
+                self.waiting[name] = content
+            else:
+                self.unused[name] = "in a shard, only photos and their text, VOC and JSON files are read"
+        for shard in shards:
+            del self.waiting[shard]
+            if self.waiting.pop(twin := f"{shard.rpartition('.')[0]}.parquet", None):
+                self.unused[twin] = "it lists what the shard of its name holds"
+        self.notes.append(f"WebDataset shards: {some_names(shards)}")
+
+    def _add_sidecars(self) -> None:
+        companions, classes = Companions(self.photos), ClassLists(self.folder.files)
+        kinds, small, doubts = Counter[str](), 0, {}
+        for name, file in list(self.waiting.items()):
+            is_given = self.is_one_file and not isinstance(file, bytes)
+            if is_given or suffix_of(name) not in SIDECARS or not (photos := companions.of(name)):
+                continue
+            with self._reading(name, companion=True):
+                place = f"{self.path}: {name}" if isinstance(file, bytes) else str(file)
+                decoded = decode(file if isinstance(file, bytes) else read_bytes(file), place)
+                sidecar = read_sidecar(name, decoded.text, place, classes)
+                labels = {key for key, area in sidecar.areas.items() if area >= self.settings.min_object_size}
+                for photo in photos:
+                    self.described[photo].add_captions(sidecar.captions)
+                    self.described[photo].labels |= labels
+                kinds[sidecar.kind] += 1
+                small += len(sidecar.areas) - len(labels)
+                if doubt := decoded.doubt():
+                    doubts.setdefault(decoded.encoding, f"{name} and any like it: {doubt}")
+        self.notes += [f"{count:,} {kind} files, one for each photo" for kind, count in kinds.items()]
+        self.notes += doubts.values()
+        for name in sorted(classes.used):
+            self.waiting.pop(name, None)
+            self.notes.append(f"{name}: the names of the classes")
+        if small:
+            self.notes.append(f"{small:,} labels are left out, since their boxes are under --min-object-size")
+
+    def _add_tables(self) -> None:
+        names, tables = PhotoNames(self.photos), []
+        for name, file in list(self.waiting.items()):
+            is_table = suffix_of(name) in (*TABLES, *WORKBOOKS) and not is_paperwork(name)
+            if isinstance(file, bytes) or is_out_of_reach(file) or not (is_table or self.is_one_file):
+                continue
+            with self._reading(name):
+                if suffix_of(name) == ".txt" and file != self.path and file.stat().st_size > _LARGEST_TEXT:
+                    self.unused[name] = "too large to be taken for a table; if it is one, give its path"
+                    continue
+                if self._add_split_list(name, file, names):
+                    continue
+                source = read_annotations(file, names)
+                if isinstance(source, Table):
+                    tables.append(Table(file, source.columns, source.rows[:100], source.has_header))
+                    self.notes += check_options(tables, names, self.settings) if self.is_one_file else []
+                reading = describe(source, names, self.settings)
+                self._add_rows(name, file, reading.descriptions, names)
+                self.notes += [f"{name}: {note}" for note in (reading.summary, *reading.notes)]
+        self.notes += [] if self.is_one_file else check_options(tables, names, self.settings)
+
+    def _add_split_list(self, name: str, file: Location, names: PhotoNames) -> bool:
+        """A file such as `val.txt` or VOC's `ImageSets/Main/val.txt`, with a photo on each line."""
+        split, words = split_of_file(name), words_of(file.stem)
+        if not split or suffix_of(name) != ".txt" or not is_storage_word(words[-1]):
+            return False
+        lines = [line.strip() for _, line in read_lines(file)]
+        found = [names.candidates(line, name.rpartition("/")[0])[0] for line in lines]
+        if 2 * sum(map(bool, found)) <= len(lines):
+            return False
+        if "ImageSets/" in name and "ImageSets/Main/" not in name:
+            self.unused[name] = "only the splits of ImageSets/Main count"
+            return True
+        for line, photos in zip(lines, found, strict=True):
+            if photos and (match := names.match(line, str(file), name.rpartition("/")[0], split)):
+                self._set_split(match.photo, split, str(file))
+        self.notes.append(f"{name}: {sum(map(bool, found)):,} photos of the {split} split")
+        return True
+
+    def _add_rows(self, name: str, file: Location, rows: list[Description], names: PhotoNames) -> None:
+        beside, split = name.rpartition("/")[0], split_of_file(name)
+        if any(row.content is not None for row in rows):
+            split = split or split_of_folders(beside.split("/"))
+            if self.is_one_file:
+                self.photos.clear()
+        rows = [row._replace(split=row.split or split) for row in rows]
+        written = [row for row in rows if row.content is None]
+        photos = names.resolve(written, file, beside)
+        if len(written) == len(rows) > 0 and not any(photos):
+            problem = f"names no photo that is here, but such as {rows[0].photo!r}"
+            if not any(is_file_name(row.photo) for row in rows):
+                raise NotUnderstoodError(
+                    file, f"{problem}; --photo-column chooses the column", about_photos=False
                 )
-        elif file.suffix.lower() in _WORKBOOKS:
-            refusals.append(NoHeaderError(f"{file}: is a workbook; save its sheet as CSV."))
-            notes.append(f"{name}: passed over, since it is a workbook")
-    notes += [f"{beside:,} caption files beside their photos"] * bool(beside)
-    if not any(own.captions or own.labels for own in said.values()):
-        if refusals:
-            raise refusals[0]
-        for name, own in said.items():
-            own.labels.update(
-                [part for part in name.split("/")[:-1] if part.casefold() not in _NOT_LABELS][-1:]
-            )
-        notes += ["Labels are the names of the sub-folders"] * any(own.labels for own in said.values())
-    records = [
-        Record(
+            self.notes.append(f"{name}: {problem}")
+        named, captions = iter(photos), defaultdict(list)
+        for row in rows:
+            photo = next(named) if row.content is None else self._embedded(row.photo, row.content)
+            photo = photo or f"{beside}/{row.photo}".lstrip("/")
+            captions[photo] += row.captions
+            self.described[photo].labels.update(row.labels)
+            if row.split:
+                self._set_split(photo, row.split, f"{file}, {row.place}")
+        for photo, texts in captions.items():
+            self.described[photo].add_captions(texts)
+
+    def _embedded(self, name: str, content: bytes) -> str:
+        """The id of a photo that a table holds. Two photos may have had one name."""
+        if self.photos.setdefault(name, content) != content:
+            name = f"{hashlib.sha256(content).hexdigest()[:16]}/{name}"
+            self.photos[name] = content
+        return name
+
+    def _set_split(self, photo: str, split: Split, place: str) -> None:
+        if (known := self.described[photo].split) not in (None, split):
+            raise InputError(f"{place}: puts {photo} in {split}, but it is in {known}; keep one.")
+        self.described[photo].split = split
+
+    def _folder_labels(self) -> dict[str, str]:
+        labels = folder_labels(self.photos)
+        passed = {name.rpartition("/")[0] for name in self.photos if name not in labels} - {""}
+        if passed and not any(one.captions or one.labels for one in self.described.values()):
+            self.notes.append(f"No label comes from folders that only store or count: {some_names(passed)}")
+        if not labels:
+            return {}
+        if any(one.labels for one in self.described.values()):
+            why = "the annotations give labels"
+        elif not any(one.captions for one in self.described.values()):
+            why = ""
+        elif self.settings.label_column.casefold() == "none":
+            why = "--label-column is none"
+        elif len(set(labels.values())) < 2 or len(labels) < len(self.photos):
+            why = "they do not sort all the photos into two or more kinds"
+        else:
+            why = ""
+        shown = some_names(set(labels.values()))
+        if why:
+            self.notes.append(f"The names of the sub-folders ({shown}) are not taken for labels, since {why}")
+            return {}
+        self.notes.append(f"Labels are the names of the sub-folders: {shown}")
+        return labels
+
+    def _check_understood(self, has_folder_labels: bool) -> None:
+        """A file that was not understood is an error if no other file describes a photo."""
+        if any(one.captions or one.labels for one in self.described.values()):
+            return
+        for name, error in self.refusals.items():
+            if error.about_photos or (suffix_of(name) in (".csv", ".tsv") and not has_folder_labels):
+                raise error
+
+    def _no_photo(self) -> InputError:
+        if self.is_one_file:
+            return InputError(f"{self.path}: no photo lies beside or below it; put it in the photos' folder.")
+        reasons = self.unused | why_unused(self.waiting, "it describes no photo that is here", "a mask")
+        return InputError(
+            f"{self.path}: no data set here, since no photo was found in or below it; give the folder "
+            f"that holds the photos.{''.join(f' {note}.' for note in unused_notes(reasons)[:3])}"
+        )
+
+    def _record(self, name: str, folder_label: str | None) -> Record:
+        said, folders = self.described.get(name, Described()), name.split("/")[:-1]
+        if folder_label and folder_label == folders[-1]:
+            folders.pop()  # a label such as `train` is no split
+        return Record(
             name,
-            folder.photos.get(name, folder.root / name),
-            own.split or _split_in(name.split("/")[:-1]) or "train",
-            tuple(own.captions),
-            tuple(sorted(own.labels)),
+            self.photos[name] if name in self.photos else self.folder.root / name,
+            said.split or split_of_folders(folders) or "train",
+            tuple(said.captions),
+            (folder_label,) if folder_label else tuple(sorted(said.labels)),
         )
-        for name, own in said.items()
-    ]
-    if not any(record.split == "val" for record in records):
-        records = list(_with_validation(records, folder.photos))
-        notes += ["A tenth is set aside for validation, by a hash of each name"] * any(
-            r.split == "val" for r in records
-        )
-    unusable = [
-        Skipped(name, str(file), "HEIC is not read; convert it to JPEG")
-        for name, file in folder.files.items()
-        if file.suffix.lower() in (".heic", ".heif") and name not in said
-    ]
-    return RawData(FORMAT, str(path), records, unusable, notes=notes)
-
-
-def _photo_beside(name: str, stems: dict[str, str], folder: Folder) -> str | None:
-    stem = name.rpartition(".")[0]
-    return stem if stem in folder.photos else stems.get(stem.casefold())
-
-
-def _is_list(name: str) -> bool:
-    """A folder's other text files are licences and notes."""
-    return bool(re.search(r"caption|label", name.rpartition("/")[2], re.IGNORECASE))
-
-
-def _add_table(file: Location, name: str, folder: Folder, said: dict[str, _Said]) -> int:
-    beside, _, own_name = name.rpartition("/")
-    count, from_name = 0, _split_in(re.split(r"[\W_]", own_name))
-    for row in read_rows(file, _ROLES, _NEEDED, free_text="caption"):
-        place = f"{file}, line {row.line}"
-        if not (written := row.cells.get("image") or row.cells.get("id")):
-            raise InputError(f"{place}: names no photo; fill it in, or remove the row.")
-        photo = next(filter(None, (folder.photo(text, beside, place) for text in written)), None)
-        own = said.setdefault(photo or f"{beside}/{written[0]}".lstrip("/"), _Said())
-        own.captions += row.cells.get("caption", ())
-        for cell in row.cells.get("label", ()):
-            own.labels.update(filter(None, (text.strip(" []'\"") for text in re.split(r"[,;|\n]", cell))))
-        if split := _split_of(row, place) or from_name:
-            if own.split not in (None, split):
-                raise InputError(
-                    f"{place}: puts {written[0]} in {split}, but it is in {own.split}; keep one."
-                )
-            own.split = split
-        count += 1
-    return count
-
-
-def _split_of(row: Row, place: str) -> Split | None:
-    for text in row.cells.get("split", ()):
-        if text.casefold() not in _SPLITS:
-            raise InputError(f"{place}: unknown split {text!r}; use train, val or test.")
-        return _SPLITS[text.casefold()]
-    return None
-
-
-def _split_in(names: list[str]) -> Split | None:
-    return next((_SPLITS[name.casefold()] for name in names if name.casefold() in _SPLITS), None)
-
-
-def _with_validation(records: list[Record], present: Container[str]) -> Iterator[Record]:
-    """Of the captioned photos, or else of the labelled ones. A record has all the captions of its photo."""
-    training = [record for record in records if record.split == "train" and record.id in present]
-    pool = [record.id for record in training if record.captions]
-    count = min(max(len(pool) // 10, 1), len(pool) - 1)
-    if not pool:
-        pool = [record.id for record in training if record.labels]
-        count = len(pool) // 10
-    pool.sort(key=lambda name: fingerprint(["validation", unicodedata.normalize("NFC", name)]))
-    chosen = set(pool[: min(count, _MOST_FOR_VALIDATION)])
-    return (replace(record, split="val") if record.id in chosen else record for record in records)

@@ -17,6 +17,13 @@ class Record:
     split: Split
     captions: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    rotation: int = 0
+    """Degrees anticlockwise that turn the file's picture upright. `images.stored_photo` applies them."""
+
+    @property
+    def file(self) -> str:
+        """Where the photo is, for a message."""
+        return self.id if isinstance(self.image, bytes) else str(self.image)
 
 
 class Skipped(NamedTuple):
@@ -39,4 +46,6 @@ class RawData:
     missing: list[Skipped] = field(default_factory=list)
     """In a split, but without a file."""
     notes: list[str] = field(default_factory=list)
-    """What the reader made of a layout that no standard fixes."""
+    """What the reader made of a layout that no standard fixes, and the files that it did not use."""
+    annotations: list[Location] = field(default_factory=list)
+    """The files that a reader of a published layout used."""

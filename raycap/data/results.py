@@ -1,11 +1,16 @@
-"""COCO results files, and the reference files that they are scored against."""
+"""Results files: a caption for each image."""
 
 import csv
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from raycap.data.coco import captions_by_image
+from raycap.data.descriptions import Description
 from raycap.data.entries import Entry
-from raycap.data.karpathy import karpathy_captions, karpathy_id
+from raycap.data.names import PhotoNames
+from raycap.data.references import References, read_references
+from raycap.data.rows import describe
+from raycap.data.settings import DataSettings
+from raycap.data.tabular import Table, read_annotations
 from raycap.errors import InputError
 from raycap.files import spreadsheet_cell, write_json, writing
 from raycap.locations import Location
@@ -40,54 +45,71 @@ def write_captions(path: Location, captions: Mapping[str, str]) -> None:
 
 
 def read_results(path: Location) -> dict[str, str]:
-    captions: dict[str, str] = {}
-    for entry in Entry.read(path).entries():
-        image_id = entry.id("image_id")
-        if image_id in captions:
-            raise entry.error(f"a second caption for image {image_id}; keep one for each image.")
-        captions[image_id] = entry.text("caption")
-    if not captions:
+    """From COCO's results format, or any table with an image and a caption in each row."""
+    rows, _ = _result_rows(path)
+    return {row.photo: row.captions[0] for row in rows}
+
+
+def _result_rows(path: Location) -> tuple[list[Description], list[str]]:
+    """Rows with exactly one caption each, which may be empty, and notes on the file."""
+    source = read_annotations(path, PhotoNames(()))
+    if isinstance(source, Entry) and _is_coco_results(source):
+        rows = [Description(one.id("image_id"), one.place, [one.text("caption")]) for one in source.entries()]
+        notes = list(filter(None, [source.doubt]))
+    else:
+        settings = DataSettings(label_column="none")
+        if isinstance(source, Table) and "image_id" in source.columns:
+            settings = DataSettings(label_column="none", photo_column="image_id")
+        reading = describe(source, PhotoNames(()), settings, "caption")
+        rows = [row._replace(captions=row.captions or [""]) for row in reading.descriptions]
+        notes = list(reading.notes)
+    seen = set()
+    for row in rows:
+        if row.photo in seen or len(row.captions) > 1:
+            raise _second_caption(path, row.place, row.photo)
+        seen.add(row.photo)
+    if not rows:
         raise InputError(f'{path}: no captions; give a list of {{"image_id": ..., "caption": ...}}.')
-    return captions
+    return rows, [f"{path}: {note}" for note in notes]
 
 
-def read_scored_pairs(results: Location, references: Location) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Captions and references under the same ids. A result may name its image by file, as `caption` does."""
-    captions = read_results(results)
-    known, files = _read_references(references)
+def _is_coco_results(document: Entry) -> bool:
+    if not isinstance(document.value, list):
+        return False
+    entries = list(document.entries())
+    return not entries or any(entry.has("image_id") and entry.has("caption") for entry in entries)
+
+
+def _second_caption(path: Location, place: str, image_id: str) -> InputError:
+    return InputError(f"{path}, {place}: a second caption for image {image_id}; keep one for each image.")
+
+
+class Scored(NamedTuple):
+    captions: dict[str, str]
+    """Under the references' ids."""
+    references: References
+    notes: list[str]
+
+
+def read_scored(results: Location, references: Location, settings: DataSettings | None = None) -> Scored:
+    """The column options of `settings` are for the references."""
+    rows, notes = _result_rows(results)
+    known = read_references(references, [row.photo for row in rows], settings or DataSettings())
     matched: dict[str, str] = {}
-    for index, (given, caption) in enumerate(captions.items()):
-        image_id = given if given in known else files.get(given, given)
-        if not known.get(image_id):
+    for row, image_id in zip(rows, known.ids_of(rows, results), strict=True):
+        if image_id is None or not known.captions.get(image_id):
+            such = f", whose images are such as {next(iter(known.captions))}" if known.captions else ""
             raise InputError(
-                f"{results}, [{index}]: image {given} has no caption in {references}; "
+                f"{results}, {row.place}: image {row.photo} has no caption in {references}{such}; "
                 "give the references of the same split."
             )
         if image_id in matched:
-            raise InputError(
-                f"{results}, [{index}]: a second caption for image {image_id}; keep one for each image."
-            )
-        matched[image_id] = caption
-    return matched, known
+            raise _second_caption(results, row.place, image_id)
+        matched[image_id] = row.captions[0]
+    return Scored(matched, known, notes + known.notes)
 
 
-def read_domains(references: Location) -> dict[str, set[str]]:
-    """The ids of nocaps' in-, near- and out-domain images. Other references have none."""
-    document, domains = Entry.read(references), dict[str, set[str]]()
-    for image in document.entries("images") if document.has("images") else ():
-        if image.has("domain"):
-            domains.setdefault(image.text("domain"), set()).add(image.id("id"))
-    return domains
-
-
-def _read_references(path: Location) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Captions by id and ids by file name, from a COCO caption file or a Karpathy file."""
-    document = Entry.read(path)
-    images = list(document.entries("images")) if document.has("images") else []
-    if images and images[0].has("sentences"):
-        captions = {karpathy_id(image): list(karpathy_captions(image)) for image in images}
-        return captions, {image.text("filename"): karpathy_id(image) for image in images}
-    if images and not document.has("annotations"):
-        raise InputError(f"{path}: lists images without captions; give the file that has the annotations.")
-    files = {image.text("file_name"): image.id("id") for image in images if image.has("file_name")}
-    return captions_by_image(document), files
+def read_scored_pairs(results: Location, references: Location) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Captions and references under the same ids."""
+    scored = read_scored(results, references)
+    return scored.captions, scored.references.captions

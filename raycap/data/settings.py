@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 from raycap.settings import Settings, Share
 
 SCENES = "scenes"
+AUTO = "auto"
 
 
 class DataSettings(Settings):
@@ -20,6 +21,12 @@ class DataSettings(Settings):
     """Leave out a label whose boxes cover less than this share of the photo; captions seldom name those."""
     min_confidence: Annotated[float, Field(gt=0, le=1)] = 0.7
     """Leave out Open Images' machine labels below this confidence."""
+    photo_column: str = AUTO
+    """The column of a table that names the photos: its name, or its number from 1."""
+    caption_column: str = AUTO
+    """The columns of a table that hold captions, with commas between them, or `none`."""
+    label_column: str = AUTO
+    """The columns of a table that hold labels, with commas between them, or `none`."""
 
 
 class LabelSettings(Settings):

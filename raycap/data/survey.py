@@ -18,7 +18,7 @@ def damaged(records: Sequence[Record]) -> list[Skipped]:
         try:
             open_image(record.image)
         except UnreadableImageError as error:
-            return Skipped(record.id, str(record.image), str(error))
+            return Skipped(record.id, record.file, str(error))
         return None
 
     with ThreadPoolExecutor(4) as threads:  # Pillow decodes without the interpreter's lock

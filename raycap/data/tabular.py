@@ -1,145 +1,212 @@
-"""The one way to read a user's table: CSV with any usual separator, or JSON Lines."""
+"""The one way to read a user's table: CSV with any usual separator, JSON, JSON Lines or Parquet."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from raycap.data.images import SUFFIXES
+from raycap.data.coco import OUTLINES
+from raycap.data.delimited import find_layout, lines_of, split_rows
+from raycap.data.descriptions import NotUnderstoodError
+from raycap.data.entries import Entry
+from raycap.data.flickr import TOKEN_LINE, token_lines
+from raycap.data.headings import role_of
+from raycap.data.names import PhotoNames, is_file_name
 from raycap.errors import InputError
-from raycap.files import read_lines, read_text
+from raycap.files import decode, numbered_lines, parse_json, read_bytes
 from raycap.locations import Location
 
-Roles = Mapping[str, str]
-"""For each role, a regular expression for the names of its columns, in lower case and without separators."""
+TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".token")
 JSON_LINES = (".jsonl", ".ndjson")
-SEPARATORS = ",;\t|"
-_TITLE_ROWS = 20
-_PHOTO = rf"[^\n]*({'|'.join(map(re.escape, sorted(SUFFIXES)))})"
-
-
-class NoHeaderError(InputError):
-    """The file is not a table of the kind that was asked for."""
+TABLES = (*TEXT_TABLES, ".json", *JSON_LINES, ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_GUARDED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
 
 
 class Row(NamedTuple):
-    line: int
-    cells: dict[str, list[str]]
-    """By role. Empty cells are left out."""
+    place: str
+    cells: list[Any]
+    """A typed row may have fewer or more cells than the table has columns."""
 
 
-class Layout(NamedTuple):
-    separator: str
-    lines_before_rows: int
-    roles: list[str | None]
-    """Of each column."""
+@dataclass
+class Table:
+    path: Location
+    columns: list[str]
+    """A table without a header has numbers from 1."""
+    rows: list[Row]
+    has_header: bool = True
+    separator: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def column(self, place: int) -> list[Any]:
+        return [row.cells[place] if place < len(row.cells) else None for row in self.rows]
 
 
-def role_of(name: str, roles: Roles) -> str | None:
-    plain = re.sub(r"[\W_]", "", name.casefold())
-    return next((role for role, names in roles.items() if re.fullmatch(names, plain)), None)
+def read_table(path: Location, names: PhotoNames) -> Table:
+    found = read_annotations(path, names)
+    return json_table(found) if isinstance(found, Entry) else found
 
 
-def find_header(text: str, roles: Roles, needed: Collection[Collection[str]]) -> Layout | None:
-    """The first of the top lines that has a column for one role of each `needed` group."""
-    for number, line in enumerate(islice(io.StringIO(text, newline=None), _TITLE_ROWS), start=1):
-        for separator in SEPARATORS:
-            found = [role_of(name, roles) for name in cells_of(line, separator)]
-            if all(set(group) & set(found) for group in needed):
-                return Layout(separator, number, found)
-    return None
-
-
-def cells_of(line: str, separator: str) -> list[str]:
+def read_annotations(path: Location, names: PhotoNames) -> Table | Entry:
+    """A table, or a JSON document that may be one. `names` shows where an unusual table's rows begin."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        raise NotUnderstoodError(path, "is a workbook; save its sheet as CSV")
+    if suffix == ".parquet":
+        return _parquet_table(path)
+    content = read_bytes(path)
     try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
-        return []
+        decoded = decode(content, path)
+    except InputError as error:
+        raise NotUnderstoodError(path, _reason(error, path), about_photos=suffix != ".txt") from None
+    text = decoded.text
+    if suffix in JSON_LINES or _is_json_lines(text):
+        table = _from_objects(path, list(_json_lines(path, text)))
+    elif suffix == ".json" or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        try:
+            return Entry(parse_json(text, path, OUTLINES), path, doubt=decoded.doubt())
+        except InputError as error:
+            raise NotUnderstoodError(path, _reason(error, path)) from None
+    elif _is_token_file(text):
+        rows = [Row(f"line {number}", [name, caption]) for number, name, caption in token_lines(text, path)]
+        table = Table(path, ["image", "caption"], rows)
+    else:
+        table = _delimited_table(path, text, names)
+    table.notes += filter(None, [decoded.doubt()])
+    return table
 
 
-def read_rows(
-    path: Location, roles: Roles, needed: Collection[Collection[str]], free_text: str
-) -> Iterator[Row]:
-    """Rows that are not empty. If the last column has the role `free_text`, it may hold bare separators."""
-    wanted = " and ".join(" or ".join(group) for group in needed)
-    no_header = NoHeaderError(f"{path}: has no columns named {wanted}; name them so in the first row.")
-    if path.suffix.lower() in JSON_LINES:
-        rows = list(_json_rows(path, roles))
-        if not all(any(row.cells.keys() & group for row in rows) for group in needed):
-            raise no_header
-        yield from rows
-        return
-    text = read_text(path)
-    if not (layout := find_header(text, roles, needed)):
-        raise no_header
-    columns = layout.roles
-    last = max(place for place, role in enumerate(columns) if role)
-    for line, cells in _csv_rows(path, text, layout):
-        if any(map(str.strip, cells[len(columns) :])):
-            if last < len(columns) - 1 or columns[last] != free_text:
-                raise InputError(
-                    f"{path}, line {line}: has {len(cells)} cells and the header {len(columns)}; "
-                    f"put text that holds {layout.separator!r} in double quotes."
-                )
-            cells[last:] = [layout.separator.join(cells[last:])]
-        row = Row(line, {})
-        for role, cell in zip(columns, map(str.strip, cells), strict=False):
-            if role and cell:
-                row.cells.setdefault(role, []).append(cell)
-        if row.cells:
-            yield row
+def _reason(error: InputError, path: Location) -> str:
+    return str(error).removeprefix(str(path)).strip(",:. ")
 
 
-def _csv_rows(path: Location, text: str, layout: Layout) -> list[tuple[int, list[str]]]:
-    """A program doubles a quote or wraps a cell in it. A file with other quotes is read line by line."""
-    lines, separator = list(io.StringIO(text, newline=None)), layout.separator
-    body, first = lines[layout.lines_before_rows :], layout.lines_before_rows + 1
-    swallowed_row = re.compile(rf"\n{_PHOTO} *{re.escape(separator)}", re.IGNORECASE)
-    reader, rows, line = csv.reader(body, delimiter=separator, strict=True), [], first
-    try:
-        for cells in reader:
-            if any(swallowed_row.search(cell) for cell in cells):
-                break
-            rows.append((line, _unquoted(cells, body[line - first], separator)))
-            line = first + reader.line_num
-        else:
-            return rows
-    except csv.Error:
-        pass
-    return [(number, _one_line(text, separator)) for number, text in enumerate(body, start=first)]
+def _is_json_lines(text: str) -> bool:
+    return bool(re.match(r'\s*\{"[^\r\n]*\}\s*[\r\n]\{"', text))
 
 
-def _unquoted(cells: list[str], line: str, separator: str) -> list[str]:
-    """People who type a table put a space between the separator and the quote."""
-    return _one_line(line, separator) if any(cell.startswith(' "') for cell in cells) else cells
+def _is_token_file(text: str) -> bool:
+    first = re.match(r"\s*([^\r\n]*)", text)
+    found = TOKEN_LINE.fullmatch(first[1]) if first else None
+    return found is not None and is_file_name(found[1])
 
 
-def _one_line(line: str, separator: str) -> list[str]:
-    try:
-        spaced = f'{separator} "' in line
-        return next(csv.reader([line], delimiter=separator, strict=True, skipinitialspace=spaced), [])
-    except csv.Error:
-        return line.split(separator)
+def _delimited_table(path: Location, text: str, names: PhotoNames) -> Table:
+    lines = lines_of(text)
+    if not (layout := find_layout(lines, lambda cell: bool(names.candidates(cell)[0]))):
+        if not text.strip():
+            raise NotUnderstoodError(path, "is empty; save it again", about_photos=False)
+        raise NotUnderstoodError(
+            path,
+            "has no columns; put a comma or a tab between each photo and its text",
+            about_photos=any(is_file_name(word) for line in lines[:5] for word in line.split()[:1]),
+        )
+    header = [name.strip() for name in layout.header or ()]
+    while header and not header[-1]:
+        header.pop()
+    rows = [
+        Row(f"line {number}", [_GUARDED_FORMULA.sub("", cell) for cell in cells])
+        for number, cells in split_rows(lines, layout)
+        # Files that were joined end to end repeat their header.
+        if any(map(str.strip, cells)) and not (header and [cell.strip() for cell in cells] == header)
+    ]
+    if not header:
+        # A cell that starts with a space goes on with the sentence before it.
+        width = max((sum(bool(cell[:1].strip()) for cell in row.cells) for row in rows), default=0)
+        header = [str(number + 1) for number in range(max(width, 2))]
+    return Table(path, header, rows, layout.header is not None, layout.separator)
 
 
-def _json_rows(path: Location, roles: Roles) -> Iterator[Row]:
-    for number, line in read_lines(path):
+def json_table(document: Entry) -> Table:
+    """A list of objects, an object that holds one such list, or an object with a key for each photo."""
+    value, path = document.value, document.path
+    fields = value if isinstance(value, dict) else {}
+    lists = [key for key, items in fields.items() if isinstance(items, list) and _all_objects(items[:1])]
+    if isinstance(value, list) and _all_objects(value[:1]):
+        table = _from_objects(path, list(_objects(document.entries())))
+    elif fields and (all(map(is_file_name, fields)) or not lists):
+        table = _from_keys(path, fields)
+    elif len(lists) == 1:
+        table = _from_objects(path, list(_objects(document.entries(lists[0]))))
+    else:
+        raise NotUnderstoodError(
+            path,
+            "is no COCO file, Karpathy file or list with an object for each photo; check the format",
+            about_photos=bool(lists),
+        )
+    table.notes += filter(None, [document.doubt])
+    return table
+
+
+def _all_objects(values: list[Any]) -> bool:
+    return bool(values) and all(isinstance(value, dict) for value in values)
+
+
+def _objects(entries: Iterator[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for entry in entries:
+        if not isinstance(entry.value, dict):
+            raise entry.error("expected an object; correct the entry.")
+        yield entry.place, entry.value
+
+
+def _from_keys(path: Location, fields: dict[str, Any]) -> Table:
+    if _all_objects(list(fields.values())):
+        return _from_objects(path, [(repr(key), {"key": key} | value) for key, value in fields.items()])
+    rows = [Row(repr(key), [key, value]) for key, value in fields.items()]
+    return Table(path, ["1", "2"], rows, has_header=False)
+
+
+def _json_lines(path: Location, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in numbered_lines(text):
         try:
             values = json.loads(line)
         except (ValueError, RecursionError):
             values = None
         if not isinstance(values, dict):
             raise InputError(f"{path}, line {number}: expected one JSON object; correct the line.")
-        row = Row(number, {})
-        for name, value in values.items():
-            if role := role_of(name, roles):
-                for item in value if isinstance(value, list) else [value]:
-                    if type(item) not in (str, int, type(None)):
-                        raise InputError(f"{path}, line {number}: expected text under {name!r}; correct it.")
-                    if item is not None and (cell := str(item).strip()):
-                        row.cells.setdefault(role, []).append(cell)
-        if row.cells:
-            yield row
+        yield f"line {number}", values
+
+
+def _from_objects(path: Location, objects: list[tuple[str, dict[str, Any]]]) -> Table:
+    flat = [(place, dict(_fields(values))) for place, values in objects]
+    columns = list(dict.fromkeys(name for _, values in flat for name in values))
+    return Table(path, columns, [Row(place, list(map(values.get, columns))) for place, values in flat])
+
+
+def _fields(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """An object that merely groups fields gives a column for each, such as `data.image`."""
+    for name, value in values.items():
+        if isinstance(value, dict) and "bytes" not in value and role_of(name) not in ("caption", "label"):
+            yield from ((f"{name}.{inner}", item) for inner, item in value.items())
+        else:
+            yield name, value
+
+
+def _parquet_table(path: Location) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        stored = pq.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False)
+        objects = stored.to_pylist()
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"{path}: not a whole Parquet file ({error}); download it again.") from None
+    for column, names in _class_names(stored.schema.metadata or {}).items():
+        for values in objects:
+            number = values.get(column)
+            if isinstance(number, list):
+                values[column] = [names.get(item) for item in number]
+            elif isinstance(number, int):
+                values[column] = [names.get(number)]
+    return _from_objects(path, [(f"row {number}", values) for number, values in enumerate(objects, start=1)])
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
+    """Hugging Face stores classes as numbers, and their names with the schema."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        kinds = {name: kind.get("feature", kind) for name, kind in features.items() if isinstance(kind, dict)}
+        return {name: dict(enumerate(kind["names"])) for name, kind in kinds.items() if "names" in kind}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}

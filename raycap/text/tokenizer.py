@@ -1,7 +1,7 @@
 """Penn Treebank tokens as COCO's scoring makes them, without Java.
 
 Training and scoring share this tokenizer. Text is lower-cased, clitics are split off and sentence
-punctuation is dropped.
+punctuation is dropped. In scripts that put no space between words, each character is a token.
 """
 
 import re
@@ -13,6 +13,12 @@ from functools import lru_cache
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 # Stanford keeps "|". Here it goes, since "|||" separates captions on their way to METEOR.
 _DROPPED = frozenset("'\"`.?!,:;|-‘’“”„«»–—…。、，！？")
+# The sentence marks of other scripts. The blocks in between hold signs that English text keeps.
+_DROPPED |= frozenset("¿¡‹›‚") | {
+    chr(code)
+    for code in (*range(0x370, 0x2000), *range(0x3000, 0x3100), *range(0xFE10, 0xFF66))
+    if unicodedata.category(chr(code))[0] == "P" and chr(code) not in "＃％＆＠"
+}
 _TWO_WORDS = {
     "cannot": ("can", "not"),
     "gimme": ("gim", "me"),
@@ -43,7 +49,13 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_INITIALS_WITH_AMPERSAND = re.compile(r"([A-Z]+&[A-Z]+)")
+# Thai and Lao, Myanmar, Khmer, Japanese kana, and Chinese characters.
+_UNSPACED = (
+    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\uff66-\uff9f"
+    r"\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
+)
+# Initials such as AT&T, or one unspaced character. The look-behind keeps a long run of capitals linear.
+_WHOLE_TOKEN = re.compile(rf"((?<![A-Z])[A-Z]+&[A-Z]+|{_UNSPACED}[{_MARKS}]*)")
 _INITIAL = re.compile(r"[a-z]\.")
 
 
@@ -51,7 +63,7 @@ _INITIAL = re.compile(r"[a-z]\.")
 def _split(chunk: str) -> tuple[str, ...]:
     """Tokens of a run of characters without white space."""
     tokens: list[str] = []
-    for index, piece in enumerate(_INITIALS_WITH_AMPERSAND.split(chunk)):
+    for index, piece in enumerate(_WHOLE_TOKEN.split(chunk)):
         piece = unicodedata.normalize("NFC", piece.lower()).replace("’", "'")
         for token in [piece] if index % 2 else _TOKEN.findall(piece):
             if token not in _DROPPED and token.isprintable():
@@ -75,4 +87,5 @@ def detokenize(tokens: Iterable[str]) -> str:
     """Join tokens into readable text that tokenizes back to them."""
     brackets = {name: bracket for bracket, name in _BRACKETS.items()}
     words = (token.upper() if "&" in token else brackets.get(token, token) for token in tokens)
-    return re.sub(rf"(?<=\w) (?={_CLITIC})", "", " ".join(words))
+    text = re.sub(rf"(?<={_UNSPACED}) (?={_UNSPACED})", "", " ".join(words))
+    return re.sub(rf"(?<=\w) (?={_CLITIC})", "", text)
