@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -52,6 +52,14 @@ def decode(content: bytes, place: object) -> Decoded:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{place}, line {line}: not UTF-8 text; save the file as UTF-8.") from None
+
+
+def decode_together(contents: Mapping[str, bytes]) -> dict[str, Decoded]:
+    """By place. One line says little of its code page, so the files that need one share it."""
+    decoded = {place: decode(content, place) for place, content in contents.items()}
+    guessed = [place for place, found in decoded.items() if found.doubt()]
+    shared = encoding_of(b"\n".join(contents[place] for place in guessed))
+    return decoded | {place: Decoded(contents[place].decode(shared, "replace"), shared) for place in guessed}
 
 
 def read_bytes(path: Location) -> bytes:

@@ -1,6 +1,7 @@
 """Recognise a data set from its folder, and check it before any long work."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -136,7 +137,7 @@ def _left_over(root: Location, raw: RawData) -> list[str]:
 
 
 def _checked(record: Record, source: str) -> Record:
-    """Without its empty captions."""
+    """Without its empty captions, and with accents stored in one way."""
     lengths = [len(tokenize(caption)) for caption in record.captions]
     if max(lengths, default=0) > MAX_CAPTION_WORDS:
         raise InputError(
@@ -147,7 +148,8 @@ def _checked(record: Record, source: str) -> Record:
         raise InputError(
             f"{source}: the name or text of image {record.id!a} is not valid Unicode; retype it."
         )
-    return replace(record, captions=tuple(compress(record.captions, lengths)))
+    captions = (unicodedata.normalize("NFC", caption) for caption in compress(record.captions, lengths))
+    return replace(record, captions=tuple(captions))
 
 
 def _first_of_each_split(records: list[Record], limit: int) -> list[Record]:

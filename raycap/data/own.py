@@ -18,7 +18,7 @@ from raycap.data.tabular import TABLES, WORKBOOKS, Table, read_annotations
 from raycap.data.unused import is_paperwork, some_names, unused_notes, why_unused
 from raycap.data.webdataset import is_shard, read_members
 from raycap.errors import InputError
-from raycap.files import decode, read_bytes, read_lines
+from raycap.files import decode_together, read_bytes, read_lines
 from raycap.locations import Location, is_out_of_reach
 
 FORMAT = "Own photos"
@@ -104,25 +104,31 @@ class _Reader:
 
     def _add_sidecars(self) -> None:
         companions, classes = Companions(self.photos), ClassLists(self.folder.files)
-        kinds, small, doubts = Counter[str](), 0, {}
-        for name, file in list(self.waiting.items()):
-            is_given = self.is_one_file and not isinstance(file, bytes)
-            if is_given or suffix_of(name) not in SIDECARS or not (photos := companions.of(name)):
-                continue
+        files = {
+            name: file
+            for name, file in self.waiting.items()
+            if suffix_of(name) in SIDECARS and file != self.path and companions.of(name)
+        }
+        places = {name: f"{self.folder.root}/{name}" for name in files}
+        texts = decode_together(
+            {
+                places[name]: file if isinstance(file, bytes) else read_bytes(file)
+                for name, file in files.items()
+            }
+        )
+        kinds, small = Counter[str](), 0
+        for name, place in places.items():
             with self._reading(name, companion=True):
-                place = f"{self.path}: {name}" if isinstance(file, bytes) else str(file)
-                decoded = decode(file if isinstance(file, bytes) else read_bytes(file), place)
-                sidecar = read_sidecar(name, decoded.text, place, classes)
+                sidecar = read_sidecar(name, texts[place].text, place, classes)
                 labels = {key for key, area in sidecar.areas.items() if area >= self.settings.min_object_size}
-                for photo in photos:
+                for photo in companions.of(name):
                     self.described[photo].add_captions(sidecar.captions)
                     self.described[photo].labels |= labels
                 kinds[sidecar.kind] += 1
                 small += len(sidecar.areas) - len(labels)
-                if doubt := decoded.doubt():
-                    doubts.setdefault(decoded.encoding, f"{name} and any like it: {doubt}")
         self.notes += [f"{count:,} {kind} files, one for each photo" for kind, count in kinds.items()]
-        self.notes += doubts.values()
+        if guessed := [name for name, place in places.items() if texts[place].doubt()]:
+            self.notes.append(f"{some_names(guessed)}: {texts[places[guessed[0]]].doubt()}")
         for name in sorted(classes.used):
             self.waiting.pop(name, None)
             self.notes.append(f"{name}: the names of the classes")
@@ -164,7 +170,7 @@ class _Reader:
             return True
         for line, photos in zip(lines, found, strict=True):
             if photos and (match := names.match(line, str(file), name.rpartition("/")[0], split)):
-                self._set_split(match.photo, split, str(file))
+                self._set_split(match.photo, split, str(file), line)
         self.notes.append(f"{name}: {sum(map(bool, found)):,} photos of the {split} split")
         return True
 
@@ -184,14 +190,14 @@ class _Reader:
                     file, f"{problem}; --photo-column chooses the column", about_photos=False
                 )
             self.notes.append(f"{name}: {problem}")
-        named, captions = iter(photos), defaultdict(list)
+        named, captions = iter(photos), defaultdict[str, list[str]](list)
         for row in rows:
             photo = next(named) if row.content is None else self._embedded(row.photo, row.content)
             photo = photo or f"{beside}/{row.photo}".lstrip("/")
             captions[photo] += row.captions
             self.described[photo].labels.update(row.labels)
             if row.split:
-                self._set_split(photo, row.split, f"{file}, {row.place}")
+                self._set_split(photo, row.split, f"{file}, {row.place}", row.photo)
         for photo, texts in captions.items():
             self.described[photo].add_captions(texts)
 
@@ -202,9 +208,9 @@ class _Reader:
             self.photos[name] = content
         return name
 
-    def _set_split(self, photo: str, split: Split, place: str) -> None:
+    def _set_split(self, photo: str, split: Split, place: str, written: str) -> None:
         if (known := self.described[photo].split) not in (None, split):
-            raise InputError(f"{place}: puts {photo} in {split}, but it is in {known}; keep one.")
+            raise InputError(f"{place}: puts {written} in {split}, but it is in {known}; keep one.")
         self.described[photo].split = split
 
     def _folder_labels(self) -> dict[str, str]:

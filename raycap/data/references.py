@@ -65,7 +65,7 @@ def read_references(path: Location, wanted: Collection[str], settings: DataSetti
         return _from_document(source)
     notes = check_options([source], names, settings) if isinstance(source, Table) else []
     reading = describe(source, names, settings.model_copy(update={"label_column": "none"}), "caption")
-    captions = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
     for photo, row in zip(names.resolve(reading.descriptions, path), reading.descriptions, strict=True):
         captions[photo or row.photo] += row.captions
     return References(dict(captions), notes=[f"{path}: {note}" for note in (*reading.notes, *notes)])

@@ -1,6 +1,7 @@
 """Results files: a caption for each image."""
 
 import csv
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from raycap.files import spreadsheet_cell, write_json, writing
 from raycap.locations import Location
 
 OUTPUT_SUFFIXES = frozenset({".json", ".csv", ".parquet"})
+_FLOAT_ID = re.compile(r"^(\d+)\.0$")
+"""As pandas writes a column of whole numbers that once had a gap."""
 
 
 def write_results(path: Location, captions: Mapping[str, str]) -> None:
@@ -61,7 +64,10 @@ def _result_rows(path: Location) -> tuple[list[Description], list[str]]:
         if isinstance(source, Table) and "image_id" in source.columns:
             settings = DataSettings(label_column="none", photo_column="image_id")
         reading = describe(source, PhotoNames(()), settings, "caption")
-        rows = [row._replace(captions=row.captions or [""]) for row in reading.descriptions]
+        rows = [
+            row._replace(photo=_FLOAT_ID.sub(r"\1", row.photo), captions=row.captions or [""])
+            for row in reading.descriptions
+        ]
         notes = list(reading.notes)
     seen = set()
     for row in rows:

@@ -1,5 +1,6 @@
 """From a file of annotations to what it says of each photo."""
 
+import difflib
 import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -53,20 +54,25 @@ def check_options(tables: Sequence[Table], names: PhotoNames, settings: DataSett
         if option == AUTO or not tables or any(named_columns(one, option) is not None for one in tables):
             continue
         problem = f"has no column {option!r} (the columns are {listed(tables[0])})"
-        if role == "photo" or not all(_has_only_other_text(one, names, settings, role) for one in tables):
+        is_typo = any(difflib.get_close_matches(option, one.columns, cutoff=0.75) for one in tables)
+        if (
+            role == "photo"
+            or is_typo
+            or not all(_has_other_text(one, names, settings, role) for one in tables)
+        ):
             raise InputError(f"{tables[0].path}: {problem}; correct --{role}-column.")
         notes.append(f"{tables[0].path.name}: {problem}, so --{role}-column does nothing here")
     return notes
 
 
-def _has_only_other_text(table: Table, names: PhotoNames, settings: DataSettings, role: str) -> bool:
-    """Whether it has no column to which the option could have been meant to point."""
+def _has_other_text(table: Table, names: PhotoNames, settings: DataSettings, role: str) -> bool:
+    """Whether it gives labels alone where the option is for captions, or the other way round."""
     try:
         columns = choose_columns(table, names, settings)
     except NotUnderstoodError:
         return True
-    others = [*columns.labels, *columns.one_hot] if role == "caption" else columns.captions
-    return len({columns.photo, columns.split, *others} - {None}) == len(table.columns)
+    gives = {"caption": bool(columns.captions), "label": bool(columns.labels or columns.one_hot)}
+    return any(gives.values()) and not gives[role]
 
 
 def _describe_table(
@@ -119,6 +125,11 @@ def _check_has_text(
     gives_something = columns.split is not None or content_of(photos[0])
     if not expected and (waived or (has_nothing_else and gives_something)):
         return
+    empty = [
+        at for at, name in enumerate(table.columns) if role_of(name) in roles and not any(table.column(at))
+    ]
+    if empty:
+        raise NotUnderstoodError(table.path, f"its column {listed(table, empty)} is empty; fill it in")
     wanted = " or ".join(f"{role}s" for role in roles)
     options = " or ".join(f"--{role}-column" for role in roles)
     why = "".join(f"; {note.partition(';')[0]}" for note in columns.notes)

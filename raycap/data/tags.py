@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 
+from raycap.data.descriptions import Description
 from raycap.data.folders import folder_labels
 from raycap.data.names import PhotoNames
 from raycap.data.rows import check_options, describe
@@ -11,7 +12,7 @@ from raycap.data.settings import DataSettings
 from raycap.data.tabular import Table, read_annotations
 from raycap.data.unused import some_names
 from raycap.errors import InputError
-from raycap.locations import Location, location
+from raycap.locations import Location, location, stamps
 
 FOLDERS = "folders"
 
@@ -29,8 +30,8 @@ def read_tags(
     table = read_annotations(path, names)
     notes = check_options([table], names, settings) if isinstance(table, Table) else []
     reading = describe(table, names, settings, "label")
-    rows = [row._replace(photo=_as_given(row.photo, path, files)) for row in reading.descriptions]
-    photos = names.resolve(rows, path)
+    rows = reading.descriptions
+    photos = _photos_of(rows, path, files, names)
     if not any(photos):
         first = f", such as {rows[0].photo}" if rows else ""
         raise InputError(
@@ -50,14 +51,17 @@ def read_tags(
     return {photo: tuple(found) for photo, found in tags.items()}
 
 
-def _as_given(written: str, table: Location, files: Mapping[str, Location]) -> str:
-    """A path from the table's folder tells cats/1.jpg from dogs/1.jpg, when only one folder is captioned."""
-    parts = written.replace("\\", "/").split("/")
-    for start in range(1, len(parts)):
-        name = "/".join(parts[start:])
-        if name in files and files[name] == table.parent / "/".join(parts):
-            return name
-    return written
+def _photos_of(
+    rows: list[Description], table: Location, files: Mapping[str, Location], names: PhotoNames
+) -> list[str | None]:
+    """Where the table's paths lead to the photos, cats/1.jpg is not the 1.jpg of the folder dogs."""
+    given = {file: name for name, file in files.items()}
+    paths = [table.parent / row.photo.replace("\\", "/") for row in rows]
+    there = stamps(paths) if any(path in given for path in paths) else {}
+    guessed = iter(
+        names.resolve([row for row, path in zip(rows, paths, strict=True) if path not in there], table)
+    )
+    return [given.get(path) if path in there else next(guessed) for path in paths]
 
 
 def _from_folders(files: Mapping[str, Location]) -> dict[str, tuple[str, ...]]:

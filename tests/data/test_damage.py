@@ -76,6 +76,29 @@ KINDS = {
             "a.jpg": "",
         },
     ),
+    "exports": (
+        data,
+        {
+            "l.json": '[{"data": {"image": "a.jpg"}, "caption": {"text": ["A"]}, "tags": "[\'x\']"}]',
+            "h.tsv": "a.jpg\tA dog runs here\n",
+            "o.csv": "file,x,y\na.jpg,1,0\n",
+            "k.json": json.dumps(KARPATHY),
+            "c.json": json.dumps(COCO),
+            "t.token": "a.jpg#0\tA dog\n",
+            "a.jpg": "",
+        },
+    ),
+    "boxes": (
+        data,
+        {
+            "a.txt": "0 0.5 0.5 0.5 0.5\n",
+            "data.yaml": "names: {0: dog}\n",
+            "a.xml": "<annotation><object><name>dog</name></object></annotation>",
+            "a.json": '{"shapes": [{"label": "dog"}]}',
+            "train.txt": "a\n",
+            "a.jpg": "",
+        },
+    ),
     "results": (
         lambda path: read_scored_pairs(path, path.with_name("r.json")),
         {"c.json": '[{"image_id": 1, "caption": "A dog"}]', "r.json": json.dumps(COCO)},

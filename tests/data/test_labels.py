@@ -5,10 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from raycap.data.bottom_up import BottomUp
 from raycap.data.discovery import read_data
 from raycap.data.holdout import held_out, scored_forms
+from raycap.data.images import open_image, stored_photo
 from raycap.data.settings import DataSettings
 from raycap.errors import InputError
 from raycap.text.forms import WordForms
@@ -51,6 +53,19 @@ def test_open_images_keeps_ids_and_drops_absent_doubtful_small_and_general_label
     expected = {"000123": ("Owl",), "12e4": ("Orange (fruit)", "Table, low"), "bare": (), "v": ("Bird",)}
     assert labels(open_images) == expected
     assert labels(open_images, min_object_size=0)["v"] == ("Bird", "Orange (fruit)")
+
+
+def test_the_rotation_column_turns_a_photo_anticlockwise(open_images):
+    picture = Image.new("RGB", (32, 16))
+    picture.paste("white", (16, 0, 32, 16))
+    picture.save(open_images / "train_0/12e4.jpg")
+    rows = ["ImageID,Title,Rotation", '12e4,"Two\nlines",90.0', "000123,Up,0.0", "bare,Gone,", "v,Gone,nan"]
+    (open_images / "train-images-boxable-with-rotation.csv").write_text("\n".join(rows))
+    raw = read_data(DataSettings(data=str(open_images)), captioned=False)
+    (turned,) = (record for record in raw.records if record.rotation)
+    pixels = np.asarray(open_image(stored_photo(turned)))
+    assert pixels.shape == (32, 16, 3) and pixels[:12].min() > 240 and pixels[20:].max() < 15
+    assert raw.notes == []
 
 
 def test_a_chosen_class_brings_those_below_it_and_all_validation_photos(open_images):

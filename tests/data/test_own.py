@@ -109,14 +109,12 @@ def test_a_photo_of_another_folder_is_not_taken_for_a_missing_one(photos):
     ("name", "content", "message"),
     [
         ("c.csv", b"image,caption\n12e4.png,A dog", "line 2: 12e4.png may be trip/12e4.png or zoo/12e4.png"),
-        ("c.csv", b"000123.JPG,A dog", "no columns named image or id and caption or label"),
+        ("c.csv", b"000123.JPG,A dog", "no header.*--caption-column or --label-column"),
         ("c.csv", b"image,caption,split\n000123,A dog, wet,train", "line 2: has 4 cells and the header 3"),
         ("c.csv", b"image,caption,split\n000123,A dog,holdout", "line 2: unknown split"),
         ("c.csv", b"image,caption,split\n000123,A,train\n000123,B,val", "line 3: puts 000123 in val"),
         ("c.csv", b"image,caption\n,A dog", "line 2: names no photo"),
         ("c.csv", b"image,caption\n000123," + b"dog " * 501, "501 words, and the limit is 500"),
-        ("c.csv", "image,caption\n000123,Собака бежит".encode("cp1251"), "line 2: not UTF-8"),
-        ("c.csv", "image,caption\n000123,A café".encode("mac-roman"), "line 2: not UTF-8"),
         ("c.csv", "image,caption\n000123,Bär\n".encode() + b"000123,caf\xe9", "line 3: not UTF-8"),
         ("c.jsonl", b'{"image": "000123", "text": "a"}\n[', "line 2: expected one JSON object"),
         ("c.jsonl", b'{"image": "000123", "text": "a \\ud83d"}', "not valid Unicode"),
@@ -135,6 +133,14 @@ def test_a_text_file_beside_a_photo_holds_its_captions(photos):
     (photos / "LICENSE.txt").write_text("All rights reserved")
     expected = {"café 1.jpg": ("Собака бежит", "狗 在 跑"), "000123.JPG": (), "trip/12e4.png": ("A cat",)}
     assert captions(photos) == expected
+
+
+def test_short_caption_files_share_their_code_page(tmp_path):
+    texts = {"a.jpg": "Küçük bir köpek ağacın altında koşuyor.", "b.jpg": "Kırmızı bir top.", "c.jpg": "Kış"}
+    for name, text in texts.items():
+        (put(tmp_path, name) / name).with_suffix(".txt").write_bytes(text.encode("cp1254"))
+    assert captions(tmp_path) == {name: (text,) for name, text in texts.items()}
+    assert "read as cp1254" in " ".join(read(tmp_path).notes)
 
 
 def test_labels_come_from_sub_folders_or_from_a_table(tmp_path):

@@ -16,7 +16,7 @@ CASES = {
     'A "STOP" sign (red) on Main St. at 5:30!': "a stop sign -lrb- red -rrb- on main st. at 5:30",
     "U.S. flags cost $1,000 & more...": "u.s. flags cost $ 1,000 & more",
     "An AT&T van -- it’s five o'clock": "an at&t van it 's five o'clock",
-    "नमस्ते दुनिया Собака 東京": "नमस्ते दुनिया собака 東京",
+    "नमस्ते दुनिया Собака": "नमस्ते दुनिया собака",
 }
 
 
@@ -28,6 +28,31 @@ def stanford(texts):
 @pytest.mark.parametrize(("text", "tokens"), CASES.items())
 def test_tokens_are_the_penn_treebanks(text, tokens):
     assert " ".join(tokenize(text)) == tokens
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("草地上有2个Nike球。", "草 地 上 有 2 个 nike 球"),
+        ("「赤い」ボールが、ある", "赤 い ボ ー ル が あ る"),
+        ("น้ำดี", "น้ ำ ดี"),
+        ("빨간 공이 있다.", "빨간 공이 있다"),
+        ("गेंद है। डिब्बा॥", "गेंद है डिब्बा"),
+        ("كرة، حمراء؟", "كرة حمراء"),
+        ("¿Qué? ¡Un perro!", "qué un perro"),
+        ("§ 5 • 50%", "§ 5 • 50 %"),
+    ],
+)
+def test_other_scripts_lose_their_punctuation_and_unspaced_ones_go_by_character(text, tokens):
+    assert tokenize(text) == tokens.split() == tokenize(detokenize(tokens.split()))
+
+
+def test_an_unspaced_caption_is_written_without_spaces():
+    assert detokenize(tokenize("草地上有一个球。")) == "草地上有一个球"
+
+
+def test_a_million_capitals_are_one_token():
+    assert tokenize("A" * 1_000_000 + " AT&T") == ["a" * 1_000_000, "at&t"]
 
 
 @needs_java

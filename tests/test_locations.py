@@ -1,0 +1,75 @@
+"""A store behind a URI, played by a local folder that counts requests and can fail."""
+
+import pyarrow.fs
+import pytest
+
+from raycap import locations
+from raycap.data.images import open_image
+from raycap.errors import InputError
+from raycap.locations import StorageError, location
+from tests.data.layouts import karpathy, read, write
+
+TIMEOUT = "AWS Error NETWORK_CONNECTION during HeadObject operation: curlCode: 28, Timeout was reached"
+
+
+class Store:
+    def __init__(self):
+        self.requests, self.faults = 0, []
+
+    def __getattr__(self, name):
+        def request(*arguments):
+            self.requests += 1
+            if self.faults and (fault := self.faults.pop(0)):
+                raise OSError(fault)
+            return getattr(pyarrow.fs.LocalFileSystem(), name)(*arguments)
+
+        return request
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    store = Store()
+    monkeypatch.setattr(locations, "_file_system", lambda root, query: (store, str(tmp_path)))
+    monkeypatch.setattr(locations, "_PAUSES", (0, 0, 0))
+    return store
+
+
+def write_karpathy(root, count):
+    captions = {f"{number}.jpg": "A fox" for number in range(count)}
+    write(root, " ".join(f"images/{name}" for name in captions), {"dataset_x.json": karpathy(captions)})
+
+
+def test_karpathy_data_takes_as_many_requests_whatever_its_size(tmp_path, store):
+    requests = []
+    for count in (3, 30):
+        write_karpathy(tmp_path / str(count), count)
+        store.requests = 0
+        assert len(read(f"s3://bucket/{count}").records) == count
+        requests.append(store.requests)
+    assert requests[0] == requests[1]
+
+
+def test_a_timeout_at_every_other_request_changes_nothing(tmp_path, store):
+    write_karpathy(tmp_path / "data", 3)
+    expected = read("s3://bucket/data")
+    store.faults = [TIMEOUT, None] * 1000
+    assert read("s3://bucket/data") == expected
+
+
+def test_a_store_that_stays_silent_is_not_called_bad_input(tmp_path, store):
+    write_karpathy(tmp_path / "data", 1)
+    store.faults = [TIMEOUT] * 1000
+    for work in (
+        lambda: read("s3://bucket/data"),
+        lambda: open_image(location("s3://bucket/data/images/0.jpg")),
+    ):
+        with pytest.raises(StorageError, match="did not answer in 4 tries") as caught:
+            work()
+        assert not isinstance(caught.value, InputError)
+
+
+def test_a_refusal_is_not_tried_again(store):
+    store.faults = ["AWS Error ACCESS_DENIED during HeadObject operation"] * 9
+    with pytest.raises(InputError, match="credentials"):
+        read("s3://bucket/data")
+    assert store.requests == 1
