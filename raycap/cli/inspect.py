@@ -1,5 +1,6 @@
 """`raycap inspect`."""
 
+import io
 import json
 import sys
 from argparse import Namespace
@@ -43,6 +44,8 @@ def inspect(arguments: Namespace) -> None:
     """Say what a job would make of a data set, without training."""
     from raycap.data.survey import unmentioned
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the C locale's own handler fails on any accent
     if arguments.json:
         for data in filter(None, (arguments.data, arguments.labelled)):
             _print_photos(data, arguments)

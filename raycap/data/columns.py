@@ -37,8 +37,14 @@ class _Evidence(NamedTuple):
     found: int
     """Cells that name a photo that is there."""
     has_file_names: bool
-    counts_rows: bool
+    counts_from: int | None
+    """Where its numbers start, if they may just count the rows."""
     rank: int
+
+    @property
+    def standing(self) -> tuple[int, bool, int]:
+        """The lowest is the likeliest photo column."""
+        return self.rank, self.counts_from is not None, -self.found
 
 
 def listed(table: Table, places: Sequence[int] | None = None) -> str:
@@ -96,16 +102,22 @@ def _photo_column(table: Table, names: PhotoNames) -> int:
     columns = [_evidence(table, place, cells, names) for place, cells in enumerate(samples)]
     files = [one for one in columns if one.has_file_names]
     ids = [one for one in columns if one.found and role_of(table.columns[one.place]) in ("photo", None)]
-    ids = [one for one in ids if not one.counts_rows or one.rank < len(NAMES["photo"])]
+    ids = [one for one in ids if one.counts_from not in (0, 1) or one.rank < len(NAMES["photo"])]
     if fitting := [one for one in files if one.found] or ids:
         most = max(one.found for one in fitting)
-        fitting = [one for one in fitting if 2 * one.found >= most]
-        best, *others = sorted(fitting, key=lambda one: (one.rank, -one.found))
+        best, *others = sorted(
+            (one for one in fitting if 2 * one.found >= most), key=lambda one: one.standing
+        )
         for other in others:
-            tied = (other.rank, other.found) == (best.rank, best.found)
-            if tied and _photos(samples[other.place], names) != _photos(samples[best.place], names):
+            is_rival = other.standing == best.standing or best.counts_from is not None
+            if is_rival and _photos(samples[other.place], names) != _photos(samples[best.place], names):
                 raise _unclear_photo(table, f"both {listed(table, [best.place, other.place])} name photos")
-        if best.counts_rows and files:
+        # Photos are saved under their ids where the addresses all end alike, as iNaturalist's do.
+        if (
+            files
+            and best.counts_from is not None
+            and (best.counts_from <= 1 or _vary(samples[files[0].place]))
+        ):
             raise _unclear_photo(
                 table,
                 f"{table.columns[files[0].place]} names no photo that is here, and "
@@ -133,17 +145,33 @@ def _evidence(table: Table, place: int, cells: list[Any], names: PhotoNames) -> 
     if role == "photo" or (role is None and (has_file_names or len(set(texts)) > 1 or len(cells) == 1)):
         found = sum(bool(names.candidates(text)[0]) for text in texts)
     found = 0 if role is None and not has_file_names and _are_flags(table, [place]) else found
-    distinct = set(map(text_of, table.column(place))) if found and not has_file_names else set()
-    counts = (set(map(str, range(start, start + len(distinct)))) for start in (0, 1))
-    counts_rows = table.has_header and distinct in counts and not distinct <= names.photos
+    counts_from = _counts_from(table.column(place), names) if found and table.has_header else None
     known = rank(table.columns[place], "photo")
     return _Evidence(
         place,
         found,
         has_file_names and role in ("photo", None),
-        counts_rows,
+        counts_from,
         len(NAMES["photo"]) if known is None else known,
     )
+
+
+def _counts_from(cells: list[Any], names: PhotoNames) -> int | None:
+    """The first of numbers that go up or down by one. Ids that are the photos' very names count nothing."""
+    texts = list(dict.fromkeys(filter(None, map(text_of, cells))))
+    if (
+        len(texts) < 2
+        or set(texts) <= names.photos
+        or not all(re.fullmatch(r"0|[1-9]\d{0,8}", t) for t in texts)
+    ):
+        return None
+    numbers = list(map(int, texts))
+    counted = list(range(min(numbers), min(numbers) + len(numbers)))
+    return counted[0] if counted in (numbers, numbers[::-1]) else None
+
+
+def _vary(file_names: list[Any]) -> bool:
+    return len({photo_of(cell).rpartition("/")[2].partition(".")[0] for cell in file_names} - {""}) > 1
 
 
 def _photos(cells: list[Any], names: PhotoNames) -> list[Sequence[str]]:

@@ -23,9 +23,9 @@ class Layout(NamedTuple):
 
 
 def lines_of(text: str) -> list[str]:
-    """The fence of a table that was copied from Markdown counts as blank."""
+    """The fence and the rule of a table that was copied from Markdown count as blank."""
     lines = io.StringIO(text.replace("\0", ""), newline=None)
-    return ["\n" if re.fullmatch(r"```\w*\s*", line) else line for line in lines]
+    return ["\n" if re.fullmatch(r"```\w*\s*|\|[-:| ]+\s*", line) else line for line in lines]
 
 
 def cells_of(line: str, separator: str) -> list[str]:

@@ -54,5 +54,5 @@ def read_flickr8k(root: Location, token_file: Location) -> RawData:
             for name in (line.strip() for _, line in read_lines(list_file)):
                 records.append(Record(name, folder / name, split, tuple(captions.pop(name, ()))))
     unlisted = [Skipped(name, str(folder / name), "in no split list") for name in captions]
-    used: list[Location] = [token_file, *map(token_file.with_name, _LISTS.values())]
+    used = [token_file, *(token_file.with_name(name) for name in _LISTS.values())]
     return RawData("Flickr8k", str(root), records, unlisted, annotations=used)

@@ -14,7 +14,7 @@ _MASKS = re.compile(r"(^|/)Segmentation(Class|Object)\w*/")
 _CLASS_NUMBER = re.compile(r"(?:n\d{8}|\d+)[._-] ?(?=[^\W\d_])")
 _NUMBERED_CLASS = re.compile(r"(class|label|category)[\W_]?\d+", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d[._-]?[01]\d")
-_PHOTO_WORDS = {"images", "imgs", "photos", "pictures", "pics", "dataset"}
+_PHOTO_WORDS = {"images", "imgs", "photos", "pictures", "pics", "dataset", "masks", "thumbnails"}
 _ANNOTATION_FOLDER = re.compile(r"annotations?|labels?|captions?|meta(data)?|.*_text", re.IGNORECASE)
 
 

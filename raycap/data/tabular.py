@@ -11,8 +11,9 @@ from raycap.data.delimited import find_layout, lines_of, split_rows
 from raycap.data.descriptions import NotUnderstoodError
 from raycap.data.entries import Entry
 from raycap.data.flickr import TOKEN_LINE, token_lines
-from raycap.data.headings import role_of
+from raycap.data.headings import is_header, role_of
 from raycap.data.names import PhotoNames, is_file_name
+from raycap.data.splits import split_named
 from raycap.errors import InputError
 from raycap.files import decode, numbered_lines, parse_json, read_bytes
 from raycap.locations import Location
@@ -119,12 +120,20 @@ def _delimited_table(path: Location, text: str, names: PhotoNames) -> Table:
 
 
 def json_table(document: Entry) -> Table:
-    """A list of objects, an object that holds one such list, or an object with a key for each photo."""
+    """A list of rows, or an object that holds such a list, or one for each split, column or photo."""
     value, path = document.value, document.path
     fields = value if isinstance(value, dict) else {}
     lists = [key for key, items in fields.items() if isinstance(items, list) and _all_objects(items[:1])]
     if isinstance(value, list) and _all_objects(value[:1]):
         table = _from_objects(path, list(_objects(document.entries())))
+    elif isinstance(value, list) and value and all(isinstance(cells, list) for cells in value):
+        rows = [Row(entry.place, entry.value) for entry in document.entries()]
+        table = Table(path, [str(at + 1) for at in range(max(map(len, value)))], rows, has_header=False)
+    elif is_header(fields) and all(isinstance(cells, list | dict) for cells in fields.values()):
+        table = _from_columns(path, fields)
+    elif lists and all(map(split_named, lists)):
+        objects = ((at, {"split": key} | row) for key in lists for at, row in _objects(document.entries(key)))
+        table = _from_objects(path, list(objects))
     elif fields and (all(map(is_file_name, fields)) or not lists):
         table = _from_keys(path, fields)
     elif len(lists) == 1:
@@ -148,6 +157,13 @@ def _objects(entries: Iterator[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
         if not isinstance(entry.value, dict):
             raise entry.error("expected an object; correct the entry.")
         yield entry.place, entry.value
+
+
+def _from_columns(path: Location, fields: dict[str, Any]) -> Table:
+    """As pandas writes a table unless it is told otherwise."""
+    columns = [cells if isinstance(cells, dict) else dict(enumerate(cells)) for cells in fields.values()]
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return Table(path, list(fields), [Row(f"row {key}", [one.get(key) for one in columns]) for key in keys])
 
 
 def _from_keys(path: Location, fields: dict[str, Any]) -> Table:

@@ -174,8 +174,11 @@ def test_inspect_tells_what_was_understood(photos, tmp_path, capsys):
     assert lines[-1].endswith("with their images: red fox (2)")
 
 
-def test_a_terminal_that_lacks_a_letter_gets_its_code(tmp_path, monkeypatch):
+@pytest.mark.parametrize("errors", ["strict", "surrogateescape"], ids=["ascii terminal", "C locale"])
+def test_a_terminal_that_lacks_a_letter_gets_its_code(tmp_path, monkeypatch, errors):
     folder = put(tmp_path / "labelled", "Bär/1.jpg")
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii", write_through=True))
+    monkeypatch.setattr(
+        sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii", errors, write_through=True)
+    )
     main(["inspect", str(folder)])
     assert rb"b\xe4r (1)" in shown.getvalue()

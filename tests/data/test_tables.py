@@ -87,6 +87,18 @@ TABLES = {
     ),
     "token file": ("r.token", "1.jpg#0\tA fox naps.\n2.jpg#0\tAn owl blinks.", CAPTIONS),
     "json list": ("t.json", [{"image": name, "caption": text} for name, text in CAPTIONS.items()], CAPTIONS),
+    "json pairs": ("t.json", list(CAPTIONS.items()), CAPTIONS),
+    "json by column": (
+        "t.json",
+        {"image": {"0": "2.jpg", "1": "1.jpg"}, "tag": {"1": "fox", "0": "owl"}},
+        LABELS,
+    ),
+    "json by split": (
+        "t.json",
+        {"train": [{"id": 1, "tag": "fox"}], "val": [{"id": 2, "tag": "owl"}]},
+        LABELS,
+    ),
+    "markdown": ("t.txt", "| image | tag |\n|---|---|\n| 1.jpg | fox |\n| 2.jpg | owl |", LABELS),
     "json by photo": ("t.json", CAPTIONS, CAPTIONS),
     "json by stem": ("t.json", {name[0]: {"caption": text} for name, text in CAPTIONS.items()}, CAPTIONS),
     "wrapped json": (
@@ -219,6 +231,15 @@ def test_remarks_in_an_export_are_captions_only_on_request(tmp_path):
 )
 def test_what_may_have_been_lost_is_told(tmp_path, content, note):
     assert note in " ".join(read(write(tmp_path, PHOTOS, {"t.csv": content})).notes)
+
+
+def test_numbers_that_count_the_rows_lose_to_a_photo_id_or_are_refused(tmp_path):
+    rows = "\n11,13,ant\n12,11,fox\n13,12,owl"
+    write(tmp_path, "11.jpg 12.jpg 13.jpg", {"t.csv": f"id,image_id,label{rows}"})
+    assert said(tmp_path) == {"11.jpg": "#fox", "12.jpg": "#owl", "13.jpg": "#ant"}
+    for text in (f"id,shot,label{rows}", "id,image,label\n11,x.jpg,ant\n12,y.jpg,fox"):
+        with pytest.raises(InputError, match="--photo-column"):
+            read(write(tmp_path, "", {"t.csv": text}))
 
 
 def test_two_files_of_one_name_never_share_a_photo(tmp_path):
