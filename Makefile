@@ -2,17 +2,18 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 # Put before each command that starts Ray or MLflow, for a sandbox.
 SANDBOX ?=
+FETCH_BASE := from raycap.models import base; base.fetch_base(base.Base(name=base.DEFAULT_BASE))
 
 .PHONY: demo test test-all test-fast lint install weights
 
 demo: install
-	$(SANDBOX) $(BIN)/python jobs/turbo.py --data scenes
+	$(BIN)/python -c '$(FETCH_BASE)'
+	$(SANDBOX) $(BIN)/python jobs/train.py --data scenes
 
 test: weights
-	$(SANDBOX) $(BIN)/pytest -q -m "not long"
-
-test-all: weights
 	$(SANDBOX) $(BIN)/pytest -q
+
+test-all: test
 
 test-fast: install
 	$(SANDBOX) $(BIN)/pytest -q -m "not ray and not slow"
@@ -27,9 +28,9 @@ install: .venv/installed
 
 # The pre-trained models of the demo and the tests, so that both can then run with no network.
 weights: install
-	$(BIN)/python -c 'from raycap.models.backbone import fetch_weights as get; get("resnet18.a1_in1k"); get("resnet50.a1_in1k")'
-	$(BIN)/hf download --quiet facebook/dinov2-small model.safetensors
-	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 model.safetensors tokenizer.json
+	$(BIN)/python -c 'from raycap.models.backbone import fetch_weights as get; get("resnet18.a1_in1k"); get("resnet50.a1_in1k"); get("facebook/dinov2-small")'
+	$(BIN)/python -c 'from raycap.models.embeddings import fetch_embeddings as get; get("sentence-transformers/all-MiniLM-L6-v2")'
+	$(BIN)/python -c '$(FETCH_BASE)'
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -82,7 +82,7 @@ class Subject:
             if isinstance(event, Progress | Measured) and "images_per_second" in event.terms:
                 log.append(event.terms)
 
-        job = Job("pretrain", with_networks(settings), stages, result="xe", control="xe")
+        job = Job("pretrain", with_networks(settings, Request(SIZES)), stages, result="xe", control="xe")
         run_job(job, RunFolder(self.folder / "subject"), SweepPart(only="xe", listen=listen))
         return Context(settings, corpora[0], self.device), log
 

@@ -2,3 +2,4 @@
 hold_out: coco
 table: true
 labels: {source: captions, count: 471} # not the objects of COCO's instance files
+names_once: false

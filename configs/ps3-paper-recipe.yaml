@@ -10,3 +10,4 @@ ps3:
   weight_decay: 0.0
   contrast: 0.0
   balance: false
+names_once: false

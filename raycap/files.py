@@ -10,6 +10,7 @@ import tempfile
 import uuid
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ import yaml
 
 from raycap.charsets import encoding_of
 from raycap.errors import InputError, RaycapError
-from raycap.locations import Location, Uri, remove
+from raycap.locations import Location, Uri, remove, retried
 
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 100_000
@@ -205,10 +206,14 @@ def _uploading(target: Uri) -> Iterator[Path]:
             if staged != path:
                 system.create_dir(remote.parent.on_file_system()[1])
             content = file.read_bytes()  # first, since closing the stream would publish half a file
-            with system.open_output_stream(staged, compression=None) as stream:
-                stream.write(content)
+            retried(partial(_put, system, staged, content), remote)
             if staged != path:
                 system.move(staged, path)
+
+
+def _put(system: Any, path: str, content: bytes) -> None:
+    with system.open_output_stream(path, compression=None) as stream:
+        stream.write(content)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from raycap.data.images import UnreadableImageError, as_rgb, open_image
 from raycap.decoding.automata import Automaton
+from raycap.decoding.constraints import contains, gap
 from raycap.decoding.rules import CaptionRules
-from raycap.decoding.settings import SearchSettings
+from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
 from raycap.errors import InputError
 from raycap.locations import Location, location
 from raycap.models.base import checked_base
@@ -29,6 +31,10 @@ from raycap.text.wording import label_forms, read_wording
 
 Photo = str | Location | bytes | Image.Image
 """A path or URI, a file's bytes, or a picture."""
+Tags = Mapping[str, tuple[tuple[str, ...], ...]]
+"""By a photo's name, the phrases for each of its tags."""
+MAX_TAGS = 5
+"""Each doubles the beams of the search."""
 _BATCH = 8
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -37,7 +43,7 @@ class Captioned(NamedTuple):
     name: str
     text: str
     problem: str = ""
-    """Why the file cannot be read."""
+    """Why the photo has no caption."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Model:
         """A caption for each photo. A phrase in `must` or `never` stands for its plural too."""
         model, search, automaton = self.trained, self.trained.blueprint.search, None
         if beam_size is not None:
+            if not 1 <= beam_size <= MAX_BEAM_SIZE:
+                raise InputError(f"beam_size is {beam_size}; give one from 1 to {MAX_BEAM_SIZE}.")
             search = SearchSettings.model_validate(search.model_dump() | {"beam_size": beam_size})
         if must or never or pattern:
             wanted, unwanted = ([own] if isinstance(own, str) else own for own in (must, never))
@@ -67,7 +75,10 @@ class Model:
             )
         pictures, captions = map(_opened, [photos] if isinstance(photos, Photo) else photos, count()), []
         while batch := list(islice(pictures, _BATCH)):
-            captions += captions_of(model, model.features(batch), search, automaton)
+            captions += [
+                one.text
+                for one in answers(model, [""] * len(batch), model.features(batch), search, automaton)
+            ]
         return captions
 
     def draw(self, text: str, seed: int = 0) -> Image.Image:
@@ -110,19 +121,62 @@ def chosen_device(name: str) -> str:
     return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def captions_of(
+def tag_forms(model: TrainedModel, tags: Mapping[str, Sequence[str]], wording: str | None = None) -> Tags:
+    """Refuses, before any photo is captioned, what the model cannot say."""
+    forms = forms_for(model, {tag for own in tags.values() for tag in own}, wording)
+    unknown = [
+        label
+        for label, own in forms.items()
+        if not any(all(w in model.vocabulary for w in tokenize(form)) for form in own)
+    ]
+    if unknown:
+        raise InputError(
+            f"The model's vocabulary lacks the tags {', '.join(unknown[:12])}; reword them with --wording, "
+            "or use a model on a pretrained base."
+        )
+    by_photo = {
+        name: tuple(dict.fromkeys(forms[key] for key in map(label_phrase, own) if key))
+        for name, own in tags.items()
+    }
+    for name, own in by_photo.items():
+        if len(own) > MAX_TAGS:
+            raise InputError(
+                f"{name}: has {len(own)} tags, and a caption can hold {MAX_TAGS}; keep its main ones."
+            )
+    return by_photo
+
+
+def answers(
     model: TrainedModel,
+    names: Sequence[str],
     features: Tensor,
     search: SearchSettings,
-    automaton: Automaton | None,
+    automaton: Automaton | None = None,
+    tags: Tags | None = None,
     sampled: bool = False,
-) -> list[str]:
-    if not automaton:
-        return model.caption_features(features, search, sampled)
-    texts = model.complete_features(features, [automaton] * len(features), search)
-    if None in texts:
+) -> list[Captioned]:
+    """A caption for each named photo that keeps to `automaton`, and mentions all of its own tags."""
+    tags, texts = tags or {}, dict[int, str | None]()
+    bound = [row for row, name in enumerate(names) if automaton or tags.get(name)]
+    if free := [row for row in range(len(names)) if row not in bound]:
+        texts.update(zip(free, model.caption_features(features[free], search, sampled), strict=True))
+    if bound:
+        automata = [_with_tags(automaton or gap(), tags.get(names[row], ())) for row in bound]
+        texts.update(zip(bound, model.complete_features(features[bound], automata, search), strict=True))
+    if any(texts[row] is None and not tags.get(names[row]) for row in bound):
         raise InputError("The model's search settings rule out every accepted caption; drop a constraint.")
-    return list(map(str, texts))
+    no_caption = "no caption of the model's length holds all its tags and keeps to the constraints"
+    return [
+        Captioned(name, texts[row] or "", no_caption if texts[row] is None else "")
+        for row, name in enumerate(names)
+    ]
+
+
+@lru_cache(maxsize=1 << 10)
+def _with_tags(automaton: Automaton, tags: tuple[tuple[str, ...], ...]) -> Automaton:
+    for forms in tags:
+        automaton &= contains(*forms)
+    return automaton
 
 
 def in_batches(files: Mapping[str, Location]) -> Iterator[tuple[dict[str, Image.Image], list[Captioned]]]:

@@ -122,3 +122,15 @@ def write_coco(root, train=8, val=3, year=2017):
         }
         (root / "annotations" / f"captions_{split}{year}.json").write_text(json.dumps(document))
     return root
+
+
+def write_archive(root):
+    """As a user has them: 20 photos with a table of captions, 12 in label folders, and 6 with neither."""
+    records = scenes(60)
+    folders = ["captioned"] * 20 + ["labelled/Shiba_Inu", "labelled/zebra"] * 6 + ["bare"] * 6
+    for folder, record in zip(folders, records, strict=False):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        (root / folder / f"{record.id}.jpg").write_bytes(record.image)
+    rows = [f'{record.id}.jpg,"{text}"\n' for record in records[:20] for text in record.captions]
+    (root / "captioned/captions.csv").write_text("".join(["image,caption\n", *rows]))
+    return root

@@ -18,7 +18,8 @@ _TEXT = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "nu
 _TEXT |= {"num_key_value_heads": 2, "initializer_range": 0.2, "bos_token_id": None, "pad_token_id": 0}
 _VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 _VISION |= {"image_size": 32, "patch_size": 8, "initializer_range": 0.2}
-_CONTENT = "{% for c in m['content'] %}{% if c['type'] == 'image' %}IMAGE{% else %}{{ c['text'] }}{% endif %}{% endfor %}"
+_CONTENT = "{% for c in m['content'] %}{% if c['type'] == 'image' %}IMAGE"
+_CONTENT += "{% else %}{{ c['text'] }}{% endif %}{% endfor %}"
 
 
 def tokenizer(kind, marks=(), size=420, **named):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Captioning = Callable[[dict[str, Location]], Generator["Captioned", None, None]]
 """Takes files by name, and gives an answer for each."""
 _OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device")
-_OPTIONS_THAT_NAME_FILES = ("synonyms", "features")
+_OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording")
 
 
 def print_captions(

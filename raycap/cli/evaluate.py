@@ -3,11 +3,11 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from raycap.cli.options import Commands, add_command, add_settings, positive, request
 from raycap.data.prepared import PreparedData
-from raycap.data.record import Record
+from raycap.data.record import Record, Split
 from raycap.data.settings import DataSettings
 from raycap.engine.datasets import DataSet, data_notes, open_data, texts_of
 from raycap.errors import InputError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _MARK = "evaluation.json"
 _FORMAT = 1
-_SPLITS = ("train", "val", "test")
+_SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 def add_commands(commands: Commands) -> None:
@@ -60,7 +60,7 @@ def evaluate(arguments: Namespace) -> None:
     photos = [texts for split in splits for texts in texts_of(data, split) if texts.captions or texts.labels]
     if not photos:
         raise InputError(
-            f"{arguments.data}: no photo has a caption or a label to score against; `raycap caption` needs none."
+            f"{arguments.data}: no photo has a caption or a label to score against; try `raycap caption`."
         )
     out = _out_folder(arguments)
     lines = [
@@ -70,7 +70,7 @@ def evaluate(arguments: Namespace) -> None:
     known = read_split(location(arguments.model))
     if known and (seen := len(set(known.trained_on).intersection(texts.id for texts in photos))):
         lines.append(
-            f"{seen:,} of them have the names of photos that the model learnt from; if they are those, the scores flatter it"
+            f"{seen:,} of them are named as photos that the model learnt from, so the scores may flatter it"
         )
     print("\n".join(lines), flush=True)
 
@@ -126,17 +126,17 @@ def export(arguments: Namespace) -> None:
     print(f"Wrote {out}; its README.md shows how to caption with it")
 
 
-def _chosen_splits(data: DataSet, asked: str | None) -> list[str]:
+def _chosen_splits(data: DataSet, asked: Split | Literal["all"] | None) -> list[Split]:
     if asked:
         return list(_SPLITS) if asked == "all" else [asked]
-    if isinstance(data, PreparedData) or not data.validation_is_drawn:
-        for split in ("test", "val"):
-            if any(texts.captions or texts.labels for texts in texts_of(data, split)):
-                return [split]
+    is_drawn = not isinstance(data, PreparedData) and data.validation_is_drawn
+    for split in ("test",) if is_drawn else ("test", "val"):
+        if any(texts.captions or texts.labels for texts in texts_of(data, split)):
+            return [split]
     return list(_SPLITS)
 
 
-def _records(data: DataSet, splits: list[str]) -> Iterator[Record]:
+def _records(data: DataSet, splits: list[Split]) -> Iterator[Record]:
     if isinstance(data, PreparedData):
         shards = (shard for shard in data.shards if shard.split in splits)
         rows = (

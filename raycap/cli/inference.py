@@ -1,6 +1,7 @@
 """`raycap caption` and `raycap draw`. They need the model folder alone."""
 
 import sys
+import warnings
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from raycap.cli.captions import print_captions, write_captions
 from raycap.cli.constraints import Constraints, add_constraint_options
+from raycap.cli.inspect import add_column_options, column_settings
 from raycap.cli.options import Commands, add_command, positive
 from raycap.decoding.automata import Automaton
 from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
@@ -21,14 +23,16 @@ if TYPE_CHECKING:
     import torch
     from PIL import Image
 
-    from raycap.inference import Captioned
+    from raycap.inference import Captioned, Tags
     from raycap.models.trained import TrainedModel
 
 
 def add_commands(commands: Commands) -> None:
     captioning, drawing = add_command(commands, "caption", caption), add_command(commands, "draw", draw)
     for parser in (captioning, drawing):
-        parser.add_argument("model", help="A run, or its `model` folder.")
+        parser.add_argument(
+            "model", help="A run or its `model` folder; for captions, also a pretrained model on the hub."
+        )
         parser.add_argument("--seed", type=int, default=0, help="Seeds what is sampled.")
         parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     captioning.add_argument("photos", nargs="+", help="Photos, or folders of them; paths or URIs.")
@@ -50,6 +54,16 @@ def add_commands(commands: Commands) -> None:
     how.add_argument(
         "--sample", action="store_true", help="Sample a caption instead of searching for the best."
     )
+    captioning.add_argument("--prompt", help="The instruction for a pretrained model that is used as it is.")
+    captioning.add_argument(
+        "--tags",
+        metavar="TABLE|folders",
+        help="Put each photo's own tags into its caption: from a table, or its folder's name.",
+    )
+    captioning.add_argument(
+        "--wording", metavar="FILE", help="How tags are worded: lines such as `tenniscourt, tennis court`."
+    )
+    add_column_options(captioning, "photo", "label")
     add_constraint_options(captioning)
     drawing.add_argument("text", help="What to draw.")
     drawing.add_argument("--out", required=True, metavar="FILE.png")
@@ -66,7 +80,7 @@ def caption(arguments: Namespace) -> None:
     if arguments.workers and (arguments.attention or arguments.features or arguments.sample):
         raise InputError("--attention, --features and --sample work in one process; leave out --workers.")
     constraints = Constraints.read(arguments)
-    captioned = partial(_captioned, arguments, constraints)
+    captioned = partial(_captioned, arguments, constraints, _read_tags(arguments, files))
     if out:
         count = write_captions(arguments, captioned, files, out)
     else:
@@ -77,23 +91,47 @@ def caption(arguments: Namespace) -> None:
         print(f"Wrote {count:,} captions to {out}")
 
 
+def _read_tags(arguments: Namespace, files: dict[str, Location]) -> dict[str, tuple[str, ...]]:
+    if not arguments.tags:
+        if arguments.wording:
+            raise InputError("--wording says how tags are worded; give --tags too.")
+        return {}
+    if arguments.sample:
+        raise InputError("--sample cannot keep to --tags; leave it out.")
+    from raycap.data.tags import read_tags
+
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        tags = read_tags(arguments.tags, files, column_settings(arguments))
+    for note in notes:
+        _warn(str(note.message))
+    if len(tags) < len(files):
+        _warn(f"{len(files) - len(tags):,} of {len(files):,} photos have no tag, and are captioned freely")
+    return tags
+
+
 def _captioned(
-    arguments: Namespace, constraints: Constraints | None, files: dict[str, Location]
+    arguments: Namespace,
+    constraints: Constraints | None,
+    tags: dict[str, tuple[str, ...]],
+    files: dict[str, Location],
 ) -> Generator["Captioned", None, None]:
     """An answer for each file, as soon as it is there."""
     if not files:
         return
+    from raycap.inference import tag_forms
+
     model = _load(arguments, on_cpu=bool(arguments.workers))
     search = model.blueprint.search
     search = search.model_copy(update={"beam_size": arguments.beam_size or search.beam_size})
     automaton = constraints.within(model.vocabulary, search.max_words) if constraints else None
     source = _on_ray if arguments.workers else _here
-    with closing(source(arguments, model, files, search, automaton)) as answers:
+    forms = tag_forms(model, tags, arguments.wording) if tags else {}
+    with closing(source(arguments, model, files, search, automaton, forms)) as answers:
         for answer in answers:
             if answer.problem and _is_one_file(arguments):
-                raise InputError(
-                    f"{files[answer.name]}: {answer.problem}; give a whole JPEG, PNG or WebP file."
-                )
+                fix = "give fewer" if "tags" in answer.problem else "give a whole JPEG, PNG or WebP file"
+                raise InputError(f"{files[answer.name]}: {answer.problem}; {fix}.")
             yield answer
 
 
@@ -107,21 +145,21 @@ def _here(
     files: dict[str, Location],
     search: SearchSettings,
     automaton: Automaton | None,
+    tags: "Tags",
 ) -> Generator["Captioned", None, None]:
-    from raycap.inference import Captioned, captions_of, in_batches
+    from raycap.inference import answers, in_batches
 
     features_of = _feature_source(model, arguments.features)
     for photos, unreadable in in_batches(files):
         yield from unreadable
         if photos:
             features = features_of(photos)
-            texts = captions_of(model, features, search, automaton, arguments.sample)
-            for name, own, text in zip(photos, features, texts, strict=True):
-                if arguments.attention:
-                    _write_attention(
-                        model, photos[name], own, text, local_path(arguments.attention) / f"{name}.png"
-                    )
-                yield Captioned(name, text)
+            found = answers(model, list(photos), features, search, automaton, tags, arguments.sample)
+            for answer, own in zip(found, features, strict=True):
+                if arguments.attention and not answer.problem:
+                    path = local_path(arguments.attention) / f"{answer.name}.png"
+                    _write_attention(model, photos[answer.name], own, answer.text, path)
+                yield answer
 
 
 def _on_ray(
@@ -130,6 +168,7 @@ def _on_ray(
     files: dict[str, Location],
     search: SearchSettings,
     automaton: Automaton | None,
+    tags: "Tags",
 ) -> Generator["Captioned", None, None]:
     from raycap.cluster.connection import connected
     from raycap.cluster.settings import ClusterSettings
@@ -140,7 +179,8 @@ def _on_ray(
     with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
         from raycap.cluster.captioning import caption_as_they_come
 
-        yield from caption_as_they_come(location(arguments.model), files, search, automaton, settings)
+        source = location(arguments.model) if location(arguments.model).exists() else arguments.model
+        yield from caption_as_they_come(source, files, search, automaton, settings, tags, arguments.prompt)
 
 
 def draw(arguments: Namespace) -> None:
@@ -215,10 +255,10 @@ def _output(text: str, suffixes: set[str] | frozenset[str]) -> Location:
 def _load(arguments: Namespace, on_cpu: bool = False) -> "TrainedModel":
     import torch
 
-    from raycap.inference import chosen_device
-    from raycap.models.trained import TrainedModel
+    from raycap.inference import chosen_device, load_model
 
-    model = TrainedModel.load(location(arguments.model), chosen_device("cpu" if on_cpu else arguments.device))
+    device = chosen_device("cpu" if on_cpu else arguments.device)
+    model = load_model(arguments.model, device, getattr(arguments, "prompt", None))
     torch.manual_seed(arguments.seed % 2**63)
     return model
 

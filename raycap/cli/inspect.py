@@ -1,31 +1,45 @@
 """`raycap inspect`."""
 
-import io
 import json
 import sys
 from argparse import Namespace
-from typing import TYPE_CHECKING, get_args
+from dataclasses import replace
+from typing import get_args
 
-from raycap.cli.options import Commands, Parser, add_command
+from raycap.cli.options import Commands, Parser, add_command, add_settings, request
+from raycap.data.prepared import PreparedData
+from raycap.data.record import RawData, Skipped, Split
 from raycap.data.settings import AUTO, DataSettings
+from raycap.data.survey import damaged, skipped_lines, split_counts
+from raycap.engine.datasets import DataSet, texts_of
+from raycap.errors import InputError
+from raycap.evaluation.table import as_text
+from raycap.recipes.archive.plan import TrainPlan, read_given
+from raycap.recipes.launch import following_start
+from raycap.recipes.settings import TrainSettings
 
-if TYPE_CHECKING:
-    from raycap.data.record import Skipped
-    from raycap.data.selection import Texts
-    from raycap.recipes.source import Source
-
-_MOST_LABELS = 40
+_MAIN_OPTIONS = (
+    "labelled",
+    "unlabelled",
+    "base",
+    "start",
+    "wording",
+    "photo_column",
+    "caption_column",
+    "label_column",
+)
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "inspect", inspect)
-    parser.add_argument("data", help="What you would give a job's --data.")
-    parser.add_argument("--labelled", help="A second data set, whose labels are held against these captions.")
+    parser.usage = "%(prog)s [DATA ...] [--quick] [--json] [--SETTING X ...]"
+    parser.add_argument("paths", nargs="*", metavar="DATA", help="What you would give `raycap train --data`.")
     parser.add_argument("--quick", action="store_true", help="Do not open the photos.")
     parser.add_argument(
         "--json", action="store_true", help="Print a line for each photo: id, file, split, captions, labels."
     )
-    add_column_options(parser, "photo", "caption", "label")
+    parser.set_defaults(out=None)
+    add_settings(parser, TrainSettings, shown=_MAIN_OPTIONS)
 
 
 def add_column_options(parser: Parser, *roles: str) -> None:
@@ -41,76 +55,57 @@ def column_settings(arguments: Namespace) -> DataSettings:
 
 
 def inspect(arguments: Namespace) -> None:
-    """Say what a job would make of a data set, without training."""
-    from raycap.data.survey import unmentioned
-
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the C locale's own handler fails on any accent
-    if arguments.json:
-        for data in filter(None, (arguments.data, arguments.labelled)):
-            _print_photos(data, arguments)
-        return
-    training = _describe(arguments.data, arguments)
-    if arguments.labelled:
-        print()
-        training += [texts._replace(captions=()) for texts in _describe(arguments.labelled, arguments)]
-    if new := unmentioned(training):
-        shown = [f"{label} ({count:,})" for label, count in new.most_common(_MOST_LABELS)]
-        shown += [f"and {len(new) - _MOST_LABELS:,} more"] * (len(new) > _MOST_LABELS)
-        print(f"\nLabels that no training caption mentions, with their images: {', '.join(shown)}")
-    elif any(texts.labels for texts in training):
-        print("\nThe training captions mention every label.")
-
-
-def _open(data: str, arguments: Namespace) -> tuple["Source", list[str], list["Skipped"]]:
-    """The data set, the lines that say how it was read, and the photos that a job would skip."""
-    from raycap.data.prepared import PreparedData
-    from raycap.data.survey import damaged
-    from raycap.recipes.source import open_source
-
-    settings = column_settings(arguments).model_copy(update={"data": data, "max_skipped": 1})
-    source = open_source(settings, captioned=False)
-    if isinstance(source, PreparedData):
-        return source, [f"{source.folder}: prepared from {source.source_format}"], source.read_skipped()
-    skipped = source.unlisted + source.missing + ([] if arguments.quick else damaged(source.records))
-    return source, [f"{source.source}: {source.format}", *source.notes], skipped
+    """Say what was read of some photos, and what `raycap train` would do with them."""
+    asked = request(arguments)
+    if data := [*arguments.paths, *asked.options.get("data", ())]:
+        asked = replace(asked, options=asked.options | {"data": data})
+    elif not asked.given.get("data") and not asked.given.get("labelled"):
+        raise InputError("give the folder to inspect; --help lists the options.")
+    asked, defaults = following_start(asked, TrainSettings)
+    given = read_given(asked.resolve(TrainSettings, defaults=defaults | {"max_skipped": 1}))
+    for own in given:
+        (_print_photos if arguments.json else _describe)(own.data, arguments.quick)
+    if not arguments.json:
+        plan = TrainPlan.of(asked, defaults, None if asked.given.get("preset") == "smoke" else given)
+        lines = (
+            [f"`raycap train` would stop: {plan.problem}"]
+            if plan.problem
+            else ["The plan of `raycap train`:", *plan.lines()]
+        )
+        print("\n".join(lines))
 
 
-def _print_photos(data: str, arguments: Namespace) -> None:
+def _read(data: DataSet, quick: bool) -> tuple[list[str], list[Skipped]]:
+    """The lines that say how it was read, and the photos that a job would skip."""
+    if isinstance(data, PreparedData):
+        return [f"{data.folder}: prepared from {data.source_format}"], data.read_skipped()
+    skipped = data.unlisted + data.missing + ([] if quick else damaged(data.records))
+    return [f"{data.source}: {data.format}", *data.notes], skipped
+
+
+def _print_photos(data: DataSet, quick: bool) -> None:
     """All else goes to standard error. A photo that lies inside a shard or a table has no file."""
-    from raycap.data.record import RawData, Split
-    from raycap.data.survey import skipped_lines
-    from raycap.recipes.source import source_texts
-
-    source, notes, skipped = _open(data, arguments)
+    notes, skipped = _read(data, quick)
     print("\n".join([*notes, *skipped_lines(skipped)]), file=sys.stderr)
-    records = source.records if isinstance(source, RawData) else []
+    records = data.records if isinstance(data, RawData) else []
     files = {record.id: record.file for record in records if not isinstance(record.image, bytes)}
     gone = {entry.id for entry in skipped}
     for split in get_args(Split):
-        for name, captions, labels in sorted(source_texts(source, split), key=lambda texts: texts.id):
+        for name, captions, labels in sorted(texts_of(data, split), key=lambda texts: texts.id):
             if name not in gone:
                 line = {"id": name, "file": files.get(name), "split": split}
                 print(json.dumps(line | {"captions": list(captions), "labels": list(labels)}))
 
 
-def _describe(data: str, arguments: Namespace) -> list["Texts"]:
-    """Print one data set's part, and return its training images."""
-    from raycap.data.record import Split
-    from raycap.data.survey import skipped_lines, split_counts
-    from raycap.evaluation.table import as_text
-    from raycap.recipes.source import source_texts
-
-    source, notes, skipped = _open(data, arguments)
+def _describe(data: DataSet, quick: bool) -> None:
+    notes, skipped = _read(data, quick)
     print("\n".join(notes))
     gone = {entry.id for entry in skipped}
     splits = {
-        split: [one for one in source_texts(source, split) if one.id not in gone] for split in get_args(Split)
+        split: [one for one in texts_of(data, split) if one.id not in gone] for split in get_args(Split)
     }
     rows = [[split, *(f"{count:,}" for count in split_counts(own))] for split, own in splits.items() if own]
     print(as_text([["split", "images", "with captions", "captions", "with labels", "labels"], *rows]))
     for texts in [texts for texts in splits["train"] if texts.captions][:1]:
         print(f"Such as {texts.id}: {texts.captions[0]!r}")
-    for line in skipped_lines(skipped):
-        print(line)
-    return splits["train"]
+    print("\n".join([*skipped_lines(skipped), ""]))

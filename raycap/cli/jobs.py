@@ -98,7 +98,7 @@ def prepare(arguments: Namespace) -> None:
         ),
         flush=True,
     )
-    settings = with_networks(settings)
+    settings = with_networks(settings, asked)
     from raycap.engine.driver import prepare_data
     from raycap.recipes.turbo import small_view
 

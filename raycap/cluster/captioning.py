@@ -13,9 +13,8 @@ from raycap.cluster.settings import ClusterSettings
 from raycap.cluster.streams import attempt, numbered, outcome
 from raycap.decoding.automata import Automaton
 from raycap.decoding.settings import SearchSettings
-from raycap.inference import Captioned, captions_of, in_batches
+from raycap.inference import Captioned, Tags, answers, in_batches, load_model
 from raycap.locations import Location
-from raycap.models.trained import TrainedModel
 
 _PHOTOS_IN_A_TASK = 32  # what a stop can lose for each worker
 _MOST_TASKS = 10_000  # since Ray Data makes a block for each before it starts
@@ -24,29 +23,28 @@ _MOST_TASKS = 10_000  # since Ray Data makes a block for each before it starts
 class _PartCaptioner:
     def __init__(
         self,
-        model: Location,
+        model: tuple[str | Location, str | None],
         parts: list[Any],
         search: SearchSettings,
         automaton: Automaton | None,
         slots: Slots,
     ) -> None:
         take_slot(slots)
-        self.model = TrainedModel.load(model, "cuda" if slots.gpus else "cpu")
+        source, prompt = model
+        self.model = load_model(source, "cuda" if slots.gpus else "cpu", prompt)
         self.parts, self.search, self.automaton = parts, search, automaton
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"answer": [attempt(self._caption, number) for number in batch["id"]]}
 
     def _caption(self, number: int) -> list[Captioned]:
-        answers = []
-        for photos, unreadable in in_batches(ray.get(self.parts[number])):
-            answers += unreadable
+        found, (files, tags) = [], ray.get(self.parts[number])
+        for photos, unreadable in in_batches(files):
+            found += unreadable
             if photos:
                 features = self.model.features(list(photos.values()))
-                answers += map(
-                    Captioned, photos, captions_of(self.model, features, self.search, self.automaton)
-                )
-        return answers
+                found += answers(self.model, list(photos), features, self.search, self.automaton, tags)
+        return found
 
 
 def caption_files(
@@ -61,21 +59,24 @@ def caption_files(
 
 
 def caption_as_they_come(
-    model: Location,
+    model: str | Location,
     files: Mapping[str, Location],
     search: SearchSettings,
     automaton: Automaton | None,
     settings: ClusterSettings,
+    tags: Tags | None = None,
+    prompt: str | None = None,
 ) -> Iterator[Captioned]:
-    """The same, but each task's answers as soon as it ends."""
+    """The same, but each task's answers as soon as it ends. A `model` that is text is on the hub."""
     slots, named = plan_now(settings).trainers, list(files.items())
-    check_shared([], [model, named[0][1], named[-1][1]])
+    check_shared([], [*([] if isinstance(model, str) else [model]), named[0][1], named[-1][1]])
     size = min(_PHOTOS_IN_A_TASK, math.ceil(len(named) / slots.count))
     size = max(size, math.ceil(len(named) / _MOST_TASKS))
-    parts = [ray.put(dict(named[start : start + size])) for start in range(0, len(named), size)]
+    groups, tags = (dict(named[start : start + size]) for start in range(0, len(named), size)), tags or {}
+    parts = [ray.put((group, {name: tags[name] for name in group if name in tags})) for group in groups]
     finished = numbered(len(parts)).map_batches(
         _PartCaptioner,
-        fn_constructor_args=(model, parts, search, automaton, slots),
+        fn_constructor_args=((model, prompt), parts, search, automaton, slots),
         compute=ray.data.ActorPoolStrategy(
             size=min(slots.count, len(parts)), max_tasks_in_flight_per_actor=1
         ),
@@ -85,5 +86,5 @@ def caption_as_they_come(
     )
     place = {name: number for number, name in enumerate(files)}
     for batch in finished.iter_batches(batch_size=1, prefetch_batches=0):
-        answers = [Captioned(*answer) for answer in outcome(batch["answer"][0])]
-        yield from sorted(answers, key=lambda answer: place[answer.name])
+        found = [Captioned(*answer) for answer in outcome(batch["answer"][0])]
+        yield from sorted(found, key=lambda answer: place[answer.name])

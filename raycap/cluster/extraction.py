@@ -15,7 +15,7 @@ from raycap.cluster.plan import Plan, Slots
 from raycap.cluster.process import take_slot
 from raycap.cluster.streams import attempt, each_in_a_task, numbered, outcome
 from raycap.data.bottom_up import BottomUp
-from raycap.data.shards import SCHEMA, Shard, write_table
+from raycap.data.shards import SCHEMA, Shard, is_whole, write_table
 from raycap.locations import Location
 from raycap.runs.events import Progress
 from raycap.runs.home import cache
@@ -94,7 +94,7 @@ def _counting(total: int, show: Callable[[Progress], None]) -> Iterator[Queue]:
 def _missing(shards: Sequence[Shard], featured: Sequence[Shard]) -> list[tuple[Shard, Location]]:
     """Two data sets may hold the same shard."""
     targets = {new.path: shard for shard, new in zip(shards, featured, strict=True)}
-    return [(shard, path) for path, shard in targets.items() if not path.exists()]
+    return [(shard, path) for path, shard in targets.items() if not is_whole(path)]
 
 
 def given_feature_shards(

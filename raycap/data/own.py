@@ -62,12 +62,14 @@ class _Reader:
         labels = self._folder_labels()
         self._check_understood(bool(labels))
         records = [self._record(name, labels.get(name)) for name in {**self.photos, **self.described}]
-        if not any(record.split == "val" for record in records):
+        is_drawn = not any(record.split == "val" for record in records)
+        if is_drawn:
             records = with_validation(records, self.photos)
             if any(record.split == "val" for record in records):
                 self.notes.append("A tenth is set aside for validation, by a hash of each name")
         self.unused |= why_unused(self.waiting, _UNRELATED, "a mask")
-        return RawData(FORMAT, str(self.path), records, notes=self.notes + unused_notes(self.unused))
+        notes = self.notes + unused_notes(self.unused)
+        return RawData(FORMAT, str(self.path), records, notes=notes, validation_is_drawn=is_drawn)
 
     @contextmanager
     def _reading(self, name: str, companion: bool = False) -> Iterator[None]:

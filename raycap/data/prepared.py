@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 
 from raycap.data.entries import Entry
-from raycap.data.record import RawData, Skipped, Split
+from raycap.data.record import RawData, Record, Skipped, Split
 from raycap.data.selection import Texts, shard_texts
 from raycap.data.shards import Shard, is_whole
 from raycap.errors import InputError
@@ -93,7 +93,13 @@ def source_key(raw: RawData) -> str:
     def stamp(image: Location | bytes) -> object:
         return image.hex() if isinstance(image, bytes) else (str(image), *files.get(image, ()))
 
-    rows = [fingerprint((r.id, r.split, r.captions, r.labels, stamp(r.image))) for r in raw.records]
+    def row(record: Record) -> str:
+        turned = [record.rotation] if record.rotation else []
+        return fingerprint(
+            (record.id, record.split, record.captions, record.labels, stamp(record.image), *turned)
+        )
+
+    rows = list(map(row, raw.records))
     return fingerprint((FORMAT, rows, raw.unlisted, raw.missing))
 
 

@@ -49,3 +49,5 @@ class RawData:
     """What the reader made of a layout that no standard fixes, and the files that it did not use."""
     annotations: list[Location] = field(default_factory=list)
     """The files that a reader of a published layout used."""
+    validation_is_drawn: bool = False
+    """Whether the reader set its validation photos aside, since the data names none."""

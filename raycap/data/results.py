@@ -1,10 +1,10 @@
 """Results files: a caption for each image."""
 
-import csv
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from raycap.data.caption_rows import encoded
 from raycap.data.descriptions import Description
 from raycap.data.entries import Entry
 from raycap.data.names import PhotoNames
@@ -13,7 +13,7 @@ from raycap.data.rows import describe
 from raycap.data.settings import DataSettings
 from raycap.data.tabular import Table, read_annotations
 from raycap.errors import InputError
-from raycap.files import spreadsheet_cell, write_json, writing
+from raycap.files import write_json, writing
 from raycap.locations import Location
 
 OUTPUT_SUFFIXES = frozenset({".json", ".csv", ".parquet"})
@@ -32,19 +32,9 @@ def write_results(path: Location, captions: Mapping[str, str]) -> None:
 
 def write_captions(path: Location, captions: Mapping[str, str]) -> None:
     """In the format of the file's suffix, one of `OUTPUT_SUFFIXES`."""
-    if path.suffix.lower() == ".json":
-        write_results(path, captions)
-    elif path.suffix.lower() == ".parquet":
-        import pyarrow as pa
-
-        from raycap.data.shards import write_table
-
-        write_table(path, pa.table({"image_id": list(captions), "caption": list(captions.values())}))
-    else:
-        # Excel needs the mark to read UTF-8.
-        with writing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
-            rows = [("image_id", "caption"), *captions.items()]
-            csv.writer(file).writerows(map(spreadsheet_cell, row) for row in rows)
+    rows = [{"image_id": name, "caption": caption} for name, caption in captions.items()]
+    with writing(path) as scratch:
+        scratch.write_bytes(encoded(rows, path.suffix.lower()))
 
 
 def read_results(path: Location) -> dict[str, str]:

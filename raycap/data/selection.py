@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from raycap.data.shards import SCHEMA, Shard, read_table, write_table
+from raycap.data.shards import SCHEMA, Shard, is_whole, read_table, write_table
 from raycap.files import fingerprint
 from raycap.locations import Location
 
@@ -57,7 +57,7 @@ def select(
         ]:
             digest = fingerprint([shard.path.parent.name, shard.path.name, rows])
             path = folder / f"{digest}.parquet"
-            if not path.exists():
+            if not is_whole(path):
                 write_table(path, pa.Table.from_pylist(rows, _SCHEMA))
             captioned = bool(rows[0]["captions"])
             selections.append(Selection(path, shard.split, captioned, len(rows), digest, shard.path))

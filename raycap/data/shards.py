@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raycap.data.images import UnreadableImageError, open_image
+from raycap.data.images import UnreadableImageError, stored_photo
 from raycap.data.record import Record, Skipped, Split
 from raycap.errors import InputError
 from raycap.files import file_fingerprint, writing
@@ -63,10 +63,9 @@ def write_shard(path: Location, records: Sequence[Record]) -> tuple[Shard, list[
     rows, skipped = [], []
     for record in records:
         try:
-            image = record.image if isinstance(record.image, bytes) else record.image.read_bytes()
-            open_image(image)
+            image = stored_photo(record)
         except (OSError, UnreadableImageError) as error:
-            skipped.append(Skipped(record.id, str(record.image), str(error)))
+            skipped.append(Skipped(record.id, record.file, str(error)))
         else:
             rows.append({name: getattr(record, name) for name in SCHEMA.names} | {"image": image})
     with writing(path) as scratch:

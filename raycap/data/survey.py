@@ -1,14 +1,12 @@
 """What was understood of a data set, in words."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from raycap.data.images import UnreadableImageError, open_image
 from raycap.data.record import Record, Skipped
 from raycap.data.selection import Texts
-from raycap.text.forms import WordForms
-from raycap.text.labels import Mentions, label_phrase
 
 _EXAMPLES = 3
 
@@ -43,12 +41,3 @@ def skipped_lines(skipped: Iterable[Skipped]) -> Iterator[str]:
     for reason, names in by_reason.items():
         more = ", ..." * (len(names) > _EXAMPLES)
         yield f"Skipped {len(names):,}, {reason}: {', '.join(names[:_EXAMPLES])}{more}"
-
-
-def unmentioned(images: Sequence[Texts]) -> Counter[str]:
-    """The labels that no caption names, in the singular or the plural, with their numbers of images."""
-    counts = Counter(filter(None, (label_phrase(label) for texts in images for label in texts.labels)))
-    mentions = Mentions({label: WordForms().of(label) for label in counts})
-    for label in mentions(*(caption for texts in images for caption in texts.captions)):
-        del counts[label]
-    return counts

@@ -126,7 +126,7 @@ def _speller(words: frozenset[str], codec: Pieces) -> "_Speller":
 
 
 class _Speller:
-    """The moves between nodes. They depend on the named words, and not on what the automaton does with them."""
+    """The moves between nodes. They depend on the named words alone, and not on the automaton."""
 
     def __init__(self, words: frozenset[str], codec: Pieces) -> None:
         written = {word: detokenize([word]).lower().encode() for word in sorted({*words, *_CUT_IN_TWO})}
@@ -167,7 +167,7 @@ class _Speller:
             return self._continue(node, content)
         closed = self._close(node, at_end=False)
         if closed is None or content == b" ":
-            return None if closed is None or node is _Place.BETWEEN_WORDS else (_Place.BETWEEN_WORDS, closed)
+            return None if closed is None else (_Place.BETWEEN_WORDS, closed)
         move = self._continue(_Place.BETWEEN_WORDS, content[1:])
         return move and (move[0], closed + move[1])
 

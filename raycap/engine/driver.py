@@ -148,9 +148,7 @@ def _announce(plan: RunPlan, slots: Plan, publisher: Publisher) -> None:
     reused, resumed = [], []
     for name, own in plan.stages.items():
         if aside := own.files.set_aside():
-            say(
-                f"{name} starts again: its checkpoints are from other data or settings, and are now in {aside}"
-            )
+            say(f"{name} starts again: its checkpoints are for other data or settings, and go to {aside}")
         if own.saved:
             resumed.append(f"{name} at step {own.saved.step}" if own.streams else f"{name} is finished")
         elif own.stage.terms and not own.streams:

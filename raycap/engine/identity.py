@@ -10,7 +10,7 @@ from raycap.runs.folder import flatten
 from raycap.settings import Settings
 
 TRAINING_VERSION = 2
-"""Raise it when equal settings no longer give equal weights. That voids the stage cache, and no checkpoint."""
+"""Raise it when equal settings no longer give equal weights. That voids the cache, and no checkpoint."""
 
 _DECIDE_EVERY_STAGE = ("seed", "precision", "captions_per_image", "search.max_words", "captioner.min_count")
 _DECIDE_EVERY_STAGE_ON_A_BASE = ("base", "revision", "prompt", "lora")

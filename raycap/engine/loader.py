@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from raycap.cluster.plan import Plan
 from raycap.data.bottom_up import BottomUp
-from raycap.data.prepared import PreparedData, is_prepared, open_prepared, source_key
+from raycap.data.prepared import PreparedData, discard_if_damaged, is_prepared, open_prepared, source_key
 from raycap.data.record import RawData
 from raycap.data.selection import Texts, select
 from raycap.data.settings import DataSettings
@@ -36,8 +36,10 @@ class Loader:
         from raycap.cluster.ingest import ingest
 
         if isinstance(data, RawData):
-            folder = folder or cache("data", source_key(data))
+            in_cache, folder = not folder, folder or cache("data", source_key(data))
             with lock(folder):
+                if in_cache:
+                    discard_if_damaged(folder)
                 if not is_prepared(folder):
                     ingest(data, folder, self.settings.max_skipped, self.terminal.show)
             data = open_prepared(folder)

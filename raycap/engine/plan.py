@@ -1,4 +1,4 @@
-"""The driver decides every path and stream, so that all workers agree on what is cached and where to resume."""
+"""The driver decides every path and stream, so all workers agree on what is cached and where to resume."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

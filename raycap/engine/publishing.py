@@ -1,4 +1,4 @@
-"""What the driver makes of the workers' events and captions: the terminal, MLflow, the scores and the report."""
+"""What the driver makes of the workers' events and captions: lines, MLflow's record, scores, the report."""
 
 from dataclasses import dataclass, field
 
@@ -71,16 +71,17 @@ class Publisher:
         """The report, and the model in MLflow's form."""
         run, validation = self.run, corpus.validation
         captions = {name: stored_captions(run, name) for name in scores}
+        by_model = {name: one | other for name, (one, other) in captions.items()}
+        shown = examples(run.model(), result, by_model, validation)
+        if "zero_shot" in scores:
+            for example in (group[0] for group in shown.values()):
+                before, after = example.captions["zero_shot"], example.captions[result]
+                self.terminal.say(f"{example.id}\n  before: {before}\n  after:  {after}")
         page = report_page(
             f"raycap {self.job.name}: {run.path.name}",
             scores,
             self.curves,
-            examples(
-                run.model(),
-                result,
-                {name: one | other for name, (one, other) in captions.items()},
-                validation,
-            ),
+            shown,
             self.findings,
             validation.final(*captions[result], java=False)[1],
         )

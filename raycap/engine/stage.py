@@ -85,7 +85,7 @@ class Term(ABC):
 
     @abstractmethod
     def bind(self, context: "Context", networks: "Networks") -> Callable[..., Loss] | Step:
-        """The function from a batch of each of `sources` to the loss. The networks are as the stage starts."""
+        """The function from a batch of each of `sources` to the loss. Called as the stage starts."""
 
 
 class AlternatingTerm(Term):
@@ -128,7 +128,7 @@ class Stage:
         object.__setattr__(self, "sources", tuple(named.values()))
 
     def without(self, *sources: str, name: str, **changes: Any) -> "Stage":
-        """Its control: the same start, updates and batches, less some sources and the terms that need them."""
+        """Its control: the same start, updates and batches, less some sources and their terms."""
         terms = list(self.terms)
         for source in sources:
             terms = [rest for term in terms if (rest := term.without(source))]

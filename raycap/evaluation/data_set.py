@@ -35,14 +35,14 @@ class Evaluation:
         forms: Mapping[str, tuple[str, ...]],
         seen: Callable[[Record, str], None],
     ) -> "Evaluation":
-        """The models share one image encoder. `seen` gets each record, with the reason if it cannot be read."""
+        """The models share one image encoder. `seen` gets each record, and why it cannot be read."""
         captions: dict[str, dict[str, str]] = {name: {} for name in models}
         references, labels, left = {}, {}, iter(records)
         while batch := list(islice(left, _BATCH)):
             photos: dict[str, Image.Image] = {}
             for record in batch:
                 try:
-                    photos[record.id] = open_image(record.image)
+                    photos[record.id] = open_image(record.image).rotate(record.rotation, expand=True)
                 except UnreadableImageError as error:
                     seen(record, str(error))
                     continue

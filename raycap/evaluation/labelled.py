@@ -1,4 +1,4 @@
-"""Scores for photos that have captions, labels or both: how captions read, and whether they name the labels."""
+"""Scores for photos with captions, labels or both: how captions read, and whether they name the labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -96,8 +96,8 @@ class Truth:
                 nothing = tally._replace(from_sums=lambda sums: np.zeros(len(sums)))
                 low, high = paired_interval([tally], [nothing], _RESAMPLES)
                 lines.append(
-                    f"{name} rests on {photos} photo{'s' * (photos > 1)}, so it means little: others like them "
-                    f"could give {low:.2f} to {high:.2f}, or more widely still. Read the captions."
+                    f"{name} rests on {photos} photo{'s' * (photos > 1)}, so it means little: "
+                    f"others like them could give {low:.2f} to {high:.2f}, or beyond. Read the captions."
                 )
         return lines
 

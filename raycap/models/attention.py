@@ -22,6 +22,25 @@ def take_over(decoder: Any) -> None:
     decoder.config._attn_implementation = NAME
 
 
+def speed_up_tower(vision_config: Any) -> None:
+    """For a tower that sees whole squares, on a CPU in bfloat16. Fused attention is slower there."""
+    from transformers import AttentionInterface
+
+    AttentionInterface.register(f"{NAME}_tower", _head_by_head)
+    vision_config._attn_implementation = f"{NAME}_tower"
+
+
+def _head_by_head(
+    module: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: object, **options: Any
+) -> tuple[Tensor, None]:
+    """One head's scores fit into the processor's cache."""
+    heads = zip(
+        (queries * options["scaling"]).flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), strict=True
+    )
+    output = torch.stack([(query @ key.T).softmax(dim=1) @ value for query, key, value in heads])
+    return output.view_as(queries).transpose(1, 2), None
+
+
 def _delegated(
     module: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: object, **options: Any
 ) -> tuple[Tensor, None]:
@@ -53,7 +72,7 @@ class KeyValueCache:
         return _attention(queries, keys, values, None, scale)
 
     def extend(self, images: Tensor, visible: Tensor) -> tuple[Attend, Tensor]:
-        """For one more piece in each row: its attention, and the (rows, entries) that rows see from now on."""
+        """For one more piece in each row: its attention, and the (rows, entries) that rows see."""
         # Rows are laid out as (photos that still have rows, the most rows of any).
         photos, photo, counts = images.unique(return_inverse=True, return_counts=True)
         order = photo.argsort(stable=True)
@@ -87,7 +106,20 @@ class KeyValueCache:
 
 
 def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    queries, keys = queries.to(values.dtype), keys.to(values.dtype)
-    return F.scaled_dot_product_attention(
-        queries, keys, values, mask, is_causal=mask is None, scale=scale, enable_gqa=True
-    )
+    """With no mask it is causal."""
+    if not queries.is_cpu:
+        queries, keys = queries.to(values.dtype), keys.to(values.dtype)
+        return F.scaled_dot_product_attention(
+            queries, keys, values, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+        )
+    # At these lengths a CPU does plain products in float32 several times as fast as the fused kernel.
+    tokens = queries.shape[2]
+    if mask is None:
+        mask = queries.new_ones(1, 1, tokens, tokens, dtype=torch.bool).tril()
+    with torch.autocast("cpu", enabled=False):
+        grouped = (queries.float() * scale).reshape(
+            *keys.shape[:2], -1, keys.shape[3]
+        )  # heads that share keys
+        scores = (grouped @ keys.float().mT).unflatten(2, (-1, tokens))
+        weights = (scores + torch.where(mask[:, :, None], 0.0, -torch.inf)).softmax(dim=-1).flatten(2, 3)
+        return (weights @ values.float()).view(queries.shape).to(values.dtype)

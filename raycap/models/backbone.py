@@ -63,7 +63,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, pretrained: bool) -> None:
         super().__init__()
-        config = _config(name)
+        config = timm_config(name)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # random weights must agree between processes too
             self.network = _create(name, pretrained)
@@ -151,7 +151,7 @@ class Observer(nn.Module):
 
 def check_network(name: str, pretrained: bool, classifies: bool = False, size: int | None = None) -> None:
     """Fail now, rather than in a worker, if the network cannot be had, classify, or see at this size."""
-    config = _config(name)
+    config = timm_config(name)
     if classifies and not config.num_classes:
         raise InputError(
             f"{name} has no classifier head; give --judging.classifier and --judging.judge ImageNet models."
@@ -184,7 +184,7 @@ def _check_regions(name: str, size: int | None) -> None:
 
 def fetch_weights(name: str) -> Path:
     """The network's safetensors file. The hub is asked only if the file is not on disk."""
-    repository = name if name in dinov2.ARCHITECTURES else _config(name).hf_hub_id
+    repository = name if name in dinov2.ARCHITECTURES else timm_config(name).hf_hub_id
     if not repository:
         raise InputError(f"{name} has no weights on the Hugging Face hub; choose another timm model.")
     return fetch(repository, "model.safetensors")
@@ -200,7 +200,7 @@ def _create(name: str, pretrained: bool) -> Any:
     return timm.create_model(name, pretrained=pretrained, **source)
 
 
-def _config(name: str) -> "timm.models.PretrainedCfg":
+def timm_config(name: str) -> "timm.models.PretrainedCfg":
     name = dinov2.ARCHITECTURES.get(name, name)
     try:
         config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None

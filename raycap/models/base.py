@@ -1,4 +1,4 @@
-"""A pretrained image-to-text model from transformers: which ones work, their prompt, and their image tower."""
+"""A pretrained image-to-text model from transformers: which work, their prompt, and their tower."""
 
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from raycap.errors import InputError
+from raycap.models.attention import speed_up_tower
 from raycap.models.precision import autocast
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.snapshots import description_folder, read_config, revision_of, whole_folder
@@ -139,11 +140,13 @@ class LoadedBase:
             fetch_base(base), dtype=dtype, trust_remote_code=False, use_safetensors=True
         )
         self.model.requires_grad_(False).eval().to(device)
+        if device.type == "cpu" and dtype == torch.bfloat16 and self.model.config.model_type in _TILED:
+            speed_up_tower(self.model.model.vision_model.config)
         self.decoder = self.model.get_decoder()
         self.channels: int = self.decoder.config.hidden_size
 
     def features(self, photos: Sequence[Image.Image]) -> Tensor:
-        """(photos, tokens, width): the image tokens. They do not depend on the prompt, and nothing in them learns."""
+        """(photos, tokens, width): the image tokens, which depend on neither prompt nor adapter."""
         prefix = self._prefix(photos)
         return prefix.embeddings[:, prefix.is_image].float()
 

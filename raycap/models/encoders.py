@@ -11,7 +11,7 @@ from torch import Tensor
 from raycap.data.images import squash
 from raycap.errors import InputError
 from raycap.models import dinov2
-from raycap.models.backbone import Backbone, View, check_network, to_pictures
+from raycap.models.backbone import Backbone, View, check_network, timm_config, to_pictures
 from raycap.models.base import LoadedBase
 from raycap.models.settings import BackboneSettings, Base
 from raycap.models.snapshots import description_folder, read_config, revision_of, whole_folder
@@ -62,7 +62,7 @@ def is_image_text_model(name: str) -> bool:
 def checked_backbone(settings: BackboneSettings) -> BackboneSettings:
     """With its revision pinned and its weights on disk, so that no worker fails for want of them."""
     if not is_image_text_model(settings.name):
-        check_network(settings.name, settings.pretrained)
+        check_network(settings.name, settings.pretrained, size=settings.size)
         return settings
     family = read_config(description_folder(settings.name, settings.revision)).get("model_type")
     if family not in _IMAGE_TEXT_MODELS:
@@ -71,6 +71,14 @@ def checked_backbone(settings: BackboneSettings) -> BackboneSettings:
         )
     whole_folder(settings.name, settings.revision)
     return settings.model_copy(update={"revision": revision_of(settings.name, settings.revision)})
+
+
+def fixed_side(name: str) -> int | None:
+    """Of a timm network that takes one size alone. Photos squashed to a smaller one would lose detail."""
+    if is_image_text_model(name) or name in dinov2.ARCHITECTURES:
+        return None
+    config = timm_config(name)
+    return int(config.input_size[-1]) if config.fixed_input_size else None
 
 
 def build_encoder(

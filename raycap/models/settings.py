@@ -23,7 +23,7 @@ class BackboneSettings(Settings):
     """The frozen network for image features: a timm model; facebook/dinov2-small, -base or -large; or a
     SigLIP or CLIP model from the hub or a folder."""
     revision: str | None = None
-    """The hub's commit of a SigLIP or CLIP backbone. By default the one on disk, or else the newest."""
+    """The hub's commit of a SigLIP or CLIP backbone. By default a fixed one, or else the newest."""
     size: Side = 224
     """Photos are squashed to this many pixels a side."""
     pretrained: bool = True

@@ -7,6 +7,7 @@ import huggingface_hub
 
 from raycap.errors import InputError
 from raycap.files import file_fingerprint, fingerprint, read_json
+from raycap.models.hub import pinned
 
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja"]
 _WEIGHTS = "model.safetensors"
@@ -20,6 +21,8 @@ def is_folder(name: str) -> bool:
 
 def description_folder(name: str, revision: str | None = None) -> Path:
     """A folder with the model's configuration, tokenizer and processor. No weights are downloaded."""
+    if not is_folder(name):
+        name, revision = pinned(name).repository, revision or pinned(name).revision
     if is_folder(name):
         folder = Path(name)
     elif not ((folder := _on_disk(name, revision)) and (folder / "preprocessor_config.json").is_file()):
@@ -33,7 +36,7 @@ def whole_folder(name: str, revision: str | None = None) -> Path:
     """The same with its weights. The hub is asked only if they are not on disk."""
     folder = description_folder(name, revision)
     if not _has_weights(folder) and not is_folder(name):
-        folder = _download(name, folder.name, [*_DESCRIPTIONS, "model*.safetensors"])
+        folder = _download(pinned(name).repository, folder.name, [*_DESCRIPTIONS, "model*.safetensors"])
     if not _has_weights(folder):
         raise InputError(
             f"{name}: has no whole {_WEIGHTS}, and raycap opens no pickled weights; save the model again "

@@ -211,7 +211,8 @@ class TrainedModel:
         return model
 
     def _decoder(self) -> Decoder:
-        names = self.blueprint.names.values() if self.blueprint.names_once else ()
+        can_say_them = not self.captioner.spoken  # they come last in the vocabulary
+        names = self.blueprint.names.values() if self.blueprint.names_once and can_say_them else ()
         return naming_once(self.captioner, self.vocabulary, names, self.device)
 
     def _networks(self) -> dict[str, nn.Module]:

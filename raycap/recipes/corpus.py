@@ -1,4 +1,4 @@
-"""What the recipes share: the corpus of a data set's captioned photos, and the model that a run starts from."""
+"""What the recipes share: the corpus of some captioned photos, and the model that a run starts from."""
 
 from collections.abc import Sequence
 

@@ -54,7 +54,7 @@ class FinishedRun:
     @property
     def recipe(self) -> dict[str, Any]:
         """All that decides its models, but for the seed."""
-        ignored = ("seed", "java_metrics", "no_control", *MAY_CHANGE)
+        ignored = ("seed", "java_metrics", *MAY_CHANGE)
         return {name: value for name, value in self.settings.items() if name.partition(".")[0] not in ignored}
 
     @property

@@ -31,6 +31,10 @@ JOBS: dict[str, type[JobSettings]] = {
     "pretrain": PretrainSettings,
 }
 _PHOTOS_FOR_PAPER_PRESET = 50_000
+_PAPER_ESTIMATE = (
+    "An estimate, never measured: the preset's own schedule takes 1.5 to 3 days on the GPU node of "
+    "cluster.yaml, or $350 to $700 at $11 an hour"
+)
 
 
 def launch(name: str, asked: Request) -> tuple[RunFolder, "ModelScores"]:
@@ -57,10 +61,12 @@ def plan_job(name: str, asked: Request, say: Callable[[str], None] = lambda line
         settings, data = checked(asked, JOBS[name])
         data_sets = [data, *_second_data_set(settings)]
         lines = [f"raycap {name}: preset {settings.preset}, data {settings.data}"]
+        if settings.preset == "paper" and name == "turbo":
+            lines.append(_PAPER_ESTIMATE)
         lines += [note for own in data_sets for note in data_notes(own)]
     say("\n".join([*lines, *asked.without_effect(settings)]))
     _check_files(settings, data_sets, name)
-    settings = with_networks(settings)
+    settings = with_networks(settings, asked)
 
     from raycap.recipes import pretrain, ps3, train, turbo
 
@@ -80,7 +86,7 @@ def plan_job(name: str, asked: Request, say: Callable[[str], None] = lambda line
 
 
 def checked(asked: Request, kind: type[S]) -> tuple[S, DataSet]:
-    """For the papers' jobs. Settings first, then files, and only then the cluster, which may decide the preset."""
+    """For the papers' jobs. Settings, then files, and last the cluster, which may decide the preset."""
     asked, defaults = following_start(asked, kind)
     settings = asked.resolve(kind, defaults=defaults)
     data = open_data(settings)
@@ -104,18 +110,21 @@ def checked(asked: Request, kind: type[S]) -> tuple[S, DataSet]:
     return settings, data
 
 
-def with_networks(settings: S) -> S:
+def with_networks(settings: S, asked: Request) -> S:
     """With the revisions of its hub models. Fails now, and not in a worker, if a network cannot be had."""
     from raycap.models.backbone import check_network
     from raycap.models.base import checked_base, fetch_base
     from raycap.models.embeddings import fetch_embeddings
-    from raycap.models.encoders import checked_backbone
+    from raycap.models.encoders import checked_backbone, fixed_side
 
     if settings.pretrained:
         fetch_base(base := checked_base(settings.pretrained))
         return settings.model_copy(update={"revision": base.revision})
     if not settings.backbone.features:
-        settings = settings.model_copy(update={"backbone": checked_backbone(settings.backbone)})
+        backbone = settings.backbone
+        if "backbone.size" not in asked.given and (side := fixed_side(backbone.name)):
+            backbone = backbone.model_copy(update={"size": side})
+        settings = settings.model_copy(update={"backbone": checked_backbone(backbone)})
     for source in settings.captioner.vector_sources:
         if source.startswith(HUB):
             fetch_embeddings(source.removeprefix(HUB))
@@ -165,7 +174,8 @@ def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, d
         return replace(asked, fixed=flatten(fixed)), {"prompt": base.prompt}
     if kind is PS3Settings and not config.captioner.tied:
         raise InputError(
-            f"{start}: its embeddings are not tied, so its vocabulary cannot grow; train it with --captioner.tied true."
+            f"{start}: its embeddings are not tied, so its vocabulary cannot grow; "
+            "train it with --captioner.tied true."
         )
     fixed = flatten(
         {"base": None, "backbone": config.backbone.model_dump(), "captioner": config.captioner.model_dump()}

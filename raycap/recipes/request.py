@@ -78,7 +78,7 @@ class Request:
             raise InputError(self._explain(error)) from None
 
     def without_effect(self, settings: JobSettings) -> list[str]:
-        """A line for the options that the mode ignores. A config file may hold every setting, and gets none."""
+        """A line for the options that the mode ignores. A run's config file holds all, so it gets none."""
         lines = []
         if overruled := [
             name for name, value in self.options.items() if str(self.fixed.get(name, value)) != str(value)

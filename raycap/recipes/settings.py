@@ -50,7 +50,7 @@ class BaseModelSettings(JobSettings):
     """A pretrained image-to-text model to fine-tune with LoRA: a name on the Hugging Face hub, or a folder.
     `none` trains the small captioner from scratch."""
     revision: str | None = None
-    """The base's commit on the hub. By default the one on disk, or else the newest."""
+    """The base's commit on the hub. By default a fixed one for the default base, and else the newest."""
     prompt: str = DEFAULT_PROMPT
     """The instruction that the base gets with each photo."""
     lora: LoraSettings = LoraSettings()

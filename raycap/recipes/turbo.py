@@ -62,7 +62,7 @@ def turbo(settings: TurboSettings, corpus: Corpus) -> list[Stage]:
 
 
 def semi_supervised(settings: TurboSettings, corpus: Corpus) -> list[Stage]:
-    """The captioner alone learns, from half a batch of captioned photos and half a batch of unlabelled ones."""
+    """The captioner alone learns, from batches that are half captioned and half unlabelled."""
     half = settings.turbo.model_copy(update={"batch_size": max(settings.turbo.batch_size // 2, 1)})
     captions = Source("captioned", corpus.captioned, half.batch_size)
     unlabelled = Source("unlabelled", corpus.unlabelled, half.batch_size)

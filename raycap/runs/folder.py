@@ -21,7 +21,16 @@ from raycap.runs.home import home, lasting_path, local_home, lock
 
 CONFIG_FORMAT = 1
 RECORD_FORMAT = 1
-MAY_CHANGE = ("workers", "device", "actors", "actor_gpus", "retries", "wait_minutes", "checkpoints")
+MAY_CHANGE = (
+    "workers",
+    "device",
+    "actors",
+    "actor_gpus",
+    "retries",
+    "wait_minutes",
+    "checkpoints",
+    "no_control",
+)
 """Settings that a resumed run need not share with its start."""
 _RECORD = "run.json"
 _LOCK = ".raycap.lock"

@@ -13,7 +13,7 @@ from raycap.training.loop import Loss
 
 
 class AnchoredCrossEntropy(Term):
-    """(1 - anchor) L_XE + anchor KL(start ‖ model), along the references. XE alone would learn them by heart."""
+    """(1 - anchor) L_XE + anchor KL(start ‖ model), along the references. XE alone overfits them."""
 
     decided_by = ("anchor",)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from raycap.models.captioner import Captioner
+from raycap.training.averaging import averaging
 from raycap.training.peers import average_in_place
 from raycap.training.settings import DecayedSchedule, PartialSchedule, Schedule
 
@@ -15,7 +16,7 @@ _MAX_GRADIENT_NORM = 5.0
 
 
 class Learner:
-    """Averages gradients over the workers itself.
+    """`descend` averages its gradients over the workers.
 
     DistributedDataParallel expects one forward pass for each backward pass and a gradient for every
     parameter. A turbo step gives it neither.
@@ -83,13 +84,8 @@ class Learner:
         self.schedule.load_state_dict(state["schedule"])
 
     def apply_gradients(self) -> None:
-        gradients = []
-        for parameter in self.parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-            gradients.append(parameter.grad)
-        statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
-        average_in_place(gradients + statistics)
+        if statistics := [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]:
+            average_in_place(statistics)
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, _MAX_GRADIENT_NORM)
         self.optimiser.step()
@@ -104,6 +100,8 @@ def _cosine(updates: int) -> Callable[[int], float]:
 
 def descend(loss: Tensor, *learners: Learner) -> None:
     """Update these learners on one loss. No other weight gets a gradient."""
-    loss.backward(inputs=[parameter for learner in learners for parameter in learner.parameters])
+    parameters = [parameter for learner in learners for parameter in learner.parameters]
+    with averaging(parameters):
+        loss.backward(inputs=parameters)
     for learner in learners:
         learner.apply_gradients()

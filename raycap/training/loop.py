@@ -112,7 +112,8 @@ class TrainingLoop:
             meter.resume()
         if done != self.steps:
             raise TrainingError(
-                f"The {self.name} stream ended after {done} of {self.steps} batches; delete the feature cache."
+                f"The {self.name} stream ended after {done} of {self.steps} batches; "
+                "delete the feature cache."
             )
 
 

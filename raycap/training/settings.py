@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from raycap.decoding.settings import BeamSize
 from raycap.settings import Settings
 
 
@@ -57,7 +58,7 @@ class CompletionSettings(Settings):
     noise: NonNegativeFloat = 0.75
     """Scale of the Gumbel noise in the search. With none, a model that learns from its own likeliest captions
     soon writes one sentence for all images."""
-    beam_size: PositiveInt = 2
+    beam_size: BeamSize = 2
     """Hypotheses kept for each state of an automaton."""
     min_words: NonNegativeInt = 9
     """The shortest completion. Short ones teach the model to be terse."""

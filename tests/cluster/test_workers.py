@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from raycap.evaluation.validation import caption_shards
 from raycap.files import read_json, write_json
 from raycap.objectives.batch import Batch
 from raycap.runs.events import Progress
+from raycap.training import averaging
 from raycap.training.loop import Alarm, TrainingLoop
 from tests import tiny
 
@@ -46,7 +48,21 @@ def xe_step(corpus, part):
     return gradients | networks.captioner.state_dict()
 
 
+def sent_during_the_backward_pass(rank):
+    """The second worker leaves the first layer unused. Gives the exchanges under way, and the gradients."""
+    first, last, exchanges = torch.nn.Parameter(torch.ones(99)), torch.nn.Parameter(torch.ones(99)), []
+    hidden = first * 4 if rank == 0 else torch.full((99,), 2.0, requires_grad=True)
+    with mock.patch("torch.distributed.all_reduce", wraps=torch.distributed.all_reduce) as exchange:
+        with averaging.averaging([first, last]):
+            (hidden * last).sum().backward(inputs=[first, last])
+            exchanges.append(exchange.call_count)
+        exchanges.append(exchange.call_count)
+    return [*exchanges, first.grad[0].item(), last.grad[0].item()]
+
+
 def program(corpus, folder, worker):
+    averaging.BUCKET_BYTES = 256
+    write_json(folder / f"sent-{worker.rank}", sent_during_the_backward_pass(worker.rank))
     save_file(xe_step(corpus, slice(worker.rank, None, 2)), folder / f"xe-{worker.rank}")
 
     context, networks = set_up(corpus)
@@ -96,6 +112,10 @@ def test_two_workers_xe_step_equals_one_workers_on_the_same_batch(trained):
     assert not torch.allclose(whole["grad.output.bias"], half["grad.output.bias"], atol=1e-3)
     for rank in range(2):
         torch.testing.assert_close(load_file(folder / f"xe-{rank}"), whole, atol=2e-5, rtol=1e-4)
+
+
+def test_gradients_are_sent_as_they_arrive_and_an_unused_one_counts_as_zero(trained):
+    assert [read_json(trained[0] / f"sent-{rank}") for rank in range(2)] == [[2, 2, 2, 3], [1, 2, 2, 3]]
 
 
 def test_two_workers_hold_equal_weights_after_turbo_steps(trained):

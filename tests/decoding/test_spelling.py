@@ -94,7 +94,7 @@ def test_any_pieces_that_are_accepted_spell_an_accepted_text(kind, automaton, se
         (never("not"), "It cannot sit", False),
         (contains("shiba inu"), "One Shiba Inu, asleep", True),
         (contains("E. coli"), "Some E. coli here", True),
-        (gap(3, 3), "A well-known café.", True),
+        (gap(3, 3) & contains("café"), "A well-known café.", True),
     ],
 )
 def test_a_word_counts_between_boundaries_alone(kind, automaton, text, accepted):

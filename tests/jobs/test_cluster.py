@@ -18,7 +18,7 @@ import pytest
 from raycap.files import copy_file, read_json
 from raycap.locations import location
 from raycap.models.trained import TrainedModel
-from tests import tiny, tiny_ps3
+from tests import tiny, tiny_bases, tiny_ps3
 from tests.jobs import harness
 from tests.jobs.harness import Process, checkpoint, free_port, listens, logged_steps, mlflow_runs, python
 
@@ -91,7 +91,7 @@ def cluster(tmp_path_factory):
             f"--address={address}", "--node-ip-address=127.0.0.2", before=hide if has_own_mounts else ()
         )
 
-        def submit(*command):
+        def submit(*command, data="s3://raycap/coco"):
             door = [
                 "ray",
                 "job",
@@ -100,9 +100,7 @@ def cluster(tmp_path_factory):
                 "--working-dir=.",
                 "--",
             ]
-            return stack.enter_context(
-                Process(folder, env, *door, "python", *command, "--data=s3://raycap/coco")
-            )
+            return stack.enter_context(Process(folder, env, *door, "python", *command, f"--data={data}"))
 
         yield SimpleNamespace(
             folder=folder,
@@ -145,6 +143,26 @@ def test_turbo_outlasts_a_minute_without_mlflow_whose_data_outlasts_its_disk(clu
     run = location("s3://raycap/turbo")
     assert len(read_json(run / "captions/turbo.json")) == 7 and (run / "ray.log").exists()
     assert TrainedModel.load(run / "model").draw(["a red star"], ["0"]).shape == (1, 16, 16, 3)
+
+
+def test_train_with_a_base_on_two_nodes_outlasts_a_lost_worker(cluster):
+    archive, run = tiny.write_archive(cluster.folder / "archive"), location("s3://raycap/train")
+    for file in archive.rglob("*.*"):
+        copy_file(file, location(f"s3://raycap/{file.relative_to(cluster.folder)}"))
+    own = {"base": tiny_bases.write_base(cluster.folder / "base"), "labelled": "s3://raycap/archive/labelled"}
+    own |= {"preset": "smoke", "search.max_words": 14, "xe.steps": 40, "workers": 2, "actors": 1, "out": run}
+    job = cluster.submit("jobs/train.py", *harness.options(own), data="s3://raycap/archive/captioned")
+    job.until(lambda: (run / "checkpoints" / checkpoint("xe", 10)).exists())
+    family = cluster.second.process.children(recursive=True)
+    (worker,) = (one for one in family if _title(one).startswith("ray::RayTrainWorker"))
+    worker.kill()
+    output = job.wait()
+
+    assert "trying again" in output and "Resuming: xe" in output and "2 workers" in output
+    assert {"zero_shot", "baseline", "final"} <= read_json(run / "metrics.json").keys()
+    assert TrainedModel.load(run).blueprint.names.keys() == {"shiba inu", "zebra"}
+    _, (record,) = mlflow_runs(cluster.store, "train")
+    assert record.info.status == "FINISHED" and record.data.params["revision"] != "None"
 
 
 class Metadata(BaseHTTPRequestHandler):

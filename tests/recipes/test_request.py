@@ -1,10 +1,12 @@
 import pytest
 
 from raycap.errors import InputError
+from raycap.recipes import launch
 from raycap.recipes.presets import FEATURE_PRESETS, PRESETS, PS3_PRESETS, TRAIN_PRESETS
 from raycap.recipes.request import Request, setting_fields
 from raycap.recipes.settings import PretrainSettings, PS3Settings, TrainSettings, TurboSettings
 from raycap.runs.folder import RunFolder, flatten
+from tests import tiny
 
 KINDS = (TurboSettings, PretrainSettings, PS3Settings, TrainSettings)
 
@@ -78,3 +80,21 @@ def test_a_wrong_setting_is_named(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         Request(config=str(tmp_path / "c.yaml")).resolve(TurboSettings)
+
+
+@pytest.mark.parametrize(
+    ("enough", "options", "preset"),
+    [(9, {}, "laptop"), (8, {}, "paper"), (8, {"draws": "features", "captioned": 4}, "laptop")],
+)
+def test_a_gpu_brings_the_paper_preset_only_for_data_of_its_size(
+    tmp_path, monkeypatch, enough, options, preset
+):
+    monkeypatch.setattr(launch, "has_gpus", lambda: True)
+    monkeypatch.setattr(launch, "_PHOTOS_FOR_PAPER_PRESET", enough)
+    asked = Request({"data": str(tiny.write_coco(tmp_path / "coco", train=8))} | options)
+    assert launch.checked(asked, TurboSettings)[0].preset == preset
+
+
+def test_a_backbone_of_one_size_gets_photos_of_that_size():
+    asked = Request({"backbone.name": "vit_base_patch16_384", "backbone.pretrained": False})
+    assert launch.with_networks(asked.resolve(PretrainSettings), asked).backbone.size == 384

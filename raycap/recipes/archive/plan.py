@@ -6,10 +6,8 @@ from typing import Any
 
 from raycap.data.discovery import read_photos
 from raycap.data.prepared import is_prepared
-from raycap.data.record import RawData
 from raycap.data.settings import SCENES
 from raycap.engine.datasets import data_notes, open_data
-from raycap.errors import InputError
 from raycap.locations import location
 from raycap.models.dictionary import english_words
 from raycap.recipes.archive.schedules import Sizes, estimate, sized_settings
@@ -25,6 +23,7 @@ from raycap.text.wording import label_forms, read_wording
 
 _MOST_VALIDATION = {True: 256, False: 5000}  # by whether there is a base
 _SMOKE_PHOTOS = 24
+_SCENES_FOR_A_BASE = 60
 _LABELS_SHOWN = 40
 
 
@@ -48,9 +47,11 @@ class TrainPlan:
         settings = asked.resolve(TrainSettings, defaults=defaults)
         if smoke := settings.preset == "smoke":
             defaults = defaults | {"max_images": _SMOKE_PHOTOS}
-            settings = asked.resolve(TrainSettings, defaults=defaults)
+        elif settings.base and settings.data == (SCENES,):
+            defaults = defaults | {"max_images": _SCENES_FOR_A_BASE}
+        settings = asked.resolve(TrainSettings, defaults=defaults)
         earlier = _earlier_split(settings)
-        found = Archive.of(given or _read(settings), earlier)
+        found = Archive.of(given or read_given(settings), earlier)
         captions = [texts.captions for texts in found.photos("captioned")]
         forms = _label_forms(
             settings, found, {word for group in captions for text in group for word in tokenize(text)}
@@ -72,11 +73,16 @@ class TrainPlan:
     @property
     def problem(self) -> str | None:
         """Why it cannot train."""
+        for part in self.found.parts:
+            if part.given.used_for == "labelled" and not any(
+                one.texts.labels for one in part.photos.values()
+            ):
+                return f"{part.given.path}: no photo has a label; put them in a folder for each label."
         where = ", ".join([*self.settings.data, *self.settings.labelled])
         if not self.sizes.captioned and not self.sizes.labelled:
-            return f"{where}: no training photo has a caption or a label; add some. `raycap inspect` shows what was read."
+            return f"{where}: no training photo has a caption or a label; add some."
         if not self.sizes.captioned and not self.settings.base:
-            return f"{where}: no photo has a caption, and the small captioner needs some; add them, or leave out --base none."
+            return f"{where}: the small captioner needs captions; add some, or leave out --base none."
         return None
 
     def read_lines(self) -> list[str]:
@@ -99,9 +105,7 @@ class TrainPlan:
             lines.append(f"Captioned:  {sizes.captioned:,} photos teach the style, in {steps}{rewards}")
         lines += self._label_lines()
         if sizes.unlabelled:
-            lines.append(
-                f"Unlabelled: {sizes.unlabelled:,} photos join the self-critical steps, with a predicted reward"
-            )
+            lines.append(f"Unlabelled: {sizes.unlabelled:,} photos join the self-critical steps")
         elif bare := self.found.count("unlabelled") + self.found.count("labelled") - sizes.labelled:
             lines.append(
                 f"Unlabelled: {bare:,} photos are not used; they help only the small captioner (--base none)"
@@ -115,10 +119,10 @@ class TrainPlan:
         settings, counts, lines = self.settings, self.found.label_counts, []
         if self.forms:
             steps = f"{settings.ps3.steps:,} steps of {settings.ps3.batch_size}"
-            kind = "new" if self.new else "familiar"
-            lines.append(
-                f"Labelled:   {self.sizes.labelled:,} photos teach {len(self.forms):,} {kind} names, in {steps}"
+            names = (
+                f"{len(self.forms):,} {'new' if self.new else 'familiar'} name{'s' * (len(self.forms) > 1)}"
             )
+            lines.append(f"Labelled:   {self.sizes.labelled:,} photos teach {names}, in {steps}")
             written = {label_phrase(name): name for name in sorted(self.found.label_names)}
             for label in list(self.forms)[:_LABELS_SHOWN]:
                 lines.append(f'  {written[label]} ({counts[label]:,}): "{self.forms[label][0]}"')
@@ -126,16 +130,14 @@ class TrainPlan:
                 lines.append(f"  and {len(self.forms) - _LABELS_SHOWN:,} more")
             lines.append("  --wording FILE changes how they are worded")
         if familiar := sorted(counts.keys() - self.forms.keys()):
-            lines.append(
-                f"Not taught, since {settings.labels.rare_below} or more photos' captions name each: {listed(familiar)}"
-            )
+            lines.append(f"Not taught, since the captions name each of them often: {listed(familiar)}")
         beside_captions = {label for texts in self.found.photos("captioned") for label in texts.labels}
         if others := sorted(beside_captions - counts.keys()):
             lines.append(f"Not taught, since all their training photos have captions: {listed(others)}")
         return lines
 
 
-def _read(settings: TrainSettings) -> list[Given]:
+def read_given(settings: TrainSettings) -> list[Given]:
     def read(path: str) -> Any:
         return open_data(settings.model_copy(update={"data": path}), captioned=False)
 
@@ -146,15 +148,6 @@ def _read(settings: TrainSettings) -> list[Given]:
     given = [Given(path, read(path), "data") for path in settings.data]
     given += [Given(path, read(path), "labelled") for path in settings.labelled]
     given += [Given(path, bare(path), "unlabelled") for path in settings.unlabelled]
-    for own in given:
-        if (
-            own.used_for == "labelled"
-            and isinstance(own.data, RawData)
-            and not any(r.labels for r in own.data.records)
-        ):
-            raise InputError(
-                f"{own.path}: no photo has a label; put them in a folder for each, or give --unlabelled."
-            )
     return given
 
 

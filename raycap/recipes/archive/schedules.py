@@ -129,7 +129,7 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
         for own in (minutes, _SLOWEST_CPU * minutes)
     )
     return (
-        f"about {fastest} on 2 fast CPU cores and {slowest} on 2 slow ones, for networks of the default size; "
+        f"about {fastest} on 2 fast CPU cores and {slowest} on 2 slow ones with the default networks; "
         "less with more cores, a GPU or cached features"
     )
 
