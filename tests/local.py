@@ -78,6 +78,7 @@ def run(name, options, out, config=None, listen=lambda event: None):
         listen(event)
 
     with folder.held(job.settings.model_dump(mode="json")):
+        publisher.begin()
         plan = RunPlan.of(stages(job), job.settings, folder, job.result)
         run_stages(plan, LocalWorker(CPU, 0, emit, streams=plan.streams))
         corpus = plan.stages[job.result].stage.corpus

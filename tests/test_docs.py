@@ -1,5 +1,6 @@
 """The docs' commands use options that exist, and their links lead somewhere."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 from raycap.cli import build_parser
 from raycap.files import read_yaml
+from raycap.recipes import pretrain
+from tests import local, tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,3 +42,21 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_new_term_of_the_architecture_page_trains(tmp_path, monkeypatch):
+    term, line = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    source, changed = re.subn(r"xe = Stage\(.*\n", line, inspect.getsource(pretrain.pretrain))
+    names = vars(pretrain).copy()
+    exec(term + source, names)
+    monkeypatch.setattr(pretrain, "pretrain", names["pretrain"])
+    options = {
+        name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "capt"))
+    }
+    result = local.run(
+        "pretrain", options | {"max_images": 24, "xe.steps": 2, "scst.steps": 1}, tmp_path / "run"
+    )
+    terms = next(event.terms for event in result.events if "entropy" in getattr(event, "terms", ()))
+    assert changed == 1 and terms["loss"] == pytest.approx(
+        (terms["cross_entropy"] - 0.1 * terms["entropy"]) / 2
+    )

@@ -130,7 +130,8 @@ def _chosen_splits(data: DataSet, asked: Split | Literal["all"] | None) -> list[
     if asked:
         return list(_SPLITS) if asked == "all" else [asked]
     is_drawn = not isinstance(data, PreparedData) and data.validation_is_drawn
-    for split in ("test",) if is_drawn else ("test", "val"):
+    held_out: list[Split] = ["test"] if is_drawn else ["test", "val"]
+    for split in held_out:
         if any(texts.captions or texts.labels for texts in texts_of(data, split)):
             return [split]
     return list(_SPLITS)

@@ -15,10 +15,32 @@ from raycap.recipes.settings import TrainSettings, TurboSettings
 from raycap.runs.folder import check_unused
 from raycap.runs.home import lasting_path
 
-_DECIDE_FEATURES = ("preset", "max_", "device", "precision", "backbone.", "judging.", "drawing.size")
-_DECIDE_FEATURES += ("photo_column", "caption_column", "label_column")
-_MAIN_OPTIONS = ("data", "labelled", "unlabelled", "base", "prompt", "start", "wording", "no_control")
-_MAIN_OPTIONS += ("preset", "workers", "device", "seed")
+_DECIDE_FEATURES = (
+    "preset",
+    "max_",
+    "device",
+    "precision",
+    "backbone.",
+    "judging.",
+    "drawing.size",
+    "photo_column",
+    "caption_column",
+    "label_column",
+)
+_MAIN_OPTIONS = (
+    "data",
+    "labelled",
+    "unlabelled",
+    "base",
+    "prompt",
+    "start",
+    "wording",
+    "no_control",
+    "preset",
+    "workers",
+    "device",
+    "seed",
+)
 
 
 def add_commands(commands: Commands) -> None:

@@ -49,7 +49,7 @@ def naming_once(
         return model
     name_of = {
         codec.ids[word]: number
-        for number, phrases in enumerate(sorted(names))
+        for number, phrases in enumerate(sorted(map(tuple, names)))
         for phrase in phrases
         for word in tokenize(phrase)[-1:]
         if word in codec

@@ -53,8 +53,8 @@ def run_job(job: Job, run: RunFolder, part: SweepPart | None = None) -> ModelSco
         tracker.log_settings(settings)
         tracker.log_file(run.config)
         tracker.tag("run_folder", run.path)
-        tracker.log_values("data", job.counts)
         publisher = Publisher(job, run, terminal, tracker)
+        publisher.begin()
         with connected():
             loader = _loader(job.settings, job.small_view, terminal, job.inputs, [run.path], part.jobs)
             stages = job.stages(loader)

@@ -7,6 +7,7 @@ from raycap.engine.loader import Loader
 from raycap.engine.settings import JobSettings
 from raycap.engine.stage import Corpus, Stage
 from raycap.runs.folder import RunFolder
+from raycap.runs.split import RunSplit
 from raycap.training.features import SmallView
 
 ModelScores = dict[str, dict[str, float]]
@@ -34,5 +35,6 @@ class Job:
     """What it made of the data, for the user."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """The same for the record."""
+    split: RunSplit | None = None
     conclude: Callable[[RunFolder, Corpus, ModelScores], tuple[ModelScores, list[str]]] | None = None
     """Has the last word on the scores, and gives the sentences that the report opens with."""

@@ -13,6 +13,7 @@ from raycap.files import write_json, writing
 from raycap.metrics.captions import Scores
 from raycap.runs.events import Event, Measured, Pictured, Progress, Said, Sampled, Scored
 from raycap.runs.folder import RunFolder
+from raycap.runs.split import write_split
 from raycap.runs.terminal import Terminal
 from raycap.runs.tracking import Tracker
 
@@ -26,6 +27,11 @@ class Publisher:
     compared: dict[str, Scores] = field(default_factory=dict)
     curves: Curves = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
+
+    def begin(self) -> None:
+        self.tracker.log_values("data", self.job.counts)
+        if self.job.split:
+            write_split(self.run.path, self.job.split)
 
     def record(self, event: Event) -> None:
         if isinstance(event, Progress | Measured):
@@ -71,7 +77,7 @@ class Publisher:
         """The report, and the model in MLflow's form."""
         run, validation = self.run, corpus.validation
         captions = {name: stored_captions(run, name) for name in scores}
-        by_model = {name: one | other for name, (one, other) in captions.items()}
+        by_model = {name: other | one for name, (one, other) in captions.items()}
         shown = examples(run.model(), result, by_model, validation)
         if "zero_shot" in scores:
             for example in (group[0] for group in shown.values()):

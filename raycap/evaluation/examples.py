@@ -50,7 +50,7 @@ def examples(
 ) -> dict[str, list[Example]]:
     """`folder` holds the model `name`. `captions` has each model's, by image id."""
     config = read_description(folder)[0]
-    references, labels = by_id(validation.captioned, "captions"), by_id(validation.shards, "labels")
+    references, labels = by_id(validation.captioned, "captions"), by_id(validation.reported, "labels")
     taught = {photo: [label for label in own if label in config.names] for photo, own in labels.items()}
     ciders = Truth(references, {}, {}).ciders(captions[name])
     groups = chosen_photos(name, ciders, taught)
@@ -58,7 +58,7 @@ def examples(
     attends = config.captioner.kind == "updown" and not config.channels
     model = TrainedModel.load(folder) if attends or config.drawing else None
     files = _rows(validation.photos, "image", chosen)
-    regions = _rows(validation.shards if attends else (), "features", chosen)
+    regions = _rows(validation.reported if attends else (), "features", chosen)
 
     def example(image_id: str) -> Example:
         photo, text = open_image(files[image_id]["image"][0].as_py()), captions[name][image_id]

@@ -34,12 +34,16 @@ class Validation:
     labelled: tuple[Shard, ...] = ()
     """Photos that are scored by their labels alone."""
     photos: tuple[Shard, ...] = ()
-    """The same rows with their pictures, for the report."""
+    """The `reported` rows with their pictures."""
     is_scenes: bool = False
 
     @property
     def shards(self) -> tuple[Shard, ...]:
         return self.captioned + self.labelled
+
+    @property
+    def reported(self) -> tuple[Shard, ...]:
+        return self.captioned
 
     def quick(self, model: TrainedModel, collate: Collator) -> dict[str, float]:
         """During a stage, on one shard for each worker. All of them call this."""
@@ -83,6 +87,10 @@ class LabelledValidation(Validation):
     forms: Mapping[str, Sequence[str]] = field(kw_only=True)
     quick_photos: int = field(kw_only=True)
     """How many of each kind a quick score takes."""
+
+    @property
+    def reported(self) -> tuple[Shard, ...]:
+        return self.shards
 
     def truth(self) -> Truth:
         labels = {name: own for name, own in by_id(self.shards, "labels").items() if own}

@@ -76,6 +76,9 @@ class ModelConfig(Settings):
         return 2, self.model_dump(mode="json", exclude=later)
 
 
+Blueprint = ModelConfig  # its name in 0.2.0
+
+
 def build_captioner(settings: CaptionerSettings, words: int, channels: int) -> Captioner:
     return (UpDownCaptioner if settings.kind == "updown" else LSTMCaptioner)(settings, words, channels)
 

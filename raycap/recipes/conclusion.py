@@ -8,7 +8,6 @@ from raycap.files import copy_file, writing
 from raycap.locations import Location
 from raycap.recipes.archive.plan import TrainPlan
 from raycap.runs.folder import RunFolder
-from raycap.runs.split import write_split
 
 FINAL = "final"
 _ALL_PHOTOS = "all_photos"
@@ -19,7 +18,6 @@ def conclude(
 ) -> tuple[ModelScores, list[str]]:
     assert isinstance(corpus.validation, LabelledValidation)
     truth, sizes = corpus.validation.truth(), plan.sizes
-    write_split(run.path, plan.used.split(plan.earlier, truth.references))
     if "baseline" not in scores and not plan.settings.no_control:
         # With captions alone the model is its own baseline, and with no caption the base is.
         same = FINAL if sizes.captioned else "zero_shot"

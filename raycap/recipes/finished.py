@@ -69,14 +69,18 @@ class FinishedRun:
     def references(self, data: str | None) -> dict[str, Sequence[str]]:
         """Of the images that it captioned."""
         if split := read_split(self.folder.path):
-            return split.references
-        own = {name: value for name, value in self.settings.items() if name in DataSettings.model_fields}
-        settings = Request(own | ({"data": data} if data else {})).resolve(JobSettings)
-        known = {texts.id: texts.captions for texts in texts_of(open_data(settings), "val")}
+            source, known = str(self.folder.path), split.references
+        else:
+            own = {name: value for name, value in self.settings.items() if name in DataSettings.model_fields}
+            settings = Request(own | ({"data": data} if data else {})).resolve(JobSettings)
+            source, known = (
+                settings.data,
+                {texts.id: texts.captions for texts in texts_of(open_data(settings), "val")},
+            )
         captions = read_results(file := self.folder.captions(next(iter(self.ciders))))
         if lacking := [image_id for image_id in captions if not known.get(image_id)]:
             raise InputError(
-                f"{file}: {settings.data} has no validation image {lacking[0]}; give --data the run's data."
+                f"{file}: {source} has no validation image {lacking[0]}; give --data the run's data."
             )
         return {image_id: known[image_id] for image_id in captions}
 

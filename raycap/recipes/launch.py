@@ -64,8 +64,8 @@ def plan_job(name: str, asked: Request, say: Callable[[str], None] = lambda line
         if settings.preset == "paper" and name == "turbo":
             lines.append(_PAPER_ESTIMATE)
         lines += [note for own in data_sets for note in data_notes(own)]
-    say("\n".join([*lines, *asked.without_effect(settings)]))
     _check_files(settings, data_sets, name)
+    say("\n".join([*lines, *asked.without_effect(settings)]))
     settings = with_networks(settings, asked)
 
     from raycap.recipes import pretrain, ps3, train, turbo

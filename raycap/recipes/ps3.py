@@ -117,12 +117,12 @@ def _stages(
     settings, data = plan.settings, loader.prepared(plan.data)
     other = loader.prepared(plan.labelled, captioned=False) if plan.labelled else None
     has_own_labels = any(plan.own_labels(texts).labels for texts in data.texts("train"))
-    photos, other_photos = data.captioned("val"), other.split("val") if other else ()
+    photos = data.captioned("val")
     train, val, other_train, other_val = loader.features(
         data.split("train") if has_own_labels else data.captioned("train"),
         photos,
         other.split("train") if other else (),
-        other_photos,
+        other.split("val") if other else (),
     )
 
     def with_any_of(
@@ -142,8 +142,8 @@ def _stages(
     )
     validation = NovelValidation(
         selected(val, plan.own_labels),
-        selected(other_val, other_labels),
-        photos + selected(other_photos, other_labels),
+        selected(other_val, plan.object_labels),
+        photos,
         data.source_format == SCENES,
         novel=NovelObjects(scored_forms(settings.hold_out, plan.new)),
     )

@@ -107,6 +107,7 @@ def train_job(plan: TrainPlan) -> Job:
         control="baseline" if has_control else FINAL,
         order=("zero_shot", "baseline", "no_unlabelled", FINAL),
         counts={f"{kind}_images": count for kind, count in zip(sizes._fields[:3], sizes, strict=False)},
+        split=plan.used.split(plan.earlier),
         conclude=partial(conclude, plan),
     )
 

@@ -65,7 +65,7 @@ class Checkpoints:
         for file in filter(self._is_foreign, [self.result, *self._on_the_way()]):
             folder = self.folder / "unrecognised"
             copy_file(file, folder / f"{file_fingerprint(file)}-{file.name}")
-            file.unlink()
+            file.unlink(missing_ok=True)
         return folder
 
     def _is_foreign(self, file: Location) -> bool:

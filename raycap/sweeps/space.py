@@ -156,7 +156,8 @@ class Space(Settings):
         return distributions.FloatDistribution(values.low, values.high, values.log)
 
     def _is_whole(self, name: str) -> bool:
-        schema = TypeAdapter(dict(setting_fields(JOBS[self.job]))[name].annotation).json_schema()
+        annotation: Any = dict(setting_fields(JOBS[self.job]))[name].annotation
+        schema = TypeAdapter(annotation).json_schema()
         return any(kind.get("type") == "integer" for kind in schema.get("anyOf", [schema]))
 
     def _rounded(self, name: str, value: Any) -> Any:

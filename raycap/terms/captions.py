@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 
@@ -13,7 +14,7 @@ from raycap.training.loop import Loss
 
 
 class CrossEntropy(Term):
-    decided_by = ("captioner", "label_smoothing")
+    decided_by: ClassVar[tuple[str, ...]] = ("captioner", "label_smoothing")
 
     def bind(self, context: Context, networks: Networks) -> Callable[[Batch], Loss]:
         def loss(batch: Batch) -> Loss:

@@ -10,11 +10,22 @@ from raycap.data.prepared import open_prepared
 from raycap.files import read_json
 from raycap.models.weights import peek_state
 from raycap.runs.events import Progress
+from raycap.text.vectors import read_vectors
 from tests import local
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS, DATA = STORED / "0.2.0-runs", STORED / "0.2.0/data"
 JOBS, GOLDEN = read_json(RUNS / "jobs.json"), read_json(RUNS / "golden.json")
+VECTORS = "/tmp/raycap-0.2.0/vectors.txt"
+
+
+@pytest.fixture(autouse=True)
+def vectors_where_they_were(monkeypatch):
+    """Their path is a setting, and so a part of each stage's identity."""
+    monkeypatch.setattr("raycap.recipes.launch.check_vectors", lambda path: None)
+    monkeypatch.setattr(
+        "raycap.models.embeddings.read_vectors", lambda path, words: read_vectors(RUNS / "vectors.txt", words)
+    )
 
 
 def job_and_options(name):
@@ -23,7 +34,7 @@ def job_and_options(name):
     if job == "turbo" and "draws" not in options:
         options |= JOBS["drawing"]
     if job == "ps3":
-        options |= {"captioner.vectors": str(RUNS / "vectors.txt"), "names_once": False}
+        options |= {"captioner.vectors": VECTORS, "names_once": False}
     return job, options
 
 
@@ -37,10 +48,9 @@ def assert_golden(name, run):
 
 
 def moved_here(name, folder):
-    """The run, with its config's paths as they are on this machine."""
+    """The run, with its data's path as it is on this machine."""
     config = shutil.copytree(RUNS / name, folder / "run") / "config.yaml"
-    text = config.read_text().replace("/tmp/raycap-0.2.0/data", str(DATA))
-    config.write_text(text.replace("/tmp/raycap-0.2.0", str(RUNS)))
+    config.write_text(config.read_text().replace("/tmp/raycap-0.2.0/data", str(DATA)))
     return config.parent
 
 

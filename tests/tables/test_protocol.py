@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from raycap.cli import main
-from raycap.data.karpathy import read_karpathy
+from raycap.data.discovery import read_data
 from raycap.data.results import write_results
+from raycap.data.settings import DataSettings
 from raycap.files import read_yaml
 from raycap.runs.folder import RunFolder, flatten
 from raycap.tables.markdown import table_text
@@ -63,7 +64,7 @@ def test_a_half_of_coco_has_all_training_images_and_the_listed_others(tmp_path):
     coco = tiny.write_coco(tmp_path / "coco", train=3, val=4, year=2014)
     (ids := tmp_path / "ids.txt").write_text("6\n4\n")
     main(["coco-half", str(coco), str(ids)])
-    records = read_karpathy(coco / "half-ids.json").records
+    records = read_data(DataSettings(data=str(coco / "half-ids.json"))).records
     assert [f"{record.split} {record.id}" for record in records] == [
         *("train 0", "train 1", "train 2"),
         *("val 4", "val 6"),

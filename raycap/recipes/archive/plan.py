@@ -68,7 +68,7 @@ class TrainPlan:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(*map(self.used.count, ("captioned", "labelled", "unlabelled")))
+        return Sizes(self.used.count("captioned"), self.used.count("labelled"), self.used.count("unlabelled"))
 
     @property
     def problem(self) -> str | None:

@@ -1,7 +1,7 @@
 """Sort the photos of several data sets by what each can teach, and set some aside for validation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -97,7 +97,7 @@ class Archive:
             parts.append(Part(part.given, photos))
         return replace(self, parts=parts)
 
-    def split(self, earlier: RunSplit | None, references: Mapping[str, Sequence[str]]) -> RunSplit:
+    def split(self, earlier: RunSplit | None) -> RunSplit:
         trained_on, set_aside = (
             (set(earlier.trained_on), set(earlier.set_aside)) if earlier else (set(), set())
         )
@@ -105,7 +105,8 @@ class Archive:
             for name, photo in part.photos.items():
                 if photo.kind != "unlabelled":
                     (set_aside if photo.is_validation else trained_on).add(name)
-        return RunSplit(sorted(trained_on), sorted(set_aside), dict(references))
+        references = {texts.id: texts.captions for texts in self.photos("captioned", validation=True)}
+        return RunSplit(sorted(trained_on), sorted(set_aside), references)
 
 
 def _photo(texts: Texts, given: Given, is_validation: bool) -> Photo:
