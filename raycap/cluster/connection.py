@@ -16,8 +16,6 @@ _WITHOUT_PROXY = "127.0.0.1,localhost,::1,.googleapis.com,.core.windows.net,logi
 _CPU_OBJECT_STORE = 768 << 20
 # Ray lowers its workers' priority by 15, so any other busy process would take a trainer's core.
 _NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}
-# OpenMP's threads spin for milliseconds as they wait, on the very core that the awaited thread needs.
-_SHORT_SPINS = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
 
 
 @contextmanager
@@ -57,8 +55,7 @@ def has_gpus() -> bool:
 
 def worker_environment() -> dict[str, str]:
     """What raycap sets for Ray's workers, where the user has not decided otherwise."""
-    wanted = _NORMAL_PRIORITY | ({} if "OMP_WAIT_POLICY" in os.environ else _SHORT_SPINS)
-    return {name: value for name, value in wanted.items() if name not in os.environ}
+    return {name: value for name, value in _NORMAL_PRIORITY.items() if name not in os.environ}
 
 
 @contextmanager

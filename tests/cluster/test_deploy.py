@@ -6,7 +6,6 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -50,7 +49,6 @@ def test_a_node_installs_the_pins_and_puts_java_11_first(tmp_path):
     assert "java-11-openjdk-amd64/bin:$PATH" in (tmp_path / "raycap-env/cluster.sh").read_text()
 
 
-@pytest.mark.parametrize("name", ["OMP_WAIT_POLICY", "GOMP_SPINCOUNT"])
-def test_a_users_own_choice_of_spinning_is_kept(name, monkeypatch):
-    monkeypatch.setenv(name, "1")
-    assert "GOMP_SPINCOUNT" not in worker_environment()
+def test_a_users_own_choice_of_priority_is_kept(monkeypatch):
+    monkeypatch.setenv("RAY_worker_niceness", "5")
+    assert "RAY_worker_niceness" not in worker_environment()

@@ -42,18 +42,18 @@ def cluster(tmp_path_factory):
         patch.setenv("RAYCAP_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": 2, "GPU": 2}))
-        for name in ("RAY_worker_niceness", "GOMP_SPINCOUNT", "OMP_WAIT_POLICY", "CUDA_VISIBLE_DEVICES"):
+        for name in ("RAY_worker_niceness", "CUDA_VISIBLE_DEVICES"):
             patch.delenv(name, raising=False)
         with connected() as counted:
             assert counted == [Node(2, 2)]
             yield
 
 
-def test_workers_have_the_drivers_priority_and_spin_briefly():
+def test_workers_have_the_drivers_priority():
     def look():
-        return os.nice(0), os.environ["RAY_worker_niceness"], os.environ["GOMP_SPINCOUNT"]  # noqa: SIM112
+        return os.nice(0), os.environ["RAY_worker_niceness"]  # noqa: SIM112
 
-    assert ray.get(ray.remote(look).remote()) == (os.nice(0), "0", "10000")
+    assert ray.get(ray.remote(look).remote()) == (os.nice(0), "0")
 
 
 def test_a_tasks_clear_error_is_shown_without_rays_traceback():
