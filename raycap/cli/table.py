@@ -11,7 +11,7 @@ from raycap.cli.options import Commands, Parser, add_command, add_settings, posi
 from raycap.errors import InputError, TrainingError
 from raycap.files import fingerprint, writing
 from raycap.locations import location
-from raycap.recipes.launch import JOBS, checked
+from raycap.recipes.launch import JOBS, checked, with_networks
 from raycap.recipes.request import option_name
 from raycap.runs.folder import RunFolder
 from raycap.runs.home import home, lasting_path
@@ -49,7 +49,10 @@ def table(arguments: argparse.Namespace) -> None:
     for run in (run for own in runs.values() for run in own):
         own = replace(asked, options=asked.options | {"seed": run.seed}, config=str(run.config))
         folder = RunFolder(out / run.name)
-        folder.check_free_for(checked(own, kind)[0].model_dump(mode="json"))
+        settings = checked(own, kind)[0]
+        if folder.config.is_file():  # which has the revisions of its networks
+            settings = with_networks(settings, own)
+        folder.check_free_for(settings.model_dump(mode="json"))
         if not (folder.metrics.is_file() and folder.read_record().finished):
             given = [f"{option_name(name)}={value}" for name, value in own.options.items()]
             commands.append([chosen.job, f"--config={run.config}", *given, f"--out={folder.path}"])

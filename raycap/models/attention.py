@@ -38,7 +38,7 @@ def _head_by_head(
         (queries * options["scaling"]).flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), strict=True
     )
     output = torch.stack([(query @ key.T).softmax(dim=1) @ value for query, key, value in heads])
-    return output.view_as(queries).transpose(1, 2), None
+    return output.view(queries.shape).transpose(1, 2), None
 
 
 def _delegated(

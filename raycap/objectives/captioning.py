@@ -21,12 +21,24 @@ from raycap.objectives.settings import CaptionLossSettings
 from raycap.text.vocabulary import UNKNOWN
 
 
-def cross_entropy(model: Captioner, features: Tensor, captions: Tensor, smoothing: float = 0.0) -> Tensor:
-    """L_XE of (images, captions, length) ids."""
+def cross_entropy(
+    model: Captioner,
+    features: Tensor,
+    captions: Tensor,
+    smoothing: float = 0.0,
+    weights: Tensor | None = None,
+) -> Tensor:
+    """L_XE of (images, captions, length) ids. `weights` has one for each id of the codec."""
     if model.spoken:
         captions = captions.masked_fill(captions >= model.spoken, UNKNOWN)
     logits = model(features, captions).float()
-    total = F.cross_entropy(logits, captions[word_mask(captions)], reduction="sum", label_smoothing=smoothing)
+    targets = captions[word_mask(captions)]
+    if weights is None:
+        total = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
+    else:
+        total = (
+            F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing) * weights[targets]
+        ).sum()
     return total / captions.shape[:2].numel()
 
 

@@ -45,7 +45,9 @@ def ps3_stage(settings: LabelTeachingSettings, corpus: Corpus, after: tuple[Stag
     )
     terms.append(Completions(labels, look_alikes=None if on_base else captions))
     # What concerns the labels is in their term, so that it does not decide the control.
-    schedule = own.model_copy(update={"batch_size": own.captioned_size, "contrast": 0.0, "balance": False})
+    schedule = own.model_copy(
+        update={"batch_size": own.captioned_size, "contrast": 0.0, "balance": False, "name_weight": 1.0}
+    )
     return Stage("ps3", corpus, schedule, terms, after=after, start=start_of(settings), compared=True)
 
 

@@ -45,6 +45,7 @@ class Completions(Term):
     def bind(self, context: Context, networks: Networks) -> Callable[..., Loss]:
         model, settings = networks.captioner, context.settings
         new_words = unmentioned_words(context) if self.look_alikes and settings.ps3.contrast else None
+        weights = None if settings.ps3.name_weight == 1 else _name_weights(context)
 
         def loss(completed: Completed, captioned: Batch | None = None) -> Loss:
             kept = [row for row, words in enumerate(completed.captions) if words is not None]
@@ -53,7 +54,7 @@ class Completions(Term):
             ids = encode_captions(captions, context.codec, settings.search.max_words).to(features.device)
             value = contrast = features.new_zeros(()).requires_grad_()
             if kept:
-                value = cross_entropy(model, features, ids[:, None], settings.label_smoothing)
+                value = cross_entropy(model, features, ids[:, None], settings.label_smoothing, weights)
             if kept and captioned and new_words is not None:
                 contrast = contrast_loss(model, captioned.features, features, ids, new_words)
             covered = len(kept) / len(completed.captions)
@@ -82,6 +83,17 @@ def unmentioned_words(context: Context) -> torch.Tensor:
     assert corpus.words and corpus.labels
     words = {form for label in corpus.unmentioned for form in corpus.labels.forms[label]}
     return torch.tensor([word in words for word in corpus.words.vocabulary.words], device=context.device)
+
+
+def _name_weights(context: Context) -> torch.Tensor:
+    """(vocab,). A name is one word in a dozen, and the model would sooner learn the others by heart."""
+    labels, codec = context.corpus.labels, context.codec
+    weights = torch.full((len(codec),), 1 / context.settings.ps3.name_weight, device=context.device)
+    assert labels
+    for form in (form for label in labels.new for form in labels.forms[label]):
+        for text in (form, form.title()):
+            weights[codec.encode(codec.split(text), len(text.encode()))[:-1]] = 1.0
+    return weights
 
 
 def completer_of(context: Context, search: SearchSettings) -> Completer:

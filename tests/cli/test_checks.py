@@ -65,3 +65,25 @@ def test_output_that_is_closed_early_ends_the_command_with_one_line():
         process.stdout.close()
         assert process.stderr.read() == "raycap: stopped, since its output was closed early.\n"
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "job"),
+    [
+        (["--backbone.name=facebook/dinov2-small"], "ps3"),
+        (["--backbone.grid=4"], "ps3"),
+        (["--job=pretrain"], "pretrain"),
+        ([], "turbo"),
+    ],
+)
+def test_prepare_caches_the_features_that_its_job_asks_for(monkeypatch, options, job):
+    from raycap.cli import main
+    from raycap.recipes.launch import plan_job
+    from raycap.recipes.request import Request
+
+    asked = []
+    monkeypatch.setattr("raycap.engine.driver.prepare_data", lambda *arguments: asked.extend(arguments))
+    main(["prepare", "scenes", "--max-images=40", *options])
+    own = dict(option[2:].split("=") for option in options if "backbone" in option)
+    planned = plan_job(job, Request(own | {"max_images": 40}))
+    assert (asked[0].backbone, asked[2]) == (planned.settings.backbone, planned.small_view)

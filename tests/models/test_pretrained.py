@@ -15,11 +15,12 @@ from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, never
 from raycap.decoding.ids import encode_captions
-from raycap.decoding.search import beam_search
+from raycap.decoding.search import _with_fixed_rows, beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import read_json
+from raycap.models.attention import _head_by_head
 from raycap.models.base import chat_text, checked_base, codec_of, processor_of
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.trained import ModelConfig, TrainedModel
@@ -102,6 +103,22 @@ def test_beams_that_share_a_cache_score_as_one_pass_does_and_keep_to_their_const
             own.log_softmax(dim=1).gather(1, ids[: len(own), None]).sum(), score, atol=2e-3, rtol=1e-4
         )
         assert automaton.accepts(tokenize(ours.vocabulary.text(ids.tolist())))
+
+
+@torch.no_grad()
+def test_the_search_that_gpus_use_finds_the_same_captions(pair):
+    ours, _, photos, features = pair
+    settings, tables = SearchSettings(beam_size=2, max_words=6), Tables.unconstrained(len(photos), tiny.CPU)
+    fixed = _with_fixed_rows(ours.captioner, features, settings, tables, None)
+    assert fixed.ids.tolist() == beam_search(ours.captioner, features, settings).ids.tolist()
+
+
+def test_the_quick_attention_of_the_tower_equals_the_fused_one():
+    queries, keys, values = (torch.randn(2, 9, 3, 8).transpose(1, 2) for _ in range(3))
+    expected = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=0.3)
+    torch.testing.assert_close(
+        _head_by_head(None, queries, keys, values, None, scaling=0.3)[0], expected.transpose(1, 2)
+    )
 
 
 def test_a_stored_model_holds_the_adapter_alone_and_exports_for_plain_transformers(pair, tmp_path):

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from raycap.models.settings import BASE_SEARCH
 from raycap.recipes.settings import TrainSettings
+from raycap.text.tokenizer import tokenize
 
 _SMOKE_STEPS = 4
 _PIECES_PER_WORD = 1.5
@@ -29,10 +28,9 @@ class Sizes(NamedTuple):
     def of(cls, captions: Sequence[Sequence[str]], labelled: int = 0, unlabelled: int = 0) -> "Sizes":
         if not captions:
             return cls(0, labelled, unlabelled)
-        usual, many = np.percentile([len(text.split()) for group in captions for text in group], [50, 95])
-        return cls(
-            len(captions), labelled, unlabelled, round(median(map(len, captions))), int(usual), int(many)
-        )
+        lengths = sorted(len(tokenize(text)) for group in captions for text in group)
+        usual, many = lengths[len(lengths) // 2], lengths[19 * len(lengths) // 20]
+        return cls(len(captions), labelled, unlabelled, round(median(map(len, captions))), usual, many)
 
 
 def sized_settings(sizes: Sizes, on_base: bool, smoke: bool) -> dict[str, Any]:
@@ -61,12 +59,13 @@ def _on_base(sizes: Sizes) -> dict[str, Any]:
         "scst.steps": _between(20, sizes.captioned / batch, 4000),
         "scst.batch_size": batch,
         "scst.learning_rate": 5e-5,
-        "ps3.steps": _between(80, 3 * sizes.labelled / (0.75 * labelled_batch), 8000),
+        "ps3.steps": _between(80, 2 * sizes.labelled / (0.75 * labelled_batch), 8000),
         "ps3.batch_size": labelled_batch,
         "ps3.partial_share": 0.75,
         "ps3.learning_rate": 6e-4,
         "ps3.weight_decay": 0.0,
         "ps3.contrast": 0.0,
+        "ps3.name_weight": 4.0,
         "rule.drawn": 1,
         "rule.mentioned": 1,
         "rule.forbid_absent": False,
