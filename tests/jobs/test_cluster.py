@@ -24,6 +24,10 @@ from tests.jobs.harness import Process, checkpoint, free_port, listens, logged_s
 
 pytestmark = [pytest.mark.ray, pytest.mark.long]
 HOME = "s3://raycap/home"
+ON_EACH_NODE = """import ray
+ray.init()
+for node in ray.nodes():
+    ray.get(ray.remote(lambda: 0).options(label_selector={"ray.io/node-id": node["NodeID"]}).remote())"""
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +105,10 @@ def cluster(tmp_path_factory):
                 "--",
             ]
             return stack.enter_context(Process(folder, env, *door, "python", *command, f"--data={data}"))
+
+        # The nodes share one disk, and each unpacks a job's code into the same folder when it first needs it.
+        # The second would do so under a running driver's feet.
+        submit("-c", ON_EACH_NODE).wait()
 
         yield SimpleNamespace(
             folder=folder,
