@@ -44,6 +44,7 @@ class Captioned(NamedTuple):
     text: str
     problem: str = ""
     """Why the photo has no caption."""
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,18 @@ class Model:
                 for one in answers(model, [""] * len(batch), model.features(batch), search, automaton)
             ]
         return captions
+
+    def confidence(self, photos: Photo | Sequence[Photo], captions: str | Sequence[str]) -> list[float]:
+        """From 0 to 1 for each photo's caption, which may be anybody's."""
+        photos = [photos] if isinstance(photos, Photo) else photos
+        texts = [captions] if isinstance(captions, str) else captions
+        if len(photos) != len(texts):
+            raise InputError(f"Got {len(photos)} photos and {len(texts)} captions; give one for each photo.")
+        pictures, values = map(_opened, photos, count()), list[float]()
+        while batch := list(islice(pictures, _BATCH)):
+            own = texts[len(values) : len(values) + len(batch)]
+            values += self.trained.confidence(self.trained.features(batch), own)
+        return values
 
     def draw(self, text: str, seed: int = 0) -> Image.Image:
         """A picture of the sentence, by a model from the turbo job."""
@@ -170,6 +183,11 @@ def answers(
         Captioned(name, texts[row] or "", no_caption if texts[row] is None else "")
         for row, name in enumerate(names)
     ]
+
+
+def with_confidence(model: TrainedModel, features: Tensor, found: Sequence[Captioned]) -> list[Captioned]:
+    values = model.confidence(features, [answer.text for answer in found])
+    return [answer._replace(confidence=round(value, 3)) for answer, value in zip(found, values, strict=True)]
 
 
 @lru_cache(maxsize=1 << 10)

@@ -1,16 +1,17 @@
 """Whole jobs in this process: the real engine, with plain loops where Ray would be."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pyarrow as pa
 import torch
 
+from raycap.cluster.extraction import in_folder, missing
 from raycap.cluster.loop import Worker
 from raycap.data.prepared import open_prepared, source_key, write_manifest
 from raycap.data.record import RawData
-from raycap.data.shards import SCHEMA, group_into_shards, write_shard, write_table
+from raycap.data.shards import group_into_shards, write_shard, write_table
 from raycap.engine.loader import Loader
 from raycap.engine.plan import RunPlan
 from raycap.engine.publishing import Publisher
@@ -19,7 +20,7 @@ from raycap.recipes.launch import plan_job
 from raycap.recipes.request import Request
 from raycap.runs.folder import RunFolder
 from raycap.runs.home import cache
-from raycap.training.features import Extractor, FeatureRecipe
+from raycap.training.features import FeatureRecipe
 
 CPU = torch.device("cpu")
 
@@ -33,13 +34,13 @@ class LocalLoader(Loader):
             data = open_prepared(folder)
         return super().prepared(data, captioned)
 
-    def _extract(self, shards):
-        extract, folder = Extractor(self.recipe, CPU), cache("features", self.recipe.name)
-        featured = [replace(own, path=folder / f"{own.digest}-{own.rows}.parquet") for own in shards]
-        for shard, target in zip(shards, featured, strict=True):
-            if not target.path.exists():
-                write_table(target.path, extract(shard.read(SCHEMA.names)))
-        return featured
+    def _pass(self, shards, task):
+        results = in_folder(shards, task.folder)
+        work = missing(shards, results)
+        extract = task.build(CPU) if work else None
+        for shard, target in work:
+            write_table(target, extract(shard.read(task.columns), lambda photos: None))
+        return results
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Where the answers of `raycap caption` go: to the screen, or to the --out file."""
 
 import os
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Generator
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 Captioning = Callable[[dict[str, Location]], Generator["Captioned", None, None]]
 """Takes files by name, and gives an answer for each."""
-_OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device")
+_OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device", "threads")
 _OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording")
 
 
@@ -35,7 +36,8 @@ def print_captions(
                 print(_skipped(files[answer.name], answer.problem), file=errors, flush=True)
             else:
                 count += 1
-                print(answer.text if alone else f"{answer.name}\t{answer.text}", file=screen, flush=True)
+                cells = [*([] if alone else [answer.name]), *_columns(answer).values()]
+                print(*cells, sep="\t", file=screen, flush=True)
     return count
 
 
@@ -44,13 +46,16 @@ def write_captions(
 ) -> int:
     from rich.console import Console
 
+    from raycap.data.caption_rows import PAGE
+    from raycap.evaluation.review import ReviewPage
     from raycap.runs.caption_output import caption_output
     from raycap.runs.events import Progress
     from raycap.runs.terminal import Terminal
 
     with _beside_ray(sys.stderr, arguments.workers) as errors:
         terminal = Terminal(Console(file=errors))
-        with caption_output(out, files, arguments.overwrite, terminal.say) as output:
+        page = ReviewPage(files, shlex.quote(arguments.model)) if out.suffix.lower() == PAGE else None
+        with caption_output(out, files, arguments.overwrite, terminal.say, page) as output:
             left = output.resume(_job_name(arguments, out))
             done = len(files) - len(left)
             try:
@@ -60,7 +65,7 @@ def write_captions(
                         if answer.problem:
                             terminal.say(_skipped(files[answer.name], answer.problem))
                         else:
-                            output.add(answer.name, {"caption": answer.text})
+                            output.add(answer.name, _columns(answer))
                         done += 1
                         terminal.show(Progress("captions", done, len(files)))
             finally:
@@ -68,6 +73,10 @@ def write_captions(
             if output.rows:
                 output.finish()
     return len(output.rows)
+
+
+def _columns(answer: "Captioned") -> dict[str, object]:
+    return {"caption": answer.text} | ({} if answer.confidence is None else {"confidence": answer.confidence})
 
 
 def _skipped(file: Location, problem: str) -> str:

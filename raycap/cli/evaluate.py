@@ -47,6 +47,7 @@ def add_commands(commands: Commands) -> None:
     )
     parser.add_argument("--java", action="store_true", help="Add METEOR and SPICE.")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--threads", type=positive, help="The most CPU threads.")
     add_settings(parser, DataSettings, only=("max_", "photo_column", "caption_column", "label_column"))
     parser = add_command(commands, "export", export)
     parser.add_argument("model", help="A run on a pretrained base, or its `model` folder.")
@@ -173,8 +174,12 @@ def _models(arguments: Namespace) -> dict[str, "TrainedModel"]:
     """The controls, and last the run's own."""
     from dataclasses import replace
 
+    import torch
+
     from raycap.inference import chosen_device, load_model
 
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
     run, device = location(arguments.model), chosen_device(arguments.device)
     controls = matching(run, "model-*") if arguments.controls and run.is_dir() else []
     if arguments.controls and not controls:

@@ -35,9 +35,16 @@ def add_commands(commands: Commands) -> None:
         )
         parser.add_argument("--seed", type=int, default=0, help="Seeds what is sampled.")
         parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+        parser.add_argument("--threads", type=positive, help="The most CPU threads of each process.")
     captioning.add_argument("photos", nargs="+", help="Photos, or folders of them; paths or URIs.")
     captioning.add_argument(
-        "--out", metavar="FILE", help="Write .json (COCO results), .csv or .parquet, with file names for ids."
+        "--out",
+        metavar="FILE",
+        help="Write .json (COCO results), .csv or .parquet, with file names for ids; or .html, a page on "
+        "which to correct the least trusted captions.",
+    )
+    captioning.add_argument(
+        "--confidence", action="store_true", help="Add how far each caption can be trusted, from 0 to 1."
     )
     captioning.add_argument(
         "--overwrite", action="store_true", help="Replace the --out file even if raycap did not write it."
@@ -72,11 +79,13 @@ def add_commands(commands: Commands) -> None:
 
 def caption(arguments: Namespace) -> None:
     """Caption photos."""
+    from raycap.data.caption_rows import PAGE
     from raycap.data.images import find_photos
     from raycap.data.results import OUTPUT_SUFFIXES
 
     files = find_photos([location(text) for text in arguments.photos])
-    out = _output(arguments.out, OUTPUT_SUFFIXES) if arguments.out else None
+    out = _output(arguments.out, OUTPUT_SUFFIXES | {PAGE}) if arguments.out else None
+    arguments.confidence |= bool(out and out.suffix.lower() == PAGE)
     if arguments.workers and (arguments.attention or arguments.features or arguments.sample):
         raise InputError("--attention, --features and --sample work in one process; leave out --workers.")
     constraints = Constraints.read(arguments)
@@ -147,7 +156,7 @@ def _here(
     automaton: Automaton | None,
     tags: "Tags",
 ) -> Generator["Captioned", None, None]:
-    from raycap.inference import answers, in_batches
+    from raycap.inference import answers, in_batches, with_confidence
 
     features_of = _feature_source(model, arguments.features)
     for photos, unreadable in in_batches(files):
@@ -155,6 +164,7 @@ def _here(
         if photos:
             features = features_of(photos)
             found = answers(model, list(photos), features, search, automaton, tags, arguments.sample)
+            found = with_confidence(model, features, found) if arguments.confidence else found
             for answer, own in zip(found, features, strict=True):
                 if arguments.attention and not answer.problem:
                     path = local_path(arguments.attention) / f"{answer.name}.png"
@@ -175,12 +185,14 @@ def _on_ray(
     from raycap.runs.home import local_home
     from raycap.runs.terminal import quiet_terminal
 
-    settings = ClusterSettings(workers=arguments.workers, device=arguments.device)
+    settings = ClusterSettings(workers=arguments.workers, device=arguments.device, threads=arguments.threads)
     with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
         from raycap.cluster.captioning import caption_as_they_come
 
         source = location(arguments.model) if location(arguments.model).exists() else arguments.model
-        yield from caption_as_they_come(source, files, search, automaton, settings, tags, arguments.prompt)
+        yield from caption_as_they_come(
+            source, files, search, automaton, settings, tags, arguments.prompt, arguments.confidence
+        )
 
 
 def draw(arguments: Namespace) -> None:
@@ -257,6 +269,8 @@ def _load(arguments: Namespace, on_cpu: bool = False) -> "TrainedModel":
 
     from raycap.inference import chosen_device, load_model
 
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
     device = chosen_device("cpu" if on_cpu else arguments.device)
     model = load_model(arguments.model, device, getattr(arguments, "prompt", None))
     torch.manual_seed(arguments.seed % 2**63)

@@ -23,6 +23,7 @@ _MAIN_OPTIONS = (
     "unlabelled",
     "base",
     "start",
+    "learn_from",
     "wording",
     "photo_column",
     "caption_column",

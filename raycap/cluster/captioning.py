@@ -13,7 +13,7 @@ from raycap.cluster.settings import ClusterSettings
 from raycap.cluster.streams import attempt, numbered, outcome
 from raycap.decoding.automata import Automaton
 from raycap.decoding.settings import SearchSettings
-from raycap.inference import Captioned, Tags, answers, in_batches, load_model
+from raycap.inference import Captioned, Tags, answers, in_batches, load_model, with_confidence
 from raycap.locations import Location
 
 _PHOTOS_IN_A_TASK = 32  # what a stop can lose for each worker
@@ -27,12 +27,13 @@ class _PartCaptioner:
         parts: list[Any],
         search: SearchSettings,
         automaton: Automaton | None,
+        confidence: bool,
         slots: Slots,
     ) -> None:
         take_slot(slots)
         source, prompt = model
         self.model = load_model(source, "cuda" if slots.gpus else "cpu", prompt)
-        self.parts, self.search, self.automaton = parts, search, automaton
+        self.parts, self.search, self.automaton, self.confidence = parts, search, automaton, confidence
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"answer": [attempt(self._caption, number) for number in batch["id"]]}
@@ -43,7 +44,8 @@ class _PartCaptioner:
             found += unreadable
             if photos:
                 features = self.model.features(list(photos.values()))
-                found += answers(self.model, list(photos), features, self.search, self.automaton, tags)
+                own = answers(self.model, list(photos), features, self.search, self.automaton, tags)
+                found += with_confidence(self.model, features, own) if self.confidence else own
         return found
 
 
@@ -66,6 +68,7 @@ def caption_as_they_come(
     settings: ClusterSettings,
     tags: Tags | None = None,
     prompt: str | None = None,
+    confidence: bool = False,
 ) -> Iterator[Captioned]:
     """The same, but each task's answers as soon as it ends. A `model` that is text is on the hub."""
     slots, named = plan_now(settings).trainers, list(files.items())
@@ -76,7 +79,7 @@ def caption_as_they_come(
     parts = [ray.put((group, {name: tags[name] for name in group if name in tags})) for group in groups]
     finished = numbered(len(parts)).map_batches(
         _PartCaptioner,
-        fn_constructor_args=((model, prompt), parts, search, automaton, slots),
+        fn_constructor_args=((model, prompt), parts, search, automaton, confidence, slots),
         compute=ray.data.ActorPoolStrategy(
             size=min(slots.count, len(parts)), max_tasks_in_flight_per_actor=1
         ),

@@ -96,15 +96,19 @@ def plan_slots(nodes: Sequence[Node], settings: ClusterSettings, jobs: int = 1) 
         )
     if on_gpus:
         threads = max(min(node.cpus // node.gpus for node in nodes if node.gpus), 1)
+        threads = min(threads, settings.threads or threads)
         extractors = Slots(room, 1, 1, threads)
     else:
         fitting = [
             n for n in range(1, _MOST_USEFUL_THREADS + 1) if sum(node.cpus // n for node in nodes) >= workers
         ]
-        threads = max(fitting)
+        threads = min(max(fitting), settings.threads or _MOST_USEFUL_THREADS)
         # Each extractor holds a backbone, so a large machine gets wider ones and not more of them.
         width = max(min(node.cpus for node in nodes if node.cpus) // 4, 1)
         extractors = Slots(sum(node.cpus // width for node in nodes), width, 0, width)
+        if settings.threads:
+            width = min(width, threads)
+            extractors = Slots(min(workers * threads // width, extractors.count), width, 0, width)
     # Ray takes fractions only below 1.
     reserved = 1 - READER_CPUS if threads == 1 else 1 if on_gpus else threads - 1
     readers = min(int((cpus - workers * reserved) / READER_CPUS), 2 * workers if on_gpus else workers)

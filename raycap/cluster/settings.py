@@ -10,6 +10,8 @@ from raycap.settings import Precision, Settings, Share
 class ClusterSettings(Settings):
     workers: PositiveInt | None = None
     """Training workers. By default one for each GPU, or one on CPUs. RAYCAP_WORKERS sets the default."""
+    threads: PositiveInt | None = None
+    """The most CPU threads of each worker. By default the workers share all cores."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes GPUs where the cluster has some that torch can use."""
     precision: Precision = "auto"

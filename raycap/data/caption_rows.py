@@ -1,17 +1,23 @@
-"""The three formats of `raycap caption --out`."""
+"""The formats of `raycap caption --out`."""
 
 import csv
 import io
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
+from raycap.data.entries import Entry
 from raycap.data.images import SUFFIXES
-from raycap.files import spreadsheet_cell
+from raycap.errors import InputError
+from raycap.files import parse_json, read_bytes, spreadsheet_cell
+from raycap.locations import Location
 
 Row = Mapping[str, object]
 """`image_id`, `caption`, and any further columns whose values JSON can hold."""
+PAGE = ".html"
 _COLUMNS = ["image_id", "caption"]
+_ROWS_OF_A_PAGE = re.compile(rb'<script type="application/json" id="raycap-captions">(.*?)</script>')
 
 
 def encoded(rows: Sequence[Row], suffix: str) -> bytes:
@@ -33,6 +39,13 @@ def encoded(rows: Sequence[Row], suffix: str) -> bytes:
     file = io.BytesIO()
     pq.write_table(pa.table({name: [row.get(name) for row in rows] for name in columns}), file)
     return file.getvalue()
+
+
+def rows_of_page(path: Location) -> Entry:
+    """A review page holds all its rows as COCO results."""
+    if not (found := _ROWS_OF_A_PAGE.search(read_bytes(path))):
+        raise InputError(f"{path}: is no page that `raycap caption` wrote; give a table or a JSON file.")
+    return Entry(parse_json(found[1].decode(errors="replace"), path), path)
 
 
 def looks_like_old_output(content: bytes, suffix: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from raycap.data.descriptions import Described, Description, NotUnderstoodError
+from raycap.data.elsewhere import photos_elsewhere
 from raycap.data.folders import Folder, folder_labels
 from raycap.data.images import is_photo, suffix_of
 from raycap.data.names import PhotoNames, is_file_name
@@ -182,6 +183,10 @@ class _Reader:
             split = split or split_of_folders(beside.split("/"))
             if self.is_one_file:
                 self.photos.clear()
+        elif self.is_one_file and (far := photos_elsewhere({row.photo for row in rows}, self.photos, names)):
+            self.photos = dict(far.values())
+            rows = [row._replace(photo=far[row.photo][0]) if row.photo in far else row for row in rows]
+            beside, names = "", PhotoNames(self.photos)
         rows = [row._replace(split=row.split or split) for row in rows]
         written = [row for row in rows if row.content is None]
         photos = names.resolve(written, file, beside)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from raycap.data.caption_rows import encoded
+from raycap.data.caption_rows import PAGE, encoded, rows_of_page
 from raycap.data.descriptions import Description
 from raycap.data.entries import Entry
 from raycap.data.names import PhotoNames
@@ -45,7 +45,7 @@ def read_results(path: Location) -> dict[str, str]:
 
 def _result_rows(path: Location) -> tuple[list[Description], list[str]]:
     """Rows with exactly one caption each, which may be empty, and notes on the file."""
-    source = read_annotations(path, PhotoNames(()))
+    source = rows_of_page(path) if path.suffix.lower() == PAGE else read_annotations(path, PhotoNames(()))
     if isinstance(source, Entry) and _is_coco_results(source):
         rows = [Description(one.id("image_id"), one.place, [one.text("caption")]) for one in source.entries()]
         notes = list(filter(None, [source.doubt]))

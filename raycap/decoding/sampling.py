@@ -23,15 +23,28 @@ def sample(model: Decoder, features: Tensor, count: int, max_words: int) -> Samp
 
 
 @torch.no_grad()
+def fixed_samples(model: Decoder, features: Tensor, count: int, max_words: int) -> Tensor:
+    """(images, count, length) ids that depend on the image alone: all get the same, evenly spread, draws."""
+    generator = torch.Generator().manual_seed(0)
+    order, within = torch.rand(2, max_words, count, generator=generator, device="cpu")
+    points = iter(((order.argsort(dim=1) + within) / count).to(features.device))
+
+    def choose(log_probabilities: Tensor) -> Tensor:
+        return _draw(log_probabilities, next(points).repeat(len(features))[:, None])
+
+    return _roll_out(model, features, count, max_words, choose).ids
+
+
+@torch.no_grad()
 def greedy(model: Decoder, features: Tensor, max_words: int) -> Samples:
     return _roll_out(model, features, 1, max_words, lambda log_probabilities: log_probabilities.argmax(-1))
 
 
-def _draw(log_probabilities: Tensor) -> Tensor:
+def _draw(log_probabilities: Tensor, points: Tensor | None = None) -> Tensor:
     """Invert the cumulative distribution: one random number a row, where `multinomial` takes one a word."""
     cumulative = log_probabilities.exp().cumsum(-1)
-    point = torch.rand_like(cumulative[:, -1:]) * cumulative[:, -1:]
-    return (cumulative[:, :-1] <= point).sum(-1)
+    points = torch.rand_like(cumulative[:, -1:]) if points is None else points
+    return (cumulative[:, :-1] <= points * cumulative[:, -1:]).sum(-1)
 
 
 def _roll_out(

@@ -1,7 +1,9 @@
 """What the driver offers a recipe once Ray runs: shards, their features, and selections of their rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from raycap.cluster.plan import Plan
 from raycap.data.bottom_up import BottomUp
@@ -9,13 +11,20 @@ from raycap.data.prepared import PreparedData, discard_if_damaged, is_prepared, 
 from raycap.data.record import RawData
 from raycap.data.selection import Texts, select
 from raycap.data.settings import DataSettings
-from raycap.data.shards import Shard
+from raycap.data.shards import SCHEMA, Shard
+from raycap.engine import pseudo_captions
 from raycap.engine.datasets import DataSet
+from raycap.engine.stage import Start
 from raycap.errors import InputError
-from raycap.locations import Location
+from raycap.files import fingerprint
+from raycap.locations import Location, location
+from raycap.models.trained import read_description
 from raycap.runs.home import cache, lock
 from raycap.runs.terminal import Terminal
-from raycap.training.features import FeatureRecipe
+from raycap.training.features import Extractor, FeatureRecipe
+
+if TYPE_CHECKING:
+    from raycap.cluster.extraction import Pass
 
 
 @dataclass
@@ -58,12 +67,34 @@ class Loader:
         featured = iter(self._extract(shards))
         return [tuple(next(featured) for _ in group) for group in groups]
 
+    def for_model(self, model: Start) -> "Loader":
+        """It gives the features that this model sees."""
+        config = read_description(location(model.folder))[0]
+        recipe = FeatureRecipe(backbone=config.backbone, precision=config.precision, base=config.base)
+        return replace(self, recipe=recipe, bottom_up=None)
+
+    def captioned_by(
+        self, model: Start, shards: Sequence[Shard], forms: pseudo_captions.Forms
+    ) -> Sequence[Shard]:
+        """The shards have the model's features."""
+        from raycap.cluster.extraction import Pass
+
+        folder = cache("captions", fingerprint([pseudo_captions.FORMAT, model.version, list(forms.items())]))
+        build = partial(pseudo_captions.PseudoCaptioner, model, forms)
+        return self._pass(shards, Pass("captions", pseudo_captions.COLUMNS, build, folder))
+
     def _extract(self, shards: Sequence[Shard]) -> Sequence[Shard]:
-        from raycap.cluster.extraction import feature_shards, given_feature_shards
+        from raycap.cluster.extraction import Pass, given_feature_shards
 
         if self.bottom_up:
             return given_feature_shards(shards, self.bottom_up, self.terminal.show)
-        return feature_shards(shards, self.recipe, self.plan, self.terminal.show)
+        folder = cache("features", self.recipe.name)
+        return self._pass(shards, Pass("features", SCHEMA.names, partial(Extractor, self.recipe), folder))
+
+    def _pass(self, shards: Sequence[Shard], task: "Pass") -> Sequence[Shard]:
+        from raycap.cluster.extraction import passed_shards
+
+        return passed_shards(shards, task, self.plan, self.terminal.show)
 
 
 def selected(

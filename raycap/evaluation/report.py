@@ -1,19 +1,14 @@
 """`report.html`: one page that needs no other file."""
 
-import base64
 import io
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
-
-import jinja2
-from PIL import Image
 
 from raycap.evaluation.examples import Example
+from raycap.evaluation.pages import data_address, render
 
 Curves = dict[tuple[str, str], dict[int, float]]
 """By stage and term: the value at each step."""
 _PLOTTED = ("val_CIDEr", "val_F1", "cross_entropy", "reward", "alpha", "generator", "sentence")
-_PHOTO_SIDE = 360
 
 
 def report_page(
@@ -24,16 +19,14 @@ def report_page(
     findings: Sequence[str] = (),
     by_label: Mapping[str, Mapping[str, object]] | None = None,
 ) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["embedded"] = _embedded
-    template = environment.from_string((files(__package__) / "report.html").read_text(encoding="utf-8"))
     names = list(dict.fromkeys(name for values in scores.values() for name in values))
     plots = {term: plot for term in _PLOTTED if (plot := _plot(curves, term))}
     labels = {
         label: {name: value for name, value in row.items() if isinstance(value, int | float)}
         for label, row in (by_label or {}).items()
     }
-    return template.render(
+    return render(
+        "report.html",
         title=title,
         findings=findings,
         scores=scores,
@@ -73,15 +66,4 @@ def _plot(curves: Curves, term: str) -> str | None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(file := io.BytesIO(), format="svg")
-    return _address("image/svg+xml", file)
-
-
-def _embedded(picture: Image.Image, side: int = _PHOTO_SIDE) -> str:
-    small = picture.copy()
-    small.thumbnail((side, side))
-    small.save(file := io.BytesIO(), "JPEG", quality=88)
-    return _address("image/jpeg", file)
-
-
-def _address(kind: str, file: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_address("image/svg+xml", file)

@@ -13,13 +13,14 @@ from raycap.decoding.automata import Automaton
 from raycap.decoding.ids import encode_captions
 from raycap.decoding.once import naming_once
 from raycap.decoding.protocol import Decoder
-from raycap.decoding.sampling import sample
+from raycap.decoding.sampling import fixed_samples, sample
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import check_format, read_json, write_json, writing
 from raycap.locations import Location
+from raycap.metrics.agreement import agreement
 from raycap.models.attngan import Painter
 from raycap.models.backbone import to_pixels
 from raycap.models.base import LoadedBase
@@ -47,6 +48,7 @@ from raycap.text.vocabulary import Vocabulary
 FORMAT = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
+_ALTERNATIVES = 12
 
 
 class ModelConfig(Settings):
@@ -144,6 +146,15 @@ class TrainedModel:
         found = beam_search(self.captioner, features, search or self.blueprint.search, tables)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.text(ids) if exists else None for ids, exists in rows]
+
+    def alternatives(self, features: Tensor) -> list[list[str]]:
+        """For each photo, samples of what else the model might say. They are the same at every call."""
+        ids = fixed_samples(self.captioner, features, _ALTERNATIVES, self.blueprint.search.max_words)
+        return [list(map(self.vocabulary.text, rows)) for rows in ids.tolist()]
+
+    def confidence(self, features: Tensor, captions: Sequence[str]) -> list[float]:
+        """From 0 to 1 for each photo's caption."""
+        return list(map(agreement, captions, self.alternatives(features)))
 
     @torch.no_grad()
     def features(self, photos: Sequence[Image.Image]) -> Tensor:

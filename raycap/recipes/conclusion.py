@@ -18,9 +18,9 @@ def conclude(
 ) -> tuple[ModelScores, list[str]]:
     assert isinstance(corpus.validation, LabelledValidation)
     truth, sizes = corpus.validation.truth(), plan.sizes
-    if "baseline" not in scores and not plan.settings.no_control:
-        # With captions alone the model is its own baseline, and with no caption the base is.
-        same = FINAL if sizes.captioned else "zero_shot"
+    # With captions alone the model is its own baseline, and with no caption the base is.
+    same = FINAL if sizes.captioned else "zero_shot"
+    if "baseline" not in scores and same in scores and not plan.settings.no_control:
         _copy_captions(run, same, "baseline")
         scores = {
             name: scores.get(name, scores[same])

@@ -33,9 +33,11 @@ def words_of(shards: Sequence[Shard], settings: JobSettings) -> WordTable | None
 
 
 def start_of(settings: LabelTeachingSettings) -> Start | None:
-    if not settings.start:
-        return None
-    folder = model_folder(location(settings.start))
+    return stored_model(settings.start) if settings.start else None
+
+
+def stored_model(run: str) -> Start:
+    folder = model_folder(location(run))
     return Start(str(folder), file_fingerprint(folder / WEIGHTS))
 
 

@@ -190,7 +190,10 @@ def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, d
 def _paths(settings: JobSettings) -> list[str]:
     named = [
         settings.backbone.features,
-        *(getattr(settings, name, None) for name in ("data", "labelled", "unlabelled", "start")),
+        *(
+            getattr(settings, name, None)
+            for name in ("data", "labelled", "unlabelled", "start", "learn_from")
+        ),
     ]
     if settings.pretrained and Path(settings.pretrained.name).is_absolute():
         named.append(settings.pretrained.name)

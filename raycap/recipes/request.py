@@ -22,7 +22,7 @@ from raycap.settings import Settings
 
 S = TypeVar("S", bound=JobSettings)
 _PATHS: dict[str, Callable[[str], Location]] = {"backbone.features": local_path}
-_PATHS |= dict.fromkeys(("labels.words", "start", "synonyms", "wording"), location)
+_PATHS |= dict.fromkeys(("labels.words", "start", "learn_from", "synonyms", "wording"), location)
 _DATA_SETS = ("data", "labelled", "unlabelled")
 _FROM_ENVIRONMENT = {"workers": "RAYCAP_WORKERS", "wait_minutes": "RAYCAP_WAIT_MINUTES"}
 

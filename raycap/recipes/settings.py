@@ -114,6 +114,11 @@ class TrainSettings(LabelTeachingSettings):
     base: str | None = Field(
         default=DEFAULT_BASE, description=BaseModelSettings.model_fields["base"].description
     )
+    learn_from: str | None = None
+    """A run whose model captions the photos that have no caption, naming their labels. The new model learns
+    from those captions too."""
+    trusted_share: float = Field(default=0.75, gt=0, le=1)
+    """With --learn-from, the share of its captions to learn from. Those of lowest confidence are dropped."""
     no_control: bool = False
     """Train the model alone, and not the controls that show what each kind of photo added."""
     max_validation: PositiveInt | None = None
@@ -132,7 +137,19 @@ class TrainSettings(LabelTeachingSettings):
         }
         if self.base:
             unused["with a pretrained --base"] += ("gamma", "samples", "teacher", "loop")
-        return unused
+        if self.learn_from:
+            return unused | {
+                "with --learn-from": (
+                    *_SELF_CRITICAL,
+                    "teacher",
+                    "loop",
+                    "ps3",
+                    "rule",
+                    "completion",
+                    "anchor",
+                )
+            }
+        return unused | {"without --learn-from": ("trusted_share",)}
 
 
 class PretrainSettings(BaseModelSettings):

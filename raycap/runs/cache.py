@@ -14,6 +14,7 @@ from raycap.runs.home import home, local_home
 KINDS = {
     "data": "photos as shards",
     "features": "backbone features",
+    "captions": "what --learn-from wrote",
     "selections": "rows chosen from shards",
     "stages": "finished stages' weights",
     "train": "Ray Train's scratch files",

@@ -9,8 +9,9 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,15 +23,21 @@ from raycap.runs.home import local_home
 
 FORMAT = 1
 SECONDS_BETWEEN_WRITES = 30.0
+Encode = Callable[[Sequence[Row]], bytes]
 
 
 class CaptionOutput:
     """`resume` gives the photos that are left, `add` takes each one's columns, and `finish` ends."""
 
     def __init__(
-        self, path: Location, files: Mapping[str, Location], journal: BinaryIO, say: Callable[[str], None]
+        self,
+        path: Location,
+        files: Mapping[str, Location],
+        journal: BinaryIO,
+        say: Callable[[str], None],
+        encode: Encode,
     ) -> None:
-        self.path, self.files, self.say = path, files, say
+        self.path, self.files, self.say, self.encode = path, files, say, encode
         self.rows: dict[str, Row] = {}
         self.finished = False
         self._journal, self._job, self._stamps = journal, "", stamps(files.values())
@@ -103,7 +110,7 @@ class CaptionOutput:
                 "move it away or give --overwrite, and run the command again."
             )
         rows = [self.rows[name] for name in self.files if name in self.rows]
-        content = encoded(rows, self.path.suffix.lower())
+        content = self.encode(rows)
         own = {_hash(content): extent}
         self._write_receipt(self._written | own)  # first, so that a kill leaves either file accounted for
         with writing(self.path) as scratch:
@@ -121,7 +128,11 @@ class CaptionOutput:
 
 @contextmanager
 def caption_output(
-    path: Location, files: Mapping[str, Location], overwrite: bool, say: Callable[[str], None]
+    path: Location,
+    files: Mapping[str, Location],
+    overwrite: bool,
+    say: Callable[[str], None],
+    encode: Encode | None = None,
 ) -> Iterator[CaptionOutput]:
     """Refuse at once what would fail, or destroy something, after the last photo."""
     _check_names(path, files)
@@ -135,7 +146,8 @@ def caption_output(
         output = None
         try:
             with _blamed_on(path):
-                output = CaptionOutput(path, files, journal, say)
+                encode = encode or partial(encoded, suffix=path.suffix.lower())
+                output = CaptionOutput(path, files, journal, say, encode)
                 output.check(overwrite)
             yield output
         finally:

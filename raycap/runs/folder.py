@@ -23,6 +23,7 @@ CONFIG_FORMAT = 1
 RECORD_FORMAT = 1
 MAY_CHANGE = (
     "workers",
+    "threads",
     "device",
     "actors",
     "actor_gpus",

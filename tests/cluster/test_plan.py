@@ -21,6 +21,13 @@ def test_trainers_fit_the_nodes_and_leave_room_for_a_reader(cluster, data):
     assert spare >= plan.readers * READER_CPUS > 0
 
 
+@given(st.lists(st.builds(Node, st.integers(1, 64), st.just(0)), min_size=1, max_size=3), st.integers(1, 8))
+def test_threads_bounds_the_cores_that_a_job_keeps_busy(cluster, threads):
+    plan = plan_slots(cluster, PoolSettings(threads=threads, actors=0))
+    assert plan.trainers.threads == min(threads, max(node.cpus for node in cluster))
+    assert 1 <= plan.extractors.count * plan.extractors.threads <= threads
+
+
 def test_gpus_get_a_worker_each_unless_told_otherwise():
     cluster = [Node(8, 0), Node(32, 4)]
     trainers = plan_slots(cluster, ClusterSettings()).trainers

@@ -182,3 +182,14 @@ def test_a_terminal_that_lacks_a_letter_gets_its_code(tmp_path, monkeypatch, err
     )
     main(["inspect", str(folder)])
     assert rb"b\xe4r (1)" in shown.getvalue()
+
+
+def test_a_table_of_whole_paths_means_those_photos_unless_copies_lie_beside_it(tmp_path):
+    far = put(tmp_path / "far", "a/1.jpg", "b/1.jpg")
+    rows = [("image", "caption"), (far / "a/1.jpg", "one"), (far / "b/1.jpg", "two")]
+    (tmp_path / "near").mkdir()
+    (path := tmp_path / "near/table.csv").write_text(table(rows))
+    for folder in (far, path.parent):
+        found = {record.captions: record.image for record in read(path).records}
+        assert found == {("one",): folder / "a/1.jpg", ("two",): folder / "b/1.jpg"}
+        put(path.parent, "a/1.jpg", "b/1.jpg")

@@ -57,10 +57,15 @@ class TrainPlan:
             settings, found, {word for group in captions for text in group for word in tokenize(text)}
         )
         new = seldom_named(forms, captions, settings.labels.rare_below)
-        forms = {label: forms[label] for label in new or forms}  # familiar labels beat none at all
+        if not settings.learn_from:
+            forms = {label: forms[label] for label in new or forms}  # familiar labels beat none at all
         most = settings.max_validation or _MOST_VALIDATION[bool(settings.base)]
-        used = found.teaching(forms, unlabelled=not settings.base, most_validation=most)
+        used = found.teaching(
+            forms, unlabelled=bool(settings.learn_from) or not settings.base, most_validation=most
+        )
         sizes = Sizes.of(captions, used.count("labelled"), used.count("unlabelled"))
+        if settings.learn_from:
+            sizes = sizes.captioned_by_a_model(settings.trusted_share)
         settings = asked.resolve(
             TrainSettings, defaults=sized_settings(sizes, bool(settings.base), smoke) | defaults
         )
@@ -79,6 +84,10 @@ class TrainPlan:
             ):
                 return f"{part.given.path}: no photo has a label; put them in a folder for each label."
         where = ", ".join([*self.settings.data, *self.settings.labelled])
+        if self.settings.learn_from:
+            if not self.sizes.labelled + self.sizes.unlabelled:
+                return f"{where}: every photo has a caption already; give --unlabelled, or no --learn-from."
+            return None
         if not self.sizes.captioned and not self.sizes.labelled:
             return f"{where}: no training photo has a caption or a label; add some."
         if not self.sizes.captioned and not self.settings.base:
@@ -99,6 +108,31 @@ class TrainPlan:
             else f"the small captioner on {settings.backbone.name}"
         )
         lines = [f"Model:      {model}" + (f", going on from {settings.start}" if settings.start else "")]
+        lines += self._learning_lines() if settings.learn_from else self._stage_lines()
+        lines.append(
+            f"Validation: {validation[0]:,} captioned and {validation[1]:,} labelled photos are set aside"
+        )
+        return [*lines, f"Time:       {estimate(settings, sizes, sum(validation))}"]
+
+    def _learning_lines(self) -> list[str]:
+        settings, sizes = self.settings, self.sizes
+        lines = [f"Captioned:  {sizes.captioned:,} photos teach with their own captions"] * bool(
+            sizes.captioned
+        )
+        if sizes.labelled:
+            lines.append(f"Labelled:   {sizes.labelled:,} photos get captions that name their labels")
+            lines += self._wording_lines()
+        if sizes.unlabelled:
+            lines.append(f"Unlabelled: {sizes.unlabelled:,} photos get captions")
+        return [
+            *lines,
+            f"Teacher:    {settings.learn_from} writes them, and the "
+            f"{1 - settings.trusted_share:.0%} of lowest confidence are dropped",
+            f"Training:   {settings.xe.steps:,} steps of {settings.xe.batch_size}",
+        ]
+
+    def _stage_lines(self) -> list[str]:
+        settings, sizes, lines = self.settings, self.sizes, []
         if sizes.captioned:
             steps = f"{settings.xe.steps:,} steps of {settings.xe.batch_size}"
             rewards = "" if settings.base else f", then {settings.loop.steps:,} self-critical ones"
@@ -108,12 +142,23 @@ class TrainPlan:
             lines.append(f"Unlabelled: {sizes.unlabelled:,} photos join the self-critical steps")
         elif bare := self.found.count("unlabelled") + self.found.count("labelled") - sizes.labelled:
             lines.append(
-                f"Unlabelled: {bare:,} photos are not used; they help only the small captioner (--base none)"
+                f"Unlabelled: {bare:,} photos are not used; they can later teach a small, fast captioner "
+                "(--base none --learn-from this run)"
             )
-        lines.append(
-            f"Validation: {validation[0]:,} captioned and {validation[1]:,} labelled photos are set aside"
+        return lines
+
+    def _wording_lines(self) -> list[str]:
+        counts, written = (
+            self.found.label_counts,
+            {label_phrase(name): name for name in sorted(self.found.label_names)},
         )
-        return [*lines, f"Time:       {estimate(settings, sizes, sum(validation))}"]
+        lines = [
+            f'  {written[label]} ({counts[label]:,}): "{self.forms[label][0]}"'
+            for label in list(self.forms)[:_LABELS_SHOWN]
+        ]
+        if len(self.forms) > _LABELS_SHOWN:
+            lines.append(f"  and {len(self.forms) - _LABELS_SHOWN:,} more")
+        return [*lines, "  --wording FILE changes how they are worded"]
 
     def _label_lines(self) -> list[str]:
         settings, counts, lines = self.settings, self.found.label_counts, []
@@ -123,12 +168,7 @@ class TrainPlan:
                 f"{len(self.forms):,} {'new' if self.new else 'familiar'} name{'s' * (len(self.forms) > 1)}"
             )
             lines.append(f"Labelled:   {self.sizes.labelled:,} photos teach {names}, in {steps}")
-            written = {label_phrase(name): name for name in sorted(self.found.label_names)}
-            for label in list(self.forms)[:_LABELS_SHOWN]:
-                lines.append(f'  {written[label]} ({counts[label]:,}): "{self.forms[label][0]}"')
-            if len(self.forms) > _LABELS_SHOWN:
-                lines.append(f"  and {len(self.forms) - _LABELS_SHOWN:,} more")
-            lines.append("  --wording FILE changes how they are worded")
+            lines += self._wording_lines()
         if familiar := sorted(counts.keys() - self.forms.keys()):
             lines.append(f"Not taught, since the captions name each of them often: {listed(familiar)}")
         beside_captions = {label for texts in self.found.photos("captioned") for label in texts.labels}
@@ -162,8 +202,9 @@ def _label_forms(
 
 
 def _earlier_split(settings: TrainSettings) -> RunSplit | None:
-    """Of the run that `--start` names, or that holds the model that it names."""
-    if not settings.start:
-        return None
-    start = location(settings.start)
-    return read_split(start) or read_split(start.parent)
+    """Of the runs that `--start` and `--learn-from` name, or that hold the models that they name."""
+    folders = map(location, filter(None, (settings.start, settings.learn_from)))
+    splits = list(filter(None, (read_split(folder) or read_split(folder.parent) for folder in folders)))
+    trained_on = {name for own in splits for name in own.trained_on}
+    set_aside = {name for own in splits for name in own.set_aside} - trained_on
+    return RunSplit(sorted(trained_on), sorted(set_aside), {}) if splits else None

@@ -32,6 +32,10 @@ class Sizes(NamedTuple):
         usual, many = lengths[len(lengths) // 2], lengths[19 * len(lengths) // 20]
         return cls(len(captions), labelled, unlabelled, round(median(map(len, captions))), usual, many)
 
+    def captioned_by_a_model(self, trusted_share: float) -> "Sizes":
+        written = round(trusted_share * (self.labelled + self.unlabelled))
+        return self._replace(captioned=self.captioned + written, labelled=0, unlabelled=0, captions_each=3)
+
 
 def sized_settings(sizes: Sizes, on_base: bool, smoke: bool) -> dict[str, Any]:
     """By dotted name. The user's own settings come on top."""
@@ -108,7 +112,11 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
     )
     xe = settings.xe.steps * settings.xe.batch_size * bool(sizes.captioned)
     ps3 = settings.ps3.steps * settings.ps3.batch_size * bool(sizes.labelled)
-    if settings.base:
+    if settings.learn_from:
+        steps = settings.xe.steps * settings.xe.batch_size * (1 + 0.5 * controls)
+        own = 0.6 * photos + 0.35 * steps if settings.base else 0.14 * photos + 0.0012 * steps
+        seconds = own + 1.0 * (sizes.labelled + sizes.unlabelled)
+    elif settings.base:
         looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96)
         captioned = looks + validation * (1 + 2 * controls)
         seconds = (

@@ -1,0 +1,60 @@
+"""The commands of the README and the guide, in their order, with a tiny base and without Ray."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from raycap.cli import jobs, main
+from tests import local, tiny, tiny_bases
+from tests.recipes.test_train import SMALL
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    """A home with the folders that the pages speak of."""
+    archive, home = tiny.write_archive(tmp_path / "archive"), tmp_path / "user"
+    folders = {"photos": "captioned", "test-photos": "captioned", "species": "labelled", "archive": "bare"}
+    for name, source in folders.items():
+        shutil.copytree(archive / source, home / name)
+    (home / "Downloads").mkdir()
+    (home / "Downloads/corrections.csv").write_text(
+        f"image,caption\n{min((home / 'archive').iterdir())},A wall.\n"
+    )
+    tiny_bases.write_base(base := tmp_path / "base")
+
+    def launch(job, asked):
+        quick = {"preset": "smoke", "search.max_words": 14, "no_control": asked.out != str(home / "runs/a")}
+        networks = SMALL if asked.options.get("base") == "none" else {"base": str(base)}
+        local.run(job, quick | networks | asked.options, Path(asked.out))
+
+    monkeypatch.setattr(jobs, "launch", launch)
+    monkeypatch.chdir(home)
+    return home
+
+
+def run_commands(page, home):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    for line in "".join(blocks).replace("\\\n", " ").splitlines():
+        if line.startswith("raycap "):
+            main([word.replace("~", str(home)) for word in shlex.split(line, comments=True)[1:]])
+
+
+def test_the_readme_leads_to_captions(user):
+    run_commands("README.md", user)
+    assert len((user / "captions.csv").read_text().splitlines()) == 1 + 6
+
+
+def test_the_guide_leads_to_an_exported_and_a_small_model(user):
+    run_commands("docs/guide.md", user)
+    first, second = (json.loads((user / f"runs/{run}/split.json").read_text()) for run in "ab")
+    assert len(second["trained_on"]) == len(first["trained_on"]) + 1  # the corrected photo
+    assert (user / "review.html").read_text().count("<article") == 6
+    assert list(user.glob("runs/b/evaluations/*/report.html")) and (user / "exported/config.json").is_file()
+    assert json.loads((user / "runs/small/model/model.json").read_text())["words"]
