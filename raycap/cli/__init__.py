@@ -1,6 +1,8 @@
 """The `raycap` command. Each command imports torch and Ray only once its input has been checked."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -24,6 +26,9 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Full collections walk all of torch's objects, which costs seconds during imports and at the exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a caption may not fit the terminal's encoding
     try:

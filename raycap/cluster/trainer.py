@@ -58,6 +58,7 @@ def fit(
     options.preserve_order = True
     prefetch = _PREFETCH_BYTES["gpu" if slots.gpus else "cpu"] * slots.count
     options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=prefetch)
+    is_split = slots.count > 1 or bool(slots.gpus)  # a split costs a process for each stream
     failures: list[str] = []
     stopped = threading.Event()
 
@@ -86,7 +87,7 @@ def fit(
             ),
             torch_config=torch_config(Path(local), on_gpus=bool(slots.gpus)),
             datasets={name: stream_dataset(stream, plan.readers) for name, stream in streams.items()},
-            dataset_config=ray.train.DataConfig(execution_options=options),
+            dataset_config=ray.train.DataConfig("all" if is_split else [], execution_options=options),
             run_config=run_config,
         )
         on_interrupt = signal.getsignal(signal.SIGINT)

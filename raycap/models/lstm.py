@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from raycap.decoding.ids import word_mask
 from raycap.models.captioner import Captioner, next_word_distribution
+from raycap.models.precision import lstm_precision
 from raycap.models.settings import CaptionerSettings
 from raycap.text.vocabulary import END
 
@@ -42,9 +43,8 @@ class LSTMCaptioner(Captioner):
         for_input, for_output = image.repeat_interleave(captions.shape[1], dim=0)[:, None].chunk(2, dim=2)
         targets = captions.flatten(0, 1)  # (images * captions, length)
         inputs = self.dropout(self.widen(self.embedding(F.pad(targets, (1, -1), value=END))) + for_input)
-        # cuDNN's LSTM takes float16 under any autocast, where unscaled gradients underflow.
-        with torch.autocast("cuda", enabled=False):
-            hidden, _ = self.lstm(inputs.float() if inputs.is_cuda else inputs)
+        with lstm_precision(inputs) as inputs:
+            hidden, _ = self.lstm(inputs)
         return self.logits(self.dropout((hidden + for_output)[word_mask(targets)]))
 
     def encode(self, features: Tensor) -> Memory:

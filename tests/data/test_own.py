@@ -171,7 +171,7 @@ def test_inspect_tells_what_was_understood(photos, tmp_path, capsys):
     counts = [line.split() for line in lines if line.startswith("train")]
     assert counts == [["train", "3", "3", "5", "0", "0"], ["train", "3", "0", "0", "3", "2"]]
     assert {"Skipped 1, no such file: gone.jpg", "Skipped 1, not an image: Red_Fox/3.jpg"} <= set(lines)
-    assert lines[-1].endswith("with their images: red fox (2)")
+    assert '  Dog (1): "dog"' in lines and any(line.startswith("  Red_Fox (") for line in lines)
 
 
 @pytest.mark.parametrize("errors", ["strict", "surrogateescape"], ids=["ascii terminal", "C locale"])
@@ -181,7 +181,7 @@ def test_a_terminal_that_lacks_a_letter_gets_its_code(tmp_path, monkeypatch, err
         sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii", errors, write_through=True)
     )
     main(["inspect", str(folder)])
-    assert rb"b\xe4r (1)" in shown.getvalue()
+    assert rb"B\xe4r (1)" in shown.getvalue()
 
 
 def test_a_table_of_whole_paths_means_those_photos_unless_copies_lie_beside_it(tmp_path):

@@ -1,7 +1,10 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 
 from raycap.errors import InputError
+from raycap.models import precision
 from raycap.models.backbone import Backbone, check_network
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.settings import CaptionerSettings
@@ -28,15 +31,20 @@ def test_a_network_that_would_crash_a_worker_is_refused_first(name, message):
         check_network(name, pretrained=False, size=224)
 
 
-def test_the_lstm_runs_outside_cudas_autocast_and_inside_the_cpus():
-    model, seen = LSTMCaptioner(CaptionerSettings(embedding=4, hidden=4), 9, 5), []
-    model.lstm.register_forward_pre_hook(
-        lambda *_: seen.extend(map(torch.is_autocast_enabled, ("cuda", "cpu")))
-    )
-    torch.set_autocast_enabled("cuda", True)  # `torch.autocast` would not, without a GPU
+@pytest.mark.parametrize(("device", "is_fast"), [("cuda", True), ("cpu", True), ("cpu", False)])
+def test_an_lstm_is_autocast_only_on_a_cpu_that_is_fast_at_bfloat16(device, is_fast, monkeypatch):
+    monkeypatch.setattr(precision, "has_fast_bfloat16", lambda kind: is_fast)
+    torch.set_autocast_enabled(device, True)  # `torch.autocast` would not, without a GPU
     try:
-        with torch.autocast("cpu", torch.bfloat16):
-            model(torch.randn(1, 1, 5), torch.tensor([[[3, 4, 0]]]))
+        with precision.lstm_precision(Mock(is_cpu=device == "cpu", device=torch.device(device))):
+            assert torch.is_autocast_enabled(device) == (device == "cpu" and is_fast)
     finally:
-        torch.set_autocast_enabled("cuda", False)
-    assert seen == [False, True]
+        torch.set_autocast_enabled(device, False)
+
+
+def test_the_lstm_captioner_runs_in_bfloat16_on_any_cpu():
+    model = LSTMCaptioner(CaptionerSettings(embedding=4, hidden=4), 9, 5).eval()
+    inputs = torch.randn(1, 1, 5), torch.tensor([[[3, 4, 0]]])
+    with precision.autocast(torch.device("cpu"), "bfloat16"):
+        logits = model(*inputs)
+    torch.testing.assert_close(logits.float(), model(*inputs), atol=0.05, rtol=0)

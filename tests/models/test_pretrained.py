@@ -21,7 +21,7 @@ from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import read_json
 from raycap.models.attention import _head_by_head
-from raycap.models.base import chat_text, checked_base, codec_of, processor_of
+from raycap.models.base import chat_text, checked_base, codec_of, fetch_base, processor_of
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.trained import ModelConfig, TrainedModel
 from raycap.objectives.captioning import log_probabilities
@@ -43,7 +43,7 @@ def pair(request, tmp_path_factory):
     torch.manual_seed(0)
     for weight in ours.captioner.adapter.values():
         weight.data.normal_(std=0.01 if is_real else 0.1)
-    plain = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
+    plain = AutoModelForImageTextToText.from_pretrained(fetch_base(base), dtype=torch.float32)
     targets = r".*(text|language)_model.*_proj"
     theirs = peft.get_peft_model(plain, peft.LoraConfig(r=8, lora_alpha=16, target_modules=targets)).eval()
     assert not plain.get_decoder().load_state_dict(ours.captioner.state_dict(), strict=False).unexpected_keys

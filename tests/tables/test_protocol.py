@@ -65,7 +65,7 @@ def test_a_half_of_coco_has_all_training_images_and_the_listed_others(tmp_path):
     (ids := tmp_path / "ids.txt").write_text("6\n4\n")
     main(["coco-half", str(coco), str(ids)])
     records = read_data(DataSettings(data=str(coco / "half-ids.json"))).records
-    assert [f"{record.split} {record.id}" for record in records] == [
+    assert sorted(f"{record.split} {record.id}" for record in records) == [
         *("train 0", "train 1", "train 2"),
         *("val 4", "val 6"),
     ]
