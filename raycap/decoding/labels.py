@@ -33,6 +33,8 @@ class LabelConstraints:
     """For each label that the model can say, the phrases of its vocabulary that mention it."""
     new: frozenset[str]
     rule: LabelRule
+    own_words: frozenset[str] = frozenset()
+    """Words of the new labels' phrases that no caption uses, such as the "tennis" of "tennis court"."""
 
     def draw(self, labels: Sequence[str], seed: str) -> Demand:
         """Labels drawn at random. The seed alone decides, so any process draws the same."""
@@ -57,8 +59,10 @@ class LabelConstraints:
 
     @cached_property
     def _new_words(self) -> frozenset[str]:
-        """Phrases are left out: each would cost a state, and the model is slow to string them together."""
-        return frozenset(form for label in self.new for form in self.forms[label] if len(tokenize(form)) == 1)
+        """A whole phrase would cost a state, so its `own_words` stand for it."""
+        return self.own_words.union(
+            form for label in self.new for form in self.forms[label] if len(tokenize(form)) == 1
+        )
 
 
 @lru_cache(maxsize=1 << 14)

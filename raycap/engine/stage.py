@@ -11,7 +11,7 @@ from PIL import Image
 
 from raycap.data.shards import Shard
 from raycap.decoding.labels import LabelConstraints
-from raycap.evaluation.validation import Validation
+from raycap.evaluation.validation import MERIT, Validation
 from raycap.metrics.captions import Scores
 from raycap.models.word_table import WordTable
 from raycap.training.loop import Loss, Step
@@ -117,6 +117,8 @@ class Stage:
     """Whether it gets scores, a column in the table and a model folder."""
     keeps_best: bool = False
     """Whether it ends with the weights that were best on validation, and not with the last."""
+    merit: str = MERIT
+    """The validation score that decides which those are."""
     picture: Callable[["Context", "Networks"], Image.Image] | None = None
     more_scores: Callable[["Context", "Networks"], Scores] | None = None
     variants: Callable[["Context", "Networks", Sequence[Shard]], Mapping[str, dict[str, str]]] | None = None

@@ -12,7 +12,6 @@ from raycap.engine.context import Context, Networks
 from raycap.engine.identity import seed_from
 from raycap.engine.plan import StagePlan
 from raycap.engine.stage import AlternatingTerm, BatchMaker, Stage
-from raycap.evaluation.validation import MERIT
 from raycap.files import writing
 from raycap.models.weights import load_weights
 from raycap.runs.events import VALIDATION, Event, Measured, Pictured, Progress, Said, Sampled
@@ -87,7 +86,7 @@ class StageRun:
 
     @property
     def best_step(self) -> int | None:
-        name = VALIDATION + (MERIT if self.stage.keeps_best else "CIDEr")
+        name = VALIDATION + (self.stage.merit if self.stage.keeps_best else "CIDEr")
         scored = [(terms[name], step) for step, terms in self.history if name in terms]
         return max(scored)[1] if scored else None
 

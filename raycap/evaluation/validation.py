@@ -23,6 +23,8 @@ LABELLED = "-labelled"
 """Ends the name of a file with captions of photos that have labels alone."""
 MERIT = "merit"
 """The quick score by which a stage's best weights are chosen."""
+REWARD_MERIT = "F1_plus_CIDEr"
+"""The same for self-critical training, which raises the cross-entropy as it betters the captions."""
 _BATCH = 32
 Captions = Mapping[str, str]
 ByLabel = dict[str, dict[str, Any]]
@@ -102,6 +104,7 @@ class LabelledValidation(Validation):
         truth = part.truth()
         values = truth.scores(caption_shards(model, part.shards, collate)).values
         quality = values.get("CIDEr", 0.0)
+        values[REWARD_MERIT] = quality + values.get("F1", 0.0)
         if 0 < len(truth.references) < FEW_PHOTOS:
             values["cross_entropy"] = _loss_per_token(model, part.captioned, collate)
             quality = -values["cross_entropy"]

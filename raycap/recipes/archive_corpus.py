@@ -48,7 +48,11 @@ def labels_of(plan: TrainPlan) -> LabelConstraints | None:
             f"The small captioner has no word vector for {listed(lacking)}; reword them with --wording, or "
             "train with tied embeddings from a hub model, as by default."
         )
-    return LabelConstraints(forms, frozenset(plan.new or forms), settings.rule) if forms else None
+    own_words = {word for label in plan.new for form in forms[label] for word in tokenize(form) if words}
+    for texts in plan.used.photos("captioned") if own_words else ():
+        own_words.difference_update(*map(tokenize, texts.captions))
+    new = frozenset(plan.new or forms)
+    return LabelConstraints(forms, new, settings.rule, frozenset(own_words)) if forms else None
 
 
 def archive_corpus(plan: TrainPlan, labels: LabelConstraints | None, loader: Loader) -> Corpus:

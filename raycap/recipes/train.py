@@ -8,6 +8,7 @@ from raycap.data.shards import column
 from raycap.engine.job import Job
 from raycap.engine.stage import Corpus, Source, Stage, Term
 from raycap.errors import InputError
+from raycap.evaluation.validation import REWARD_MERIT
 from raycap.recipes.archive.plan import TrainPlan
 from raycap.recipes.archive_corpus import archive_corpus, labels_of
 from raycap.recipes.conclusion import FINAL, conclude
@@ -45,7 +46,7 @@ def _stages(settings: TrainSettings, corpus: Corpus) -> list[Stage]:
         terms: list[Term] = [FeatureLoop(captions, unlabelled if corpus.unlabelled else None)]
         if corpus.labelled:  # or the rewards would wear the names away
             terms.append(Completions(labelled_source(corpus.labelled, settings.ps3.partial_size), captions))
-        stages.append(Stage("loop", corpus, settings.loop, terms))
+        stages.append(Stage("loop", corpus, settings.loop, terms, merit=REWARD_MERIT))
     return stages
 
 

@@ -40,7 +40,8 @@ class Completions(Term):
 
     def inputs(self, corpus: Corpus) -> list[object]:
         assert corpus.labels
-        return [corpus.labels.forms, sorted(corpus.labels.new), corpus.unmentioned]
+        labels = corpus.labels
+        return [labels.forms, sorted(labels.new), corpus.unmentioned, *sorted(labels.own_words)]
 
     def bind(self, context: Context, networks: Networks) -> Callable[..., Loss]:
         model, settings = networks.captioner, context.settings
@@ -78,10 +79,11 @@ def labelled_source(shards: Sequence[Shard], batch_size: int) -> Source:
 
 
 def unmentioned_words(context: Context) -> torch.Tensor:
-    """(vocab,): True for new labels that no caption uses. Words of longer phrases have other uses."""
+    """(vocab,): True for new labels that no caption uses. Other words of a phrase have other uses."""
     corpus = context.corpus
     assert corpus.words and corpus.labels
     words = {form for label in corpus.unmentioned for form in corpus.labels.forms[label]}
+    words |= corpus.labels.own_words
     return torch.tensor([word in words for word in corpus.words.vocabulary.words], device=context.device)
 
 

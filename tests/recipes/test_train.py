@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -78,6 +79,13 @@ def test_one_run_uses_all_three_kinds_and_the_report_says_what_each_added(small)
     assert all("F1" in small.scores[name] for name in ("baseline", "final"))
 
 
+def test_a_completion_may_not_hold_another_labels_phrase(small):
+    labels = small.corpus.labels
+    zebra, dog = (labels.automaton(labels.best([label])) for label in ("zebra", "shiba inu"))
+    assert zebra.accepts(["a", "zebra"]) and not zebra.accepts(["a", "zebra", "shiba", "inu"])
+    assert dog.accepts(["a", "shiba", "inu"])
+
+
 def test_the_users_model_is_there_before_any_control_trains_and_no_control_skips_them(photos, tmp_path):
     def listen(event):
         if isinstance(event, Progress) and event.stage == "baseline":
@@ -108,6 +116,12 @@ def test_a_stage_ends_with_its_best_weights_on_validation(photos, tmp_path):
     )
     torch.testing.assert_close(kept, then, atol=0, rtol=0)
     assert result.scores["baseline"] == result.scores["final"]
+    history = peek_state(tmp_path / "run/checkpoints/final.safetensors")["history"]
+    last, best = (
+        max((key(terms), step) for step, terms in history if "val_CIDEr" in terms)[1]
+        for key in (lambda terms: 0, lambda terms: terms["val_CIDEr"])
+    )
+    assert re.findall(r"final keeps step (\d+)", result.text) == ([] if best == last else [str(best)])
 
 
 def test_the_model_handed_over_is_never_worse_than_a_control(photos, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from raycap.text.tokenizer import tokenize
 
 _SMOKE_STEPS = 4
 _PIECES_PER_WORD = 1.5
-_SLOWEST_CPU = 5  # times the fastest, which has bfloat16
+_SLOWEST_CPU = 3  # times the fastest, which has bfloat16
 
 
 class Sizes(NamedTuple):
@@ -129,7 +129,7 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
     else:
         variants = 1 + controls * (bool(sizes.labelled) + bool(sizes.unlabelled))
         loop = settings.loop.steps * settings.loop.batch_size * (variants + bool(sizes.unlabelled))
-        seconds = 0.09 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * loop
+        seconds = 0.14 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * loop
     minutes = (60 + seconds) / 60
     fastest, slowest = (
         f"{own:.0f} minutes" if own < 120 else f"{own / 60:.0f} hours"
