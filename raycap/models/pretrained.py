@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +28,14 @@ class State(NamedTuple):
     steps: int
 
 
+def _adapted(layer: Any, inputs: Tensor) -> Tensor:
+    """peft's LoRA layer, less its two passes over the wide output: the last product adds itself to that."""
+    rows = inputs.flatten(0, -2)
+    outputs, narrow = layer.base_layer(rows), layer.lora_A.default(rows)
+    outputs.addmm_(narrow, layer.lora_B.default.weight.T.to(narrow.dtype), alpha=layer.scaling["default"])
+    return outputs.unflatten(0, inputs.shape[:-1])
+
+
 class PretrainedCaptioner(Captioner):
     """Its features are a photo's image tokens, and its `state_dict` is the adapter alone."""
 
@@ -46,8 +55,8 @@ class PretrainedCaptioner(Captioner):
         for weight in self.adapter.values():
             weight.data = weight.data.float()  # bfloat16 would round small updates away
         for module in self.decoder.modules():
-            if hasattr(module, "cast_input_dtype_enabled"):  # autocast would cast the input straight back
-                module.cast_input_dtype_enabled = False
+            if hasattr(module, "lora_A"):
+                module.forward = MethodType(_adapted, module)
         attention.take_over(self.decoder)
         never = [*self.codec.special, *range(len(self.codec), self.head.out_features)]
         self._never = torch.tensor(never, dtype=torch.long, device=base.device)
