@@ -8,7 +8,8 @@ FETCH_BASE := from raycap.models import base; base.fetch_base(base.Base(name=bas
 
 demo: install
 	$(BIN)/python -c '$(FETCH_BASE)'
-	$(SANDBOX) $(BIN)/python jobs/train.py --data scenes
+	$(BIN)/python jobs/demo_photos.py build/demo
+	$(SANDBOX) $(BIN)/python jobs/train.py --data build/demo --ps3.steps 30
 
 test: weights
 	$(SANDBOX) $(BIN)/pytest -q
