@@ -6,9 +6,6 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-LABELLED_CLASSES = ("airplane", "chaparral", "golfcourse", "parkinglot", "storagetanks", "tenniscourt")
-TUNING_CLASSES = ("baseballdiamond", "beach", "denseresidential", "harbor", "overpass", "runway")
-
 
 def write(folder, rows):
     """From (photo, split, label, caption) rows."""
@@ -27,14 +24,15 @@ def flickr8k(source, out):
         name, text = line.split("\t")
         captions[name.partition("#")[0]].append(text)
     train, dev = ((source / f"Flickr_8k.{split}Images.txt").read_text().split() for split in ("train", "dev"))
-    parts = {"flickr-100": train[:100], "flickr-dev-300": dev[:300], "flickr-tuning": dev[500:700]}
+    parts = {"flickr-100": train[:100], "flickr-dev-300": dev[:300]}
     for part, names in parts.items():
         photos = source / "Flicker8k_Dataset"
         write(out / part, [(photos / name, "", "", text) for name in names for text in captions[name]])
 
 
-def aerial(source, out, labelled):
+def aerial(source, out):
     """8 captioned tiles in each of 15 classes, labels alone for 6, and the other tiles with neither."""
+    labelled = {"airplane", "chaparral", "golfcourse", "parkinglot", "storagetanks", "tenniscourt"}
     rows, seen = [], defaultdict(list)
     with (source / "captions.csv").open() as file:
         for image, split, label, caption in list(csv.reader(file))[1:]:
@@ -44,11 +42,13 @@ def aerial(source, out, labelled):
                 rows.append((source / image, split, label if label in labelled else "", caption))
             else:
                 rows.append((source / image, split, label if label in labelled else "", ""))
-    write(out, dict.fromkeys(rows))
+    rows = list(dict.fromkeys(rows))
+    write(out / "aerial", rows)
+    write(out / "aerial-train", [row for row in rows if row[1] == "train" and any(row[2:])])
+    write(out / "aerial-named", [row for row in rows if row[1] != "train" and row[2]])
 
 
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     flickr8k(data / "flickr8k", out)
-    aerial(data / "aerial", out / "aerial", LABELLED_CLASSES)
-    aerial(data / "aerial", out / "aerial-tuning", TUNING_CLASSES)
+    aerial(data / "aerial", out)

@@ -6,6 +6,7 @@ OUT/model is the peer's adapter as a raycap model, so that `raycap evaluate` dec
 """
 
 import csv
+import json
 import re
 import sys
 import time
@@ -18,6 +19,7 @@ from transformers import AutoModelForImageTextToText
 from trl import SFTConfig, SFTTrainer
 
 from raycap.models.base import checked_base, fetch_base, processor_of
+from raycap.models.precision import has_fast_bfloat16
 from raycap.models.settings import DEFAULT_BASE, Base
 
 
@@ -33,8 +35,11 @@ def example(folder, row, prompt):
 def train(folder, out, updates, base):
     with (folder / "captions.csv").open() as file:
         examples = [example(folder, row, base.prompt) for row in csv.DictReader(file)]
+    halved = has_fast_bfloat16("cuda" if torch.cuda.is_available() else "cpu")
     trainer = SFTTrainer(
-        AutoModelForImageTextToText.from_pretrained(fetch_base(base), dtype=torch.bfloat16),
+        AutoModelForImageTextToText.from_pretrained(
+            fetch_base(base), dtype=torch.bfloat16 if halved else torch.float32
+        ),
         SFTConfig(
             str(out),
             max_steps=updates,
@@ -43,6 +48,7 @@ def train(folder, out, updates, base):
             learning_rate=4e-4,
             lr_scheduler_type="cosine",
             warmup_steps=updates // 20,
+            bf16=halved,
             max_length=None,
             gradient_checkpointing=False,
             use_cpu=not torch.cuda.is_available(),
@@ -55,8 +61,9 @@ def train(folder, out, updates, base):
             r=base.lora.rank, lora_alpha=base.lora.alpha, target_modules=r".*text_model.*_proj"
         ),
     )
-    trainer.train()
+    seconds = trainer.train().metrics["train_runtime"]
     trainer.save_model(str(out))
+    (out / "times.json").write_text(json.dumps({"updates": seconds, "saved_at": time.time()}))
 
 
 def as_raycap_model(out, base):
@@ -75,7 +82,6 @@ def as_raycap_model(out, base):
 
 
 if __name__ == "__main__":
-    began, base = time.perf_counter(), checked_base(Base(name=DEFAULT_BASE))
+    base = checked_base(Base(name=DEFAULT_BASE))
     train(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), base)
-    print(f"Trained and saved in {time.perf_counter() - began:.0f} s")
     as_raycap_model(Path(sys.argv[2]), base)

@@ -21,6 +21,12 @@ def _run(*command: object) -> None:
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
 
 
+def trivial_job_seconds(folder: Path, device: str) -> float:
+    stamp, began = folder / "first-step", time.time()
+    _run(sys.executable, Path(__file__).with_name("trivial.py"), stamp, device)
+    return float(stamp.read_text()) - began
+
+
 def commands(subject: Subject) -> Iterator[Line]:
     assert subject.model
     (photo := subject.folder / "photo.png").write_bytes(draw_scenes(1).records[0].image)
@@ -60,11 +66,7 @@ def second_run(subject: Subject) -> Iterator[Line]:
             reached = [time.time() for line in job.stdout or () if line.startswith("xe ")]
         return reached[0] - began
 
-    def theirs() -> float:
-        stamp, began = subject.folder / "first-step", time.time()
-        _run(sys.executable, Path(__file__).with_name("trivial.py"), stamp, subject.device.type)
-        return float(stamp.read_text()) - began
-
+    theirs = partial(trivial_job_seconds, subject.folder, subject.device.type)
     times, trivial = zip(*((ours(), theirs()) for _ in range(min(subject.repeats, 2))), strict=True)
     yield Line(
         "From command to first step",

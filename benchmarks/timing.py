@@ -45,7 +45,7 @@ def duration(times: Sequence[float]) -> str:
 def ratio(above: Sequence[float], below: Sequence[float]) -> str:
     """The median over the repeats, and their range."""
     each = [top / bottom for top, bottom in zip(above, below, strict=True)]
-    return f"{median(each):.3g} ({min(each):.3g} to {max(each):.3g})"
+    return f"{median(each):.3g}" + (f" ({min(each):.3g} to {max(each):.3g})" if len(each) > 1 else "")
 
 
 def faster(work: str, ours: Sequence[float], theirs: Sequence[float], note: str = "") -> Line:
