@@ -2,14 +2,15 @@
 
 import csv
 import json
-import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from raycap.cli import main
 from raycap.data.shards import column
+from raycap.engine.stage_run import StageRun
 from raycap.errors import InputError
 from raycap.files import read_json
 from raycap.models.trained import TrainedModel
@@ -116,12 +117,16 @@ def test_a_stage_ends_with_its_best_weights_on_validation(photos, tmp_path):
     )
     torch.testing.assert_close(kept, then, atol=0, rtol=0)
     assert result.scores["baseline"] == result.scores["final"]
-    history = peek_state(tmp_path / "run/checkpoints/final.safetensors")["history"]
-    last, best = (
-        max((key(terms), step) for step, terms in history if "val_CIDEr" in terms)[1]
-        for key in (lambda terms: 0, lambda terms: terms["val_CIDEr"])
-    )
-    assert re.findall(r"final keeps step (\d+)", result.text) == ([] if best == last else [str(best)])
+
+
+def test_the_loop_is_judged_by_its_captions_and_not_by_the_loss_that_it_raises(small):
+    logged = next(event.terms for event in small.events if "val_merit" in getattr(event, "terms", ()))
+    history = [
+        (1, dict.fromkeys(logged, 0.0) | {"val_merit": -3.0, "val_F1_plus_CIDEr": 0.2}),
+        (2, dict.fromkeys(logged, 0.0) | {"val_merit": -4.0, "val_F1_plus_CIDEr": 0.6}),
+    ]
+    runs = (SimpleNamespace(stage=small.plan.stages[name].stage, history=history) for name in ("xe", "final"))
+    assert "val_F1_plus_CIDEr" in logged and list(map(StageRun.best_step.fget, runs)) == [1, 2]
 
 
 def test_the_model_handed_over_is_never_worse_than_a_control(photos, tmp_path, monkeypatch):
