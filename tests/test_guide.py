@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -49,6 +50,14 @@ def run_commands(page, home):
 def test_the_readme_leads_to_captions(user):
     run_commands("README.md", user)
     assert len((user / "captions.csv").read_text().splitlines()) == 1 + 6
+
+
+def test_the_demo_has_labelled_photos_to_learn_from_and_others_to_show(tmp_path, capsys):
+    runpy.run_path(ROOT / "jobs/demo_photos.py")["main"](tmp_path / "demo")
+    main(["inspect", str(tmp_path / "demo")])
+    plan = capsys.readouterr().out
+    assert "36 photos teach 6 new names" in plan and "12 labelled photos are set aside" in plan
+    assert len({file.read_bytes() for file in tmp_path.glob("demo/*/*/*.jpg")}) == 48
 
 
 def test_the_guide_leads_to_an_exported_and_a_small_model(user):

@@ -7,8 +7,9 @@ import pytest
 import yaml
 from mlflow import pyfunc
 
+import raycap
 from raycap.files import read_json
-from tests import tiny
+from tests import local, tiny
 from tests.jobs.harness import environment, mlflow_runs, options, python
 
 pytestmark = pytest.mark.ray
@@ -53,6 +54,18 @@ def test_a_job_says_its_plan_first_and_leaves_a_model_that_mlflow_serves(photos)
         pyfunc.load_model(f"{record.info.artifact_uri}/model").predict(photo)["caption"][0]
         == first["caption"]
     )
+
+
+def test_a_teacher_captions_the_unlabelled_photos_on_the_actor_pool(photos, monkeypatch):
+    monkeypatch.setenv("RAYCAP_HOME", str(photos / "home"))
+    own = SMALL | {"data": str(photos / "captioned"), "no_control": True}
+    local.run("train", own | {"xe.steps": 40}, teacher := photos / "teacher")
+    own |= {"unlabelled": photos / "bare", "learn_from": teacher, "out": photos / "pupil"}
+    with python(photos, environment(photos / "home"), "jobs/train.py", *options(own)) as job:
+        assert "Learning from 4 of 6 photos that it captioned" in job.wait()
+    rows = pd.concat(map(pd.read_parquet, photos.glob("home/cache/captions/*/*.parquet")))
+    files = [photos / "bare" / name.partition("/")[2] for name in rows["id"]]
+    assert [captions[0] for captions in rows["captions"]] == raycap.load(teacher).caption(files)
 
 
 def test_a_sweep_ranks_its_trials_against_the_captions_alone(photos):
