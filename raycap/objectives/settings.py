@@ -21,6 +21,7 @@ class CaptionLossSettings(Settings):
 
 
 Distance = Literal["classes", "pixels", "damsm"]
+LeftPicture = Literal["drawing", "shrunk", "photo"]
 
 
 class LoopSettings(Settings):
@@ -30,6 +31,9 @@ class LoopSettings(Settings):
     """The share of the loop's feedback, alpha - r; the supervised loss has the rest."""
     alpha: Distance = "classes"
     """How far a drawing is from its photo: by a classifier's posteriors, the pixels, or DAMSM's codes."""
+    left_sees: LeftPicture = "drawing"
+    """What the captioner learns from in the left step: the generator's drawing, as in the paper; the photo
+    shrunk to that size, which is a perfect drawing; or the photo itself."""
 
 
 class TeacherSettings(Settings):

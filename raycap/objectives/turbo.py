@@ -16,7 +16,7 @@ from raycap.models.damsm import ImageEncoder, Text, TextEncoder
 from raycap.models.generator import Drawing, Generator
 from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import CaptionObjective, CaptionTerms, expectation
-from raycap.objectives.settings import Distance
+from raycap.objectives.settings import Distance, LeftPicture
 
 
 class LoopTerms(NamedTuple):
@@ -54,6 +54,7 @@ class Loop:
     alpha: Distance = "classes"
     image_encoder: ImageEncoder | None = None
     """DAMSM's, where alpha needs it."""
+    left_sees: LeftPicture = "drawing"
 
     def distance(self, batch: Batch, pictures: Tensor, view: View | None = None) -> Tensor:
         """(images,): alpha between each shrunk photo and its picture. A `view` of those saves a pass."""
@@ -83,9 +84,9 @@ class Loop:
         drawing = self.generator(text, self.generator.noise(len(text.ids)))
         view = self.observer(drawing.pictures[-1])
         alpha = self.distance(batch, drawing.pictures[-1], view).mean()
-        return LoopTerms(
-            alpha, self.caption(view.pooled, batch.captions, batch.references), text, drawing, view
-        )
+        seen = {"drawing": view.pooled, "shrunk": batch.small_features, "photo": batch.features}
+        captions = self.caption(seen[self.left_sees], batch.captions, batch.references)
+        return LoopTerms(alpha, captions, text, drawing, view)
 
     def right(self, batch: Batch) -> LoopTerms:
         """I* → Ŝ → Î. Alpha reaches the captioner as a cost of each sample.

@@ -46,11 +46,12 @@ def turbo(settings: TurboSettings, corpus: Corpus) -> list[Stage]:
     gan = Stage(
         "gan", corpus, settings.gan, drawing, ("gan",), (damsm,), judged_with=(xe,), picture=loop_picture
     )
+    seen = ("features", "small_features") if settings.left_sees == "shrunk" else ("features",)
     loop = Stage(
         "turbo",
         corpus,
         settings.turbo,
-        [TurboLoop(captions(settings.turbo, "features", "small_pixels", ALPHA_COLUMNS[settings.alpha]))],
+        [TurboLoop(captions(settings.turbo, *seen, "small_pixels", ALPHA_COLUMNS[settings.alpha]))],
         trains=("captioner", "gan"),
         after=(xe, damsm, gan),
         compared=True,

@@ -41,7 +41,7 @@ class Adversarial(AlternatingTerm):
 
 
 class TurboLoop(AlternatingTerm):
-    decided_by = (*_WEIGHTS, "alpha")
+    decided_by = (*_WEIGHTS, "alpha", "left_sees")
 
     def bind(self, context: Context, networks: Networks) -> TurboStep:
         loop = pixel_loop(context, networks, networks.gan.generator)
@@ -78,8 +78,8 @@ class PixelCycle(Term):
 
 
 def pixel_loop(context: Context, networks: Networks, generator: Generator) -> Loop:
-    objective, damsm = context.objective(networks.captioner), networks.damsm
-    return Loop(objective, damsm.text, generator, context.observer, context.settings.alpha, damsm.image)
+    objective, damsm, own = context.objective(networks.captioner), networks.damsm, context.settings
+    return Loop(objective, damsm.text, generator, context.observer, own.alpha, damsm.image, own.left_sees)
 
 
 def loop_picture(context: Context, networks: Networks) -> Image.Image:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raycap.objectives.captioning import CaptionTerms
+from raycap.objectives.captioning import CaptionTerms, cross_entropy
 from raycap.objectives.turbo import divergence, turbo_loss
 from tests import tiny
 from tests.oracles import all_samples, log_probability
@@ -116,3 +116,16 @@ def test_alpha_is_the_kl_divergence_from_the_photo():
 def test_the_loss_is_equation_7():
     terms = CaptionTerms(cross_entropy=None, reward=3.0, caption_loss=10.0, samples=None)
     assert turbo_loss(5.0, terms, beta1=0.8, beta2=0.25) == pytest.approx(0.25 * 2 + 0.75 * (4 + 2))
+
+
+@pytest.mark.parametrize(("seen", "column"), [("shrunk", "small_features"), ("photo", "features")])
+def test_the_left_step_can_show_the_captioner_the_photo_in_place_of_the_drawing(tmp_path, seen, column):
+    context, networks, loop, _ = set_up(tmp_path, {"left_sees": seen})
+    (source,) = tiny.stage("turbo", context).sources
+    batch = context.collate(tiny.rows(context.corpus).select(source.columns))
+    networks.eval()
+    terms = loop.left(batch)
+    expected = cross_entropy(networks.captioner, getattr(batch, column), batch.captions)
+    torch.testing.assert_close(terms.captions.cross_entropy, expected)
+    assert not gradient(terms.captions.caption_loss, networks.gan.generator).any()
+    assert gradient(terms.alpha, networks.gan.generator).any()
