@@ -70,7 +70,11 @@ class Loader:
     def for_model(self, model: Start) -> "Loader":
         """It gives the features that this model sees."""
         config = read_description(location(model.folder))[0]
-        recipe = FeatureRecipe(backbone=config.backbone, precision=config.precision, base=config.base)
+        return self.with_recipe(
+            FeatureRecipe(backbone=config.backbone, precision=config.precision, base=config.base)
+        )
+
+    def with_recipe(self, recipe: FeatureRecipe) -> "Loader":
         return replace(self, recipe=recipe, bottom_up=None)
 
     def captioned_by(

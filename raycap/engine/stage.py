@@ -13,6 +13,7 @@ from raycap.data.shards import Shard
 from raycap.decoding.labels import LabelConstraints
 from raycap.evaluation.validation import MERIT, Validation
 from raycap.metrics.captions import Scores
+from raycap.models.settings import BackboneSettings
 from raycap.models.word_table import WordTable
 from raycap.training.loop import Loss, Step
 from raycap.training.settings import Schedule
@@ -20,6 +21,13 @@ from raycap.training.settings import Schedule
 if TYPE_CHECKING:
     from raycap.engine.context import Context, Networks
     from raycap.engine.stage_run import StageRun
+
+
+class Embedded(NamedTuple):
+    """Photos as an image-text model sees them."""
+
+    model: BackboneSettings
+    shards: tuple[Shard, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,8 @@ class Corpus:
     """The labels that the starting model was taught, with their forms."""
     channels: int | None = None
     """Of bottom-up features, which take the place of a backbone."""
+    embedded: Embedded | None = None
+    """The unlabelled photos again, where such a model closes the loop."""
 
 
 class BatchMaker(Protocol):

@@ -59,16 +59,16 @@ def is_image_text_model(name: str) -> bool:
     return "/" in name and name not in dinov2.ARCHITECTURES
 
 
-def checked_backbone(settings: BackboneSettings) -> BackboneSettings:
+def checked_backbone(
+    settings: BackboneSettings, wanted: str = "--backbone.name SigLIP, CLIP or a timm model"
+) -> BackboneSettings:
     """With its revision pinned and its weights on disk, so that no worker fails for want of them."""
     if not is_image_text_model(settings.name):
         check_network(settings.name, settings.pretrained, size=settings.size)
         return settings
     family = read_config(description_folder(settings.name, settings.revision)).get("model_type")
     if family not in _IMAGE_TEXT_MODELS:
-        raise InputError(
-            f"{settings.name}: is a {family} model; give --backbone.name SigLIP, CLIP or a timm model."
-        )
+        raise InputError(f"{settings.name}: is a {family} model; give {wanted}.")
     whole_folder(settings.name, settings.revision)
     return settings.model_copy(update={"revision": revision_of(settings.name, settings.revision)})
 

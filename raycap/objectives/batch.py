@@ -22,3 +22,4 @@ class Batch:
     small_log_posterior: Tensor  # (images, classes): log p(y|I*)
     small_pictures: Tensor  # (images, 3, side, side)
     labels: Sequence[Sequence[str]] = ()
+    ids: Sequence[str] = ()

@@ -8,11 +8,12 @@ from raycap.data.shards import Shard, column
 from raycap.decoding.labels import LabelConstraints
 from raycap.engine.loader import Loader, selected
 from raycap.engine.pseudo_captions import most_trusted
-from raycap.engine.stage import Corpus
+from raycap.engine.stage import Corpus, Embedded
 from raycap.errors import InputError
 from raycap.evaluation.validation import LabelledValidation
 from raycap.locations import location
 from raycap.models.base import fetch_base
+from raycap.models.image_text import checked_matcher
 from raycap.models.trained import model_folder, read_description
 from raycap.models.word_table import WordTable, caption_vocabulary
 from raycap.recipes.archive.plan import TrainPlan
@@ -21,6 +22,7 @@ from raycap.recipes.corpus import check_start_fits, start_names, start_vocabular
 from raycap.recipes.labels import balanced_repeats, listed
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
+from raycap.training.features import FeatureRecipe
 
 _QUICK_PHOTOS = {True: 96, False: 512}  # by whether there is a base
 ByPart = Sequence[Sequence[Shard]]
@@ -89,7 +91,14 @@ def archive_corpus(plan: TrainPlan, labels: LabelConstraints | None, loader: Loa
         unmentioned=plan.new,
         earlier_names=start_names(settings),
         channels=loader.channels,
+        embedded=_embedded(plan, parts, pictures, loader) if settings.matcher and unlabelled else None,
     )
+
+
+def _embedded(plan: TrainPlan, parts: Sequence[Part], pictures: ByPart, loader: Loader) -> Embedded:
+    model = checked_matcher(plan.settings.draws)
+    recipe = FeatureRecipe(backbone=model, precision=plan.settings.precision)
+    return Embedded(model, _of_kind("unlabelled", parts, loader.with_recipe(recipe).features(*pictures)))
 
 
 def _words(plan: TrainPlan, written: Iterable[Sequence[str]] = ()) -> WordTable:

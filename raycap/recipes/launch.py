@@ -116,7 +116,10 @@ def with_networks(settings: S, asked: Request) -> S:
     from raycap.models.base import checked_base, fetch_base
     from raycap.models.embeddings import fetch_embeddings
     from raycap.models.encoders import checked_backbone, fixed_side
+    from raycap.models.image_text import checked_matcher
 
+    if isinstance(settings, TrainSettings) and settings.matcher:
+        checked_matcher(settings.matcher)
     if settings.pretrained:
         fetch_base(base := checked_base(settings.pretrained))
         return settings.model_copy(update={"revision": base.revision})

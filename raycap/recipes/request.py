@@ -150,7 +150,7 @@ def _with_whole_paths(values: dict[str, Any], several: bool) -> dict[str, Any]:
     values |= {name: str(place(str(values[name]))) for name, place in _PATHS.items() if values.get(name)}
     if str(values.get("base")).lower() == "none" and "base" in values:
         values["base"] = None
-    for name in ("base", "backbone.name"):
+    for name in ("base", "backbone.name", "draws"):
         if (
             values.get(name)
             and (folder := Path(str(values[name])).expanduser()).joinpath("config.json").is_file()

@@ -41,7 +41,7 @@ Names = Annotated[
     str | None, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)
 ]
 _SELF_CRITICAL = ("gamma", "reward", "samples")
-_PIXELS = ("alpha", "beta1", "beta2", "control", "shrunk_share", "turbo.drawing_learning_rate")
+_PIXELS = ("alpha", "left_sees", "beta1", "beta2", "control", "shrunk_share", "turbo.drawing_learning_rate")
 _DRAWING_NETWORKS = ("text_encoder", "drawing", "judging", "matching", "adversarial", "damsm", "gan")
 
 
@@ -129,20 +129,30 @@ class TrainSettings(LabelTeachingSettings):
     teacher: TeacherSettings = TeacherSettings()
     """What predicts a caption's reward on an unlabelled photo."""
     loop: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=32, learning_rate=3e-4)
-    """The small captioner's last stage: self-critical training, with the unlabelled photos."""
+    """Self-critical training, with the unlabelled photos. A base has it only with --draws."""
+    draws: str = "features"
+    """What closes the loop for unlabelled photos. `features` predicts the small captioner's CIDEr. A SigLIP
+    or CLIP model, from the hub or a folder, also rewards a caption for finding its photo, and serves a base
+    too."""
+
+    @property
+    def matcher(self) -> str | None:
+        return None if self.draws == "features" or self.learn_from else self.draws
 
     def unused(self) -> dict[str, tuple[str, ...]]:
         unused = super().unused() | {
             "in raycap train": ("reward", "labels.source", "labels.words", "labels.count", "labels.stems")
         }
         if self.base:
-            unused["with a pretrained --base"] += ("gamma", "samples", "teacher", "loop")
+            unused["with a pretrained --base"] += ("gamma", "teacher")
+            unused["with a pretrained --base and no --draws"] = () if self.matcher else ("samples", "loop")
         if self.learn_from:
             return unused | {
                 "with --learn-from": (
                     *_SELF_CRITICAL,
                     "teacher",
                     "loop",
+                    "draws",
                     "ps3",
                     "rule",
                     "completion",
@@ -199,7 +209,9 @@ class TurboSettings(LoopSettings, JobSettings):
             return {"with --draws features": (*_PIXELS, *_DRAWING_NETWORKS)}
         unused: dict[str, tuple[str, ...]] = {"with --draws pixels": ("teacher",)}
         if self.captioned or self.unlabelled:
-            return unused | {"with unlabelled photos": ("beta2", "control", "turbo.drawing_learning_rate")}
+            return unused | {
+                "with unlabelled photos": ("beta2", "control", "left_sees", "turbo.drawing_learning_rate")
+            }
         return unused | {"without unlabelled photos": ("control_learning_rate",)}
 
     @model_validator(mode="after")

@@ -15,9 +15,11 @@ from raycap.recipes.conclusion import FINAL, conclude
 from raycap.recipes.corpus import start_of
 from raycap.recipes.ps3 import ps3_stage, xe_stage
 from raycap.recipes.settings import TrainSettings
+from raycap.terms.anchor import AnchoredCrossEntropy
 from raycap.terms.captions import CrossEntropy
 from raycap.terms.completions import Completions, labelled_source
 from raycap.terms.feature_loop import FeatureLoop
+from raycap.terms.retrieval import Retrieval
 
 
 def train(settings: TrainSettings, corpus: Corpus) -> list[Stage]:
@@ -38,12 +40,17 @@ def train(settings: TrainSettings, corpus: Corpus) -> list[Stage]:
 
 def _stages(settings: TrainSettings, corpus: Corpus) -> list[Stage]:
     stages = [xe_stage(settings, corpus)] if corpus.captioned else []
+    captions = Source("captioned", corpus.captioned, settings.loop.batch_size)
+    columns = (*captions.columns, "id") if corpus.embedded else captions.columns
+    unlabelled = Source("unlabelled", corpus.unlabelled, settings.loop.batch_size, columns)
+    retrieval = [Retrieval(unlabelled)] if corpus.embedded else []
+    if settings.base and retrieval:  # before the names, which its rewards could wear away
+        anchored = [AnchoredCrossEntropy(captions), *retrieval]
+        stages.append(Stage("loop", corpus, settings.loop, anchored, merit=REWARD_MERIT))
     if corpus.labelled:
         stages.append(ps3_stage(settings, corpus, after=tuple(stages)))
     if not settings.base:
-        captions = Source("captioned", corpus.captioned, settings.loop.batch_size)
-        unlabelled = Source("unlabelled", corpus.unlabelled, settings.loop.batch_size)
-        terms: list[Term] = [FeatureLoop(captions, unlabelled if corpus.unlabelled else None)]
+        terms: list[Term] = [FeatureLoop(captions, unlabelled if corpus.unlabelled else None), *retrieval]
         if corpus.labelled:  # or the rewards would wear the names away
             terms.append(Completions(labelled_source(corpus.labelled, settings.ps3.partial_size), captions))
         stages.append(Stage("loop", corpus, settings.loop, terms, merit=REWARD_MERIT))

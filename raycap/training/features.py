@@ -135,6 +135,7 @@ class Collator:
             small_log_posterior=self._array(rows, "small_log_posterior"),
             small_pictures=to_pictures(self.pixels(rows)),
             labels=rows["labels"].to_pylist() if "labels" in rows.column_names else [[]] * len(rows),
+            ids=rows["id"].to_pylist() if "id" in rows.column_names else (),
         )
 
     def regions(self, rows: pa.Table, name: str) -> Tensor:

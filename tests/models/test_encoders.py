@@ -16,9 +16,9 @@ pytestmark = pytest.mark.slow
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
-def write(folder, family):
+def write(folder, family, **text):
     config = getattr(hub, f"{family}Config")(
-        text_config=SIZES, vision_config=SIZES | {"image_size": 32, "patch_size": 8}
+        text_config=SIZES | text, vision_config=SIZES | {"image_size": 32, "patch_size": 8}
     )
     (model := hub.AutoModel.from_config(config).eval()).save_pretrained(folder)
     square = {"height": 32, "width": 32}

@@ -168,6 +168,13 @@ def test_inspect_prints_the_plan_that_train_prints(photos, capsys):
     assert lines[0].endswith(plan.strip()) and 'Shiba_Inu (5): "shiba inu"' in plan and "Time:" in plan
 
 
+def test_the_plan_says_why_it_sets_more_aside_than_the_datas_own_validation_photos(photos, tmp_path):
+    shutil.copytree(photos / "labelled", tmp_path / "train")
+    shutil.copytree(photos / "bare", tmp_path / "val/zebra")
+    lines = TrainPlan.of(Request({"labelled": [str(tmp_path)]})).lines()
+    assert "7 labelled photos are set aside" in lines[-3] and "1 of them come from `train`" in lines[-2]
+
+
 def interrupt():
     raise KeyboardInterrupt
 

@@ -7,7 +7,7 @@ from typing import Any
 from raycap.data.discovery import read_photos
 from raycap.data.prepared import is_prepared
 from raycap.data.settings import SCENES
-from raycap.engine.datasets import data_notes, open_data
+from raycap.engine.datasets import data_notes, open_data, texts_of
 from raycap.locations import location
 from raycap.models.dictionary import english_words
 from raycap.recipes.archive.schedules import Sizes, estimate, sized_settings
@@ -60,9 +60,8 @@ class TrainPlan:
         if not settings.learn_from:
             forms = {label: forms[label] for label in new or forms}  # familiar labels beat none at all
         most = settings.max_validation or _MOST_VALIDATION[bool(settings.base)]
-        used = found.teaching(
-            forms, unlabelled=bool(settings.learn_from) or not settings.base, most_validation=most
-        )
+        uses_unlabelled = bool(settings.learn_from or settings.matcher) or not settings.base
+        used = found.teaching(forms, unlabelled=uses_unlabelled, most_validation=most)
         sizes = Sizes.of(captions, used.count("labelled"), used.count("unlabelled"))
         if settings.learn_from:
             sizes = sizes.captioned_by_a_model(settings.trusted_share)
@@ -92,6 +91,10 @@ class TrainPlan:
             return f"{where}: no training photo has a caption or a label; add some."
         if not self.sizes.captioned and not self.settings.base:
             return f"{where}: the small captioner needs captions; add some, or leave out --base none."
+        if self.settings.matcher and not self.sizes.unlabelled:
+            return f"{where}: --draws is for photos with neither caption nor label; give --unlabelled."
+        if self.settings.matcher and not self.sizes.captioned:
+            return f"{where}: --draws needs captions to keep the language sound; add some, or leave it out."
         return None
 
     def read_lines(self) -> list[str]:
@@ -112,6 +115,9 @@ class TrainPlan:
         lines.append(
             f"Validation: {validation[0]:,} captioned and {validation[1]:,} labelled photos are set aside"
         )
+        listed_as_val = sum(len(list(texts_of(part.data, "val"))) for part in self.used.parts)
+        if (more := sum(validation) - listed_as_val) > 0 and not self.earlier:
+            lines.append(f"  {more:,} of them come from `train`, for labels or captions that `val` lacks")
         return [*lines, f"Time:       {estimate(settings, sizes, sum(validation))}"]
 
     def _learning_lines(self) -> list[str]:
@@ -138,7 +144,12 @@ class TrainPlan:
             rewards = "" if settings.base else f", then {settings.loop.steps:,} self-critical ones"
             lines.append(f"Captioned:  {sizes.captioned:,} photos teach the style, in {steps}{rewards}")
         lines += self._label_lines()
-        if sizes.unlabelled:
+        if sizes.unlabelled and settings.matcher:
+            lines.append(
+                f"Unlabelled: {sizes.unlabelled:,} photos reward captions by which {settings.matcher} finds "
+                f"them, in {settings.loop.steps:,} steps of {settings.loop.batch_size}"
+            )
+        elif sizes.unlabelled:
             lines.append(f"Unlabelled: {sizes.unlabelled:,} photos join the self-critical steps")
         elif bare := self.found.count("unlabelled") + self.found.count("labelled") - sizes.labelled:
             lines.append(

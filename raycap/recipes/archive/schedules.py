@@ -63,6 +63,10 @@ def _on_base(sizes: Sizes) -> dict[str, Any]:
         "scst.steps": _between(20, sizes.captioned / batch, 4000),
         "scst.batch_size": batch,
         "scst.learning_rate": 5e-5,
+        "loop.steps": _between(20, sizes.unlabelled / batch / 2, 4000),
+        "loop.batch_size": batch,
+        "loop.learning_rate": 1e-4,
+        "loop.weight_decay": 0.0,
         "ps3.steps": _between(80, 2 * sizes.labelled / (0.75 * labelled_batch), 8000),
         "ps3.batch_size": labelled_batch,
         "ps3.partial_share": 0.75,
@@ -130,6 +134,10 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
         variants = 1 + controls * (bool(sizes.labelled) + bool(sizes.unlabelled))
         loop = settings.loop.steps * settings.loop.batch_size * (variants + bool(sizes.unlabelled))
         seconds = 0.14 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * loop
+    if settings.matcher:
+        looped = settings.loop.steps * settings.loop.batch_size
+        seconds += 0.03 * settings.samples * looped
+        seconds += 0.14 * photos + looped * (1 + 0.4 * controls) if settings.base else 0
     minutes = (60 + seconds) / 60
     fastest, slowest = (
         f"{own:.0f} minutes" if own < 120 else f"{own / 60:.0f} hours"
