@@ -24,10 +24,22 @@ def flickr8k(source, out):
         name, text = line.split("\t")
         captions[name.partition("#")[0]].append(text)
     train, dev = ((source / f"Flickr_8k.{split}Images.txt").read_text().split() for split in ("train", "dev"))
-    parts = {"flickr-100": train[:100], "flickr-dev-300": dev[:300]}
-    for part, names in parts.items():
-        photos = source / "Flicker8k_Dataset"
-        write(out / part, [(photos / name, "", "", text) for name in names for text in captions[name]])
+    photos = source / "Flicker8k_Dataset"
+    parts = {
+        "flickr-100": {"": train[:100]},
+        "flickr-dev-300": {"": dev[:300]},
+        "flickr-100-halves": {"train": train[:100], "val": dev[:150], "test": dev[150:300]},
+        "flickr-1000-halves": {"train": train[:1000], "val": dev[:500], "test": dev[500:]},
+    }
+    for part, splits in parts.items():
+        named = [(name, split) for split, names in splits.items() for name in names]
+        write(
+            out / part, [(photos / name, split, "", text) for name, split in named for text in captions[name]]
+        )
+    for names in (train[100:600], train[100:1600], train[1000:]):
+        (folder := out / f"flickr-bare-{len(names)}").mkdir()
+        for name in names:
+            shutil.copyfile(photos / name, folder / name)
 
 
 def aerial(source, out):

@@ -43,7 +43,7 @@ def ps3_stage(settings: LabelTeachingSettings, corpus: Corpus, after: tuple[Stag
     terms: list[Term] = (
         [(AnchoredCrossEntropy if on_base else CrossEntropy)(captions)] if corpus.captioned else []
     )
-    terms.append(Completions(labels, look_alikes=None if on_base else captions))
+    terms.append(Completions(labels, look_alikes=captions if corpus.captioned else None))
     # What concerns the labels is in their term, so that it does not decide the control.
     schedule = own.model_copy(
         update={"batch_size": own.captioned_size, "contrast": 0.0, "balance": False, "name_weight": 1.0}

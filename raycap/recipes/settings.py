@@ -65,9 +65,7 @@ class BaseModelSettings(JobSettings):
 
     def unused(self) -> dict[str, tuple[str, ...]]:
         if self.base:
-            return {
-                "with a pretrained --base": ("backbone", "captioner", "ps3.contrast", "ps3.embedding_speed")
-            }
+            return {"with a pretrained --base": ("backbone", "captioner", "ps3.embedding_speed")}
         return {"without a pretrained --base": ("revision", "prompt", "lora", "anchor")}
 
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """PS3: constrained search completes each photo's labels into a caption, and the captioner learns from it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from raycap.data.shards import Shard, column
 from raycap.decoding.ids import encode_captions
@@ -16,11 +17,15 @@ from raycap.engine.context import Context, Networks
 from raycap.engine.stage import BatchMaker, Corpus, Source, Term
 from raycap.engine.stage_run import StageRun
 from raycap.locations import Location
+from raycap.metrics.ngrams import Caption
+from raycap.models.captioner import Captioner
 from raycap.models.trained import new_captioner
 from raycap.objectives.batch import Batch
 from raycap.objectives.captioning import cross_entropy
-from raycap.objectives.partial import contrast_loss
+from raycap.objectives.partial import contrast_loss, name_contrast_loss
 from raycap.runs.events import Progress
+from raycap.text.codec import Codec
+from raycap.text.tokenizer import tokenize
 from raycap.training.completion import COLUMNS, Completed, Completer, OnlineCompletions
 from raycap.training.loop import Loss
 from raycap.training.offline import OfflineCompletions, completion_file
@@ -45,7 +50,7 @@ class Completions(Term):
 
     def bind(self, context: Context, networks: Networks) -> Callable[..., Loss]:
         model, settings = networks.captioner, context.settings
-        new_words = unmentioned_words(context) if self.look_alikes and settings.ps3.contrast else None
+        punish = _contrast(context, model) if self.look_alikes and settings.ps3.contrast else None
         weights = None if settings.ps3.name_weight == 1 else _name_weights(context)
 
         def loss(completed: Completed, captioned: Batch | None = None) -> Loss:
@@ -56,8 +61,8 @@ class Completions(Term):
             value = contrast = features.new_zeros(()).requires_grad_()
             if kept:
                 value = cross_entropy(model, features, ids[:, None], settings.label_smoothing, weights)
-            if kept and captioned and new_words is not None:
-                contrast = contrast_loss(model, captioned.features, features, ids, new_words)
+            if kept and captioned and punish:
+                contrast = punish(captioned, features, ids)
             covered = len(kept) / len(completed.captions)
             counts = {
                 "unsatisfied_share": 1 - covered,
@@ -78,6 +83,37 @@ def labelled_source(shards: Sequence[Shard], batch_size: int) -> Source:
     return Source("labelled", tuple(shards), batch_size, COLUMNS, _completing)
 
 
+def _contrast(context: Context, model: Captioner) -> Callable[[Batch, Tensor, Tensor], Tensor]:
+    """From the captioned photos, the labelled ones' features and their completions."""
+    if context.corpus.words:
+        new_words = unmentioned_words(context)
+        return lambda others, features, ids: contrast_loss(model, others.features, features, ids, new_words)
+    labels = context.corpus.labels
+    assert labels
+    forms = [form for label in context.corpus.unmentioned for form in labels.forms[label]]
+    names, phrases = _spellings(context.codec, forms), [f" {' '.join(tokenize(form))} " for form in forms]
+
+    def lacks_them(references: Sequence[Caption]) -> bool:
+        return not any(phrase in f" {' '.join(words)} " for words in references for phrase in phrases)
+
+    def on_pieces(others: Batch, features: Tensor, ids: Tensor) -> Tensor:
+        return name_contrast_loss(
+            model, others.features[list(map(lacks_them, others.references))], ids, names
+        )
+
+    return on_pieces
+
+
+def _spellings(codec: Codec, forms: Iterable[str]) -> set[tuple[int, ...]]:
+    """At a caption's start and inside it, which a tokenizer may tell apart."""
+
+    def ids(text: str) -> tuple[int, ...]:
+        return tuple(codec.encode(codec.split(text), len(text.encode()) + 1)[:-1])
+
+    texts = {text for form in forms for text in (form, form.title(), form.capitalize())}
+    return {own for text in texts for own in (ids(text), ids(f"a {text}")[len(ids("a")) :])}
+
+
 def unmentioned_words(context: Context) -> torch.Tensor:
     """(vocab,): True for new labels that no caption uses. Other words of a phrase have other uses."""
     corpus = context.corpus
@@ -92,9 +128,8 @@ def _name_weights(context: Context) -> torch.Tensor:
     labels, codec = context.corpus.labels, context.codec
     weights = torch.full((len(codec),), 1 / context.settings.ps3.name_weight, device=context.device)
     assert labels
-    for form in (form for label in labels.new for form in labels.forms[label]):
-        for text in (form, form.title()):
-            weights[codec.encode(codec.split(text), len(text.encode()))[:-1]] = 1.0
+    for name in _spellings(codec, (form for label in labels.new for form in labels.forms[label])):
+        weights[list(name)] = 1.0
     return weights
 
 

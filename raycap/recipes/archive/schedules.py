@@ -72,7 +72,7 @@ def _on_base(sizes: Sizes) -> dict[str, Any]:
         "ps3.partial_share": 0.75,
         "ps3.learning_rate": 6e-4,
         "ps3.weight_decay": 0.0,
-        "ps3.contrast": 0.0,
+        "ps3.contrast": 1.0,
         "ps3.name_weight": 4.0,
         "rule.drawn": 1,
         "rule.mentioned": 1,
