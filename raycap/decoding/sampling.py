@@ -19,7 +19,11 @@ class Samples(NamedTuple):
 
 def sample(model: Decoder, features: Tensor, count: int, max_words: int) -> Samples:
     """Draw `count` captions for each image from the model's distribution."""
-    return _roll_out(model, features, count, max_words, _draw)
+
+    def choose(log_probabilities: Tensor, rows: Tensor) -> Tensor:
+        return _draw(log_probabilities, torch.rand(len(features) * count, device=rows.device)[rows])
+
+    return _roll_out(model, features, count, max_words, choose)
 
 
 @torch.no_grad()
@@ -29,40 +33,49 @@ def fixed_samples(model: Decoder, features: Tensor, count: int, max_words: int) 
     order, within = torch.rand(2, max_words, count, generator=generator, device="cpu")
     points = iter(((order.argsort(dim=1) + within) / count).to(features.device))
 
-    def choose(log_probabilities: Tensor) -> Tensor:
-        return _draw(log_probabilities, next(points).repeat(len(features))[:, None])
+    def choose(log_probabilities: Tensor, rows: Tensor) -> Tensor:
+        return _draw(log_probabilities, next(points)[rows % count])
 
     return _roll_out(model, features, count, max_words, choose).ids
 
 
 @torch.no_grad()
 def greedy(model: Decoder, features: Tensor, max_words: int) -> Samples:
-    return _roll_out(model, features, 1, max_words, lambda log_probabilities: log_probabilities.argmax(-1))
+    return _roll_out(model, features, 1, max_words, lambda log_probabilities, _: log_probabilities.argmax(-1))
 
 
-def _draw(log_probabilities: Tensor, points: Tensor | None = None) -> Tensor:
+def _draw(log_probabilities: Tensor, points: Tensor) -> Tensor:
     """Invert the cumulative distribution: one random number a row, where `multinomial` takes one a word."""
     cumulative = log_probabilities.exp().cumsum(-1)
-    points = torch.rand_like(cumulative[:, -1:]) if points is None else points
-    return (cumulative[:, :-1] <= points * cumulative[:, -1:]).sum(-1)
+    found = torch.searchsorted(cumulative, points[:, None] * cumulative[:, -1:], right=True)
+    return found[:, 0].clamp(max=cumulative.shape[1] - 1)
 
 
 def _roll_out(
-    model: Decoder, features: Tensor, count: int, max_words: int, choose: Callable[[Tensor], Tensor]
+    model: Decoder, features: Tensor, count: int, max_words: int, choose: Callable[[Tensor, Tensor], Tensor]
 ) -> Samples:
+    """`choose` gets the log-probabilities of the rows that still run, and their numbers."""
     images = torch.arange(len(features), device=features.device).repeat_interleave(count)
     memory = model.encode(features)
     state = model.start(memory, images)
     words = torch.full_like(images, END)
     live = torch.ones_like(images, dtype=torch.bool)
     total = torch.zeros_like(images, dtype=torch.float32)
-    steps = []
+    rows, steps = torch.arange(len(images), device=images.device), []
     for _ in range(max_words):
         log_probabilities, state = model.step(memory, state, words)
-        words = torch.where(live, choose(log_probabilities.detach()), END)
-        total = total + torch.where(live, log_probabilities.gather(1, words[:, None])[:, 0], 0)
-        steps.append(words)
+        words = torch.where(live, choose(log_probabilities.detach(), rows), END)
+        chosen = torch.where(live, log_probabilities.gather(1, words[:, None])[:, 0], 0)
+        total = total.index_add(0, rows, chosen.float())
+        steps.append(torch.full_like(images, END).index_copy_(0, rows, words))
         live = words != END
         if live.is_cpu and not live.any():  # on a GPU, asking would stall it at every word
             break
+        if live.is_cpu and not torch.is_grad_enabled() and not live.all():
+            state, rows, words, live = (
+                model.reorder(state, live.nonzero()[:, 0]),
+                rows[live],
+                words[live],
+                live[live],
+            )
     return Samples(torch.stack(steps, dim=1).unflatten(0, (-1, count)), total.view(-1, count))
