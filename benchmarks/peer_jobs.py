@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -47,7 +48,7 @@ def train(photos: Path, home: Path, out: Path, *options: str) -> Run:
     finished.set()
     if job.returncode:
         raise SystemExit("".join(line for _, line in lines))
-    steps = [(at, int(line.split()[1].partition("/")[2])) for at, line in lines if line.startswith("final ")]
+    steps = [(at, int(step[1])) for at, line in lines if (step := re.match(r"final +\d+/(\d+)", line))]
     saved = next(at for at, line in lines if line.startswith("The model is ready"))
     return Run(steps[0][0], saved, max(peaks), steps[0][1])
 
