@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from raycap.cli.options import Commands, add_command, add_settings, positive, request
 from raycap.data.prepared import PreparedData
-from raycap.data.record import Record, Split
+from raycap.data.record import DRAWN_VALIDATION, Record, Split
 from raycap.data.settings import DataSettings
 from raycap.engine.datasets import DataSet, data_notes, open_data, texts_of
 from raycap.errors import InputError
@@ -65,7 +65,7 @@ def evaluate(arguments: Namespace) -> None:
         )
     out = _out_folder(arguments)
     lines = [
-        *data_notes(data),
+        *(note for note in data_notes(data) if note != DRAWN_VALIDATION or len(splits) == 1),
         f"{len(photos):,} photos, from {'all splits' if len(splits) > 1 else splits[0]}",
     ]
     known = read_split(location(arguments.model))

@@ -10,7 +10,7 @@ from raycap.data.elsewhere import photos_elsewhere
 from raycap.data.folders import Folder, folder_labels
 from raycap.data.images import is_photo, suffix_of
 from raycap.data.names import PhotoNames, is_file_name
-from raycap.data.record import RawData, Record, Split
+from raycap.data.record import DRAWN_VALIDATION, RawData, Record, Split
 from raycap.data.rows import check_options, describe
 from raycap.data.settings import DataSettings
 from raycap.data.sidecars import SIDECARS, ClassLists, Companions, read_sidecar
@@ -67,7 +67,7 @@ class _Reader:
         if is_drawn:
             records = with_validation(records, self.photos)
             if any(record.split == "val" for record in records):
-                self.notes.append("A tenth is set aside for validation, by a hash of each name")
+                self.notes.append(DRAWN_VALIDATION)
         self.unused |= why_unused(self.waiting, _UNRELATED, "a mask")
         notes = self.notes + unused_notes(self.unused)
         return RawData(FORMAT, str(self.path), records, notes=notes, validation_is_drawn=is_drawn)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from raycap.locations import Location
 
 Split = Literal["train", "val", "test"]
+DRAWN_VALIDATION = "A tenth is set aside for validation, by a hash of each name"
 
 
 @dataclass(frozen=True, slots=True)

@@ -226,12 +226,15 @@ def test_compare_and_evaluate_give_the_runs_own_scores(photos, small, tmp_path, 
     assert {name: scores[name]["CIDEr"] for name in ("baseline", "final")} == pytest.approx(
         {name: small.scores[name]["CIDEr"] for name in ("baseline", "final")}
     )
+    assert "set aside" in capsys.readouterr().out
     main(["evaluate", str(small.folder), str(photos / "labelled"), f"--out={tmp_path / 'a'}"])
     assert {label: row["photos"] for label, row in read_json(tmp_path / "a/mentions/final.json").items()} == {
         "shiba inu": 6,
         "zebra": 6,
     }
-    assert "10 of them are named as photos that the model learnt from" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "10 of them are named as photos that the model learnt from" in printed
+    assert "12 photos, from all splits" in printed and "set aside" not in printed
     assert "Each label" in (tmp_path / "a/report.html").read_text()
     with pytest.raises(SystemExit, match="is there already"):
         main(["evaluate", str(small.folder), str(photos / "labelled"), f"--out={photos / 'captioned'}"])
