@@ -140,7 +140,7 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
         seconds += 0.14 * photos + looped * (1 + 0.4 * controls) if settings.base else 0
     minutes = (60 + seconds) / 60
     fastest, slowest = (
-        f"{own:.0f} minutes" if own < 120 else f"{own / 60:.0f} hours"
+        f"{max(own, 2):.0f} minutes" if own < 120 else f"{own / 60:.0f} hours"
         for own in (minutes, _SLOWEST_CPU * minutes)
     )
     return (
