@@ -36,7 +36,7 @@ def name_contrast_loss(
 
     A name's first piece may start other words too, so it is punished at that place alone.
     """
-    starts = [row[:place] for row in completions.tolist() for place in _first_name(row, names)]
+    starts = [row[:place] for row in completions.tolist() if (place := _first_name(row, names)) is not None]
     if not starts or not len(features):
         return features.new_zeros(())
     width = max(map(len, starts)) + 1
@@ -47,7 +47,9 @@ def name_contrast_loss(
     return (logits.logsumexp(dim=1) - other.logsumexp(dim=1)).mean()
 
 
-def _first_name(ids: list[int], names: Collection[Sequence[int]]) -> list[int]:
-    """Its place, or nothing."""
-    places = range(len(ids))
-    return [at for at in places if any(tuple(ids[at : at + len(name)]) == name for name in names)][:1]
+def _first_name(ids: list[int], names: Collection[Sequence[int]]) -> int | None:
+    """The place at which it starts."""
+    for place in range(len(ids)):
+        if any(tuple(ids[place : place + len(name)]) == name for name in names):
+            return place
+    return None
