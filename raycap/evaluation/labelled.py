@@ -13,6 +13,7 @@ from raycap.metrics.bootstrap import Tally, Values, mean_of_ratios, paired_inter
 from raycap.metrics.captions import Scores
 from raycap.metrics.cider import DocumentFrequencies, cider
 from raycap.metrics.ngrams import NGrams
+from raycap.text.labels import Mentions
 from raycap.text.tokenizer import tokenize
 
 FEW_PHOTOS = 50
@@ -109,15 +110,9 @@ class Truth:
 
     def _times(self, captions: Mapping[str, str], photos: Sequence[str]) -> Values:
         """(photos, labels): at how many places a caption names the label."""
-        starting: dict[str, list[tuple[int, list[str]]]] = {}
-        for number, phrases in enumerate(self.forms.values()):
-            for words in filter(None, map(tokenize, phrases)):
-                starting.setdefault(words[0], []).append((number, words))
+        mentions, columns = Mentions(self.forms), {label: number for number, label in enumerate(self.forms)}
         times = np.zeros((len(photos), len(self.forms)))
-        for row, tokens in enumerate(tokenize(captions[name]) for name in photos):
-            for place, token in enumerate(tokens):
-                own = starting.get(token, ())
-                times[
-                    row, list({label for label, words in own if tokens[place : place + len(words)] == words})
-                ] += 1
+        for row, photo in enumerate(photos):
+            for _, label in mentions.places(tokenize(captions[photo])):
+                times[row, columns[label]] += 1
         return times

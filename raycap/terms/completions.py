@@ -17,7 +17,6 @@ from raycap.engine.context import Context, Networks
 from raycap.engine.stage import BatchMaker, Corpus, Source, Term
 from raycap.engine.stage_run import StageRun
 from raycap.locations import Location
-from raycap.metrics.ngrams import Caption
 from raycap.models.captioner import Captioner
 from raycap.models.trained import new_captioner
 from raycap.objectives.batch import Batch
@@ -25,7 +24,7 @@ from raycap.objectives.captioning import cross_entropy
 from raycap.objectives.partial import contrast_loss, name_contrast_loss
 from raycap.runs.events import Progress
 from raycap.text.codec import Codec
-from raycap.text.tokenizer import tokenize
+from raycap.text.labels import Mentions
 from raycap.training.completion import COLUMNS, Completed, Completer, OnlineCompletions
 from raycap.training.loop import Loss
 from raycap.training.offline import OfflineCompletions, completion_file
@@ -90,16 +89,13 @@ def _contrast(context: Context, model: Captioner) -> Callable[[Batch, Tensor, Te
         return lambda others, features, ids: contrast_loss(model, others.features, features, ids, new_words)
     labels = context.corpus.labels
     assert labels
-    forms = [form for label in context.corpus.unmentioned for form in labels.forms[label]]
-    names, phrases = _spellings(context.codec, forms), [f" {' '.join(tokenize(form))} " for form in forms]
-
-    def lacks_them(references: Sequence[Caption]) -> bool:
-        return not any(phrase in f" {' '.join(words)} " for words in references for phrase in phrases)
+    forms = {label: labels.forms[label] for label in context.corpus.unmentioned}
+    mentions = Mentions(forms)
+    names = _spellings(context.codec, (form for own in forms.values() for form in own))
 
     def on_pieces(others: Batch, features: Tensor, ids: Tensor) -> Tensor:
-        return name_contrast_loss(
-            model, others.features[list(map(lacks_them, others.references))], ids, names
-        )
+        lack_them = [not any(map(mentions.places, references)) for references in others.references]
+        return name_contrast_loss(model, others.features[lack_them], ids, names)
 
     return on_pieces
 

@@ -48,12 +48,16 @@ class Mentions:
                 self._starting_with[words[0]].append((words, name))
 
     def __call__(self, *texts: str) -> set[str]:
+        captions = map(tokenize, texts if self._starting_with else ())
+        return {name for tokens in captions for _, name in self.places(tokens)}
+
+    def places(self, tokens: Sequence[str]) -> set[tuple[int, str]]:
+        """Each place in a tokenized text at which an object's name starts, with that object."""
         return {
-            name
-            for tokens in map(tokenize, texts if self._starting_with else ())
+            (place, name)
             for place, token in enumerate(tokens)
             for words, name in self._starting_with.get(token, ())
-            if tokens[place : place + len(words)] == words
+            if list(tokens[place : place + len(words)]) == words
         }
 
 
