@@ -28,15 +28,15 @@ def flickr8k(source, out):
     parts = {
         "flickr-100": {"": train[:100]},
         "flickr-dev-300": {"": dev[:300]},
-        "flickr-100-halves": {"train": train[:100], "val": dev[:150], "test": dev[150:300]},
-        "flickr-1000-halves": {"train": train[:1000], "val": dev[:500], "test": dev[500:]},
+        "flickr-100-halves": {"train": train[:100], "val": dev[:60], "test": dev[500:700]},
+        "flickr-1000-halves": {"train": train[:100] + train[5100:], "val": dev[:500], "test": dev[500:]},
     }
     for part, splits in parts.items():
         named = [(name, split) for split, names in splits.items() for name in names]
         write(
             out / part, [(photos / name, split, "", text) for name, split in named for text in captions[name]]
         )
-    for names in (train[100:600], train[100:1600], train[1000:]):
+    for names in (train[100:600], train[600:1600], train[1600:5100]):  # apart, so runs share their features
         (folder := out / f"flickr-bare-{len(names)}").mkdir()
         for name in names:
             shutil.copyfile(photos / name, folder / name)
