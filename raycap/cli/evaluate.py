@@ -11,7 +11,7 @@ from raycap.data.record import DRAWN_VALIDATION, Record, Split
 from raycap.data.settings import DataSettings
 from raycap.engine.datasets import DataSet, data_notes, open_data, texts_of
 from raycap.errors import InputError
-from raycap.files import fingerprint, read_json, write_json
+from raycap.files import file_fingerprint, fingerprint, read_json, write_json
 from raycap.locations import Location, location, matching
 from raycap.recipes.settings import JobSettings
 from raycap.runs.folder import check_unused
@@ -177,6 +177,7 @@ def _models(arguments: Namespace) -> dict[str, "TrainedModel"]:
     import torch
 
     from raycap.inference import chosen_device, load_model
+    from raycap.models.trained import WEIGHTS, model_folder
 
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
@@ -191,4 +192,7 @@ def _models(arguments: Namespace) -> dict[str, "TrainedModel"]:
     for name, model in models.items() if arguments.beam_size else ():
         search = model.blueprint.search.model_copy(update={"beam_size": arguments.beam_size})
         models[name] = replace(model, blueprint=model.blueprint.model_copy(update={"search": search}))
+    for folder in controls:  # one that beat the run's own model became it
+        if file_fingerprint(folder / WEIGHTS) == file_fingerprint(model_folder(run) / WEIGHTS):
+            models[folder.name.removeprefix("model-")] = models["final"]
     return models

@@ -38,6 +38,7 @@ class Evaluation:
         """The models share one image encoder. `seen` gets each record, and why it cannot be read."""
         captions: dict[str, dict[str, str]] = {name: {} for name in models}
         references, labels, left = {}, {}, iter(records)
+        distinct = {id(model): model for model in models.values()}
         while batch := list(islice(left, _BATCH)):
             photos: dict[str, Image.Image] = {}
             for record in batch:
@@ -52,8 +53,9 @@ class Evaluation:
                     labels[record.id] = sorted(set(map(label_phrase, record.labels)))
             if photos:
                 features = next(iter(models.values())).features(list(photos.values()))
+                said = {key: model.caption_features(features) for key, model in distinct.items()}
                 for name, model in models.items():
-                    captions[name].update(zip(photos, model.caption_features(features), strict=True))
+                    captions[name].update(zip(photos, said[id(model)], strict=True))
             for record in (record for record in batch if record.id in photos):
                 seen(record, "")
         if not references and not labels:
@@ -63,7 +65,9 @@ class Evaluation:
     def findings(self) -> list[str]:
         *controls, ours = self.captions
         changes = [
-            f"Against {name}: {self.truth.change(self.captions[name], self.captions[ours])}."
+            f"Against {name}: every caption is the same."
+            if self.captions[name] == self.captions[ours]
+            else f"Against {name}: {self.truth.change(self.captions[name], self.captions[ours])}."
             for name in controls
         ]
         return changes + self.truth.cautions(self.captions[ours])

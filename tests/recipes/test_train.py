@@ -129,7 +129,7 @@ def test_the_loop_is_judged_by_its_captions_and_not_by_the_loss_that_it_raises(s
     assert "val_F1_plus_CIDEr" in logged and list(map(StageRun.best_step.fget, runs)) == [1, 2]
 
 
-def test_the_model_handed_over_is_never_worse_than_a_control(photos, tmp_path, monkeypatch):
+def test_the_model_handed_over_is_never_worse_than_a_control(photos, tmp_path, monkeypatch, capsys):
     from raycap.evaluation.labelled import Truth
 
     real, calls = Truth.scores, []
@@ -154,6 +154,16 @@ def test_the_model_handed_over_is_never_worse_than_a_control(photos, tmp_path, m
         torch.testing.assert_close(
             ours, read_tensors(tmp_path / f"run/checkpoints/{stage}.safetensors", "captioner")
         )
+
+    caption, asked = TrainedModel.caption_features, []
+    monkeypatch.setattr(
+        TrainedModel,
+        "caption_features",
+        lambda model, features: asked.append(model) or caption(model, features),
+    )
+    main(["evaluate", str(tmp_path / "run"), str(photos / "captioned"), "--controls", "--beam-size=2"])
+    assert "Against baseline: every caption is the same." in capsys.readouterr().out
+    assert len(set(map(id, asked))) == 2
 
 
 def test_inspect_prints_the_plan_that_train_prints(photos, capsys):
