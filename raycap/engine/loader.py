@@ -12,12 +12,13 @@ from raycap.data.record import RawData
 from raycap.data.selection import Texts, select
 from raycap.data.settings import DataSettings
 from raycap.data.shards import SCHEMA, Shard
-from raycap.engine import pseudo_captions
+from raycap.engine import drawn_captions, pseudo_captions
 from raycap.engine.datasets import DataSet
 from raycap.engine.stage import Start
 from raycap.errors import InputError
 from raycap.files import fingerprint
 from raycap.locations import Location, location
+from raycap.models.settings import BackboneSettings
 from raycap.models.trained import read_description
 from raycap.runs.home import cache, lock
 from raycap.runs.terminal import Terminal
@@ -86,6 +87,14 @@ class Loader:
         folder = cache("captions", fingerprint([pseudo_captions.FORMAT, model.version, list(forms.items())]))
         build = partial(pseudo_captions.PseudoCaptioner, model, forms)
         return self._pass(shards, Pass("captions", pseudo_captions.COLUMNS, build, folder))
+
+    def drawn_by(self, model: BackboneSettings, shards: Sequence[Shard]) -> tuple[Shard, ...]:
+        """The shards' captions, with that image-text model's embeddings."""
+        from raycap.cluster.extraction import Pass
+
+        folder = cache("features", fingerprint([drawn_captions.FORMAT, model.name, model.revision]))
+        build = partial(drawn_captions.CaptionDrawer, model)
+        return tuple(self._pass(shards, Pass("embeddings", drawn_captions.COLUMNS, build, folder)))
 
     def _extract(self, shards: Sequence[Shard]) -> Sequence[Shard]:
         from raycap.cluster.extraction import Pass, given_feature_shards

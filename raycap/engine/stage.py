@@ -49,6 +49,8 @@ class Corpus:
     """Of bottom-up features, which take the place of a backbone."""
     embedded: Embedded | None = None
     """The unlabelled photos again, where such a model closes the loop."""
+    drawn_captions: tuple[Shard, ...] = ()
+    """Captions of the captioned photos with their embeddings, where they pick among the model's samples."""
 
 
 class BatchMaker(Protocol):

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-ARCHITECTURES = {
-    f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")
-}
+from raycap.models.settings import DINOV2_SIZES
+
+ARCHITECTURES = {name: f"vit_{size}_patch14_dinov2" for name, size in DINOV2_SIZES.items()}
 _RENAMED = (
     (r"embeddings\.position_embeddings", "pos_embed"),
     (r"embeddings\.patch_embeddings\.projection", "patch_embed.proj"),

@@ -13,7 +13,7 @@ from raycap.errors import InputError
 from raycap.models import dinov2
 from raycap.models.backbone import Backbone, View, check_network, timm_config, to_pictures
 from raycap.models.base import LoadedBase
-from raycap.models.settings import BackboneSettings, Base
+from raycap.models.settings import BackboneSettings, Base, is_image_text_model
 from raycap.models.snapshots import description_folder, read_config, revision_of, whole_folder
 from raycap.settings import Precision
 
@@ -52,11 +52,6 @@ class ImageTextEncoder:
 
 
 ImageEncoder = Backbone | ImageTextEncoder | LoadedBase
-
-
-def is_image_text_model(name: str) -> bool:
-    """timm's names have no slash."""
-    return "/" in name and name not in dinov2.ARCHITECTURES
 
 
 def checked_backbone(

@@ -14,8 +14,14 @@ DEFAULT_VECTORS = f"{HUB}sentence-transformers/all-MiniLM-L6-v2"
 
 DEFAULT_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIGLIP = "google/siglip-base-patch16-224"
+DINOV2_SIZES = {f"facebook/dinov2-{size}": size for size in ("small", "base", "large")}
 DEFAULT_PROMPT = "Describe the image in one short sentence."
 BASE_SEARCH = SearchSettings(beam_size=3, max_words=40)
+
+
+def is_image_text_model(name: str) -> bool:
+    """timm's names have no slash."""
+    return "/" in name and name not in DINOV2_SIZES
 
 
 class BackboneSettings(Settings):

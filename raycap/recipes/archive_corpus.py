@@ -92,7 +92,18 @@ def archive_corpus(plan: TrainPlan, labels: LabelConstraints | None, loader: Loa
         earlier_names=start_names(settings),
         channels=loader.channels,
         embedded=_embedded(plan, parts, pictures, loader) if settings.matcher and unlabelled else None,
+        drawn_captions=_jurors(plan, captioned, loader) if settings.pick and unlabelled else (),
     )
+
+
+def _jurors(plan: TrainPlan, captioned: Sequence[Shard], loader: Loader) -> tuple[Shard, ...]:
+    """Shards are shuffled, so the first are a random sample."""
+    shards, count = [], 0
+    for shard in captioned:
+        if count < plan.settings.picks.jury:
+            shards.append(shard)
+            count += sum(map(len, column([shard], "captions")))
+    return loader.drawn_by(plan.settings.backbone, shards)
 
 
 def _embedded(plan: TrainPlan, parts: Sequence[Part], pictures: ByPart, loader: Loader) -> Embedded:

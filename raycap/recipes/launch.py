@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,10 +41,14 @@ _PAPER_ESTIMATE = (
 def launch(name: str, asked: Request) -> tuple[RunFolder, "ModelScores"]:
     """Run or resume a job. Returns its folder and its scores."""
     RunFolder.choose(asked.out, name)  # refuses a folder that would not last
-    job = plan_job(name, asked, say=lambda line: print(line, flush=True))
+    say = partial(print, flush=True)
+    job = plan_job(name, asked, say)
     from raycap.engine.driver import run_job
 
     run = RunFolder.choose(asked.out, name, job.settings.model_dump(mode="json"))
+    if getattr(job.settings, "pick", False) and "pick" not in asked.given and run.began_without("pick"):
+        say(f"{run.path} began without --pick, and goes on that way:")
+        job = plan_job(name, replace(asked, options=asked.options | {"pick": False}), say)
     return run, run_job(job, run)
 
 
@@ -116,7 +121,7 @@ def with_networks(settings: S, asked: Request) -> S:
     from raycap.models.base import checked_base, fetch_base
     from raycap.models.embeddings import fetch_embeddings
     from raycap.models.encoders import checked_backbone, fixed_side
-    from raycap.models.image_text import checked_matcher
+    from raycap.models.image_text import check_text_side, checked_matcher
 
     if isinstance(settings, TrainSettings) and settings.matcher:
         checked_matcher(settings.matcher)
@@ -128,6 +133,8 @@ def with_networks(settings: S, asked: Request) -> S:
         if "backbone.size" not in asked.given and (side := fixed_side(backbone.name)):
             backbone = backbone.model_copy(update={"size": side})
         settings = settings.model_copy(update={"backbone": checked_backbone(backbone)})
+    if isinstance(settings, TrainSettings) and settings.pick:
+        check_text_side(settings.backbone, "give --pick false")
     for source in settings.captioner.vector_sources:
         if source.startswith(HUB):
             fetch_embeddings(source.removeprefix(HUB))

@@ -33,6 +33,7 @@ from raycap.training.settings import (
     DecayedSchedule,
     LoopSchedule,
     PartialSchedule,
+    PickSchedule,
     Schedule,
 )
 
@@ -132,6 +133,11 @@ class TrainSettings(LabelTeachingSettings):
     """What closes the loop for unlabelled photos. `features` predicts the small captioner's CIDEr. A SigLIP
     or CLIP model, from the hub or a folder, also rewards a caption for finding its photo, and serves a base
     too."""
+    pick: bool = False
+    """Learn from unlabelled photos by picking the best of the model's own captions for each. On by default
+    where it can be: for the small captioner on SigLIP or CLIP, with no labels to teach."""
+    picks: PickSchedule = PickSchedule(steps=600, batch_size=64, learning_rate=1.5e-3)
+    """Each round of training on those captions, after self-critical training."""
 
     @property
     def matcher(self) -> str | None:
@@ -141,6 +147,8 @@ class TrainSettings(LabelTeachingSettings):
         unused = super().unused() | {
             "in raycap train": ("reward", "labels.source", "labels.words", "labels.count", "labels.stems")
         }
+        if not self.pick:
+            unused["without --pick"] = ("picks",)
         if self.base:
             unused["with a pretrained --base"] += ("gamma", "teacher")
             unused["with a pretrained --base and no --draws"] = () if self.matcher else ("samples", "loop")

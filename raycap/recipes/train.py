@@ -19,6 +19,7 @@ from raycap.terms.anchor import AnchoredCrossEntropy
 from raycap.terms.captions import CrossEntropy
 from raycap.terms.completions import Completions, labelled_source
 from raycap.terms.feature_loop import FeatureLoop
+from raycap.terms.picks import PickedCaptions
 from raycap.terms.retrieval import Retrieval
 
 
@@ -49,12 +50,26 @@ def _stages(settings: TrainSettings, corpus: Corpus) -> list[Stage]:
         stages.append(Stage("loop", corpus, settings.loop, anchored, merit=REWARD_MERIT))
     if corpus.labelled:
         stages.append(ps3_stage(settings, corpus, after=tuple(stages)))
-    if not settings.base:
+    if corpus.drawn_captions:
+        stages.append(Stage("loop", corpus, settings.loop, [FeatureLoop(captions)], merit=REWARD_MERIT))
+        stages += [
+            _from_picks(settings, corpus, f"picks_{done + 1}") for done in range(settings.picks.rounds)
+        ]
+    elif not settings.base:
         terms: list[Term] = [FeatureLoop(captions, unlabelled if corpus.unlabelled else None), *retrieval]
         if corpus.labelled:  # or the rewards would wear the names away
             terms.append(Completions(labelled_source(corpus.labelled, settings.ps3.partial_size), captions))
         stages.append(Stage("loop", corpus, settings.loop, terms, merit=REWARD_MERIT))
     return stages
+
+
+def _from_picks(settings: TrainSettings, corpus: Corpus, name: str) -> Stage:
+    quarter, columns = max(settings.picks.batch_size // 4, 1), ("id", "captions", "features")
+    sources = (
+        Source("captioned", corpus.captioned, quarter, columns),
+        Source("unlabelled", corpus.unlabelled, max(settings.picks.batch_size - quarter, 1), columns),
+    )
+    return Stage(name, corpus, settings.picks, list(map(PickedCaptions, sources)), merit=REWARD_MERIT)
 
 
 def _from_pseudo_captions(settings: TrainSettings, corpus: Corpus) -> Stage:

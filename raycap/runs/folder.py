@@ -88,6 +88,10 @@ class RunFolder:
     def picture(self, stage: str, step: int) -> Location:
         return self.path / "pictures" / f"{stage}-{step:06d}.png"
 
+    def began_without(self, switch: str) -> bool:
+        """Whether it holds a run that has the switch off, or is from a release that lacked it."""
+        return self.config.is_file() and not read_yaml(self.config).get(switch)
+
     def check_free_for(self, settings: dict[str, Any]) -> None:
         """Refuse a folder that holds anything but a run with these very settings."""
         if not self.config.is_file():

@@ -1,8 +1,8 @@
 """How long and how fast a stage trains."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from raycap.decoding.settings import BeamSize
 from raycap.settings import Settings
@@ -25,6 +25,25 @@ class DecayedSchedule(Schedule):
 class LoopSchedule(DecayedSchedule):
     drawing_learning_rate: PositiveFloat = 2e-4
     """The generator's learning rate; `learning_rate` is the captioner's."""
+
+
+class PickSchedule(DecayedSchedule):
+    rounds: Annotated[int, Field(ge=1, le=20)] = 2
+    """Each samples from the model that the last one left, and has all the steps."""
+    samples: Annotated[int, Field(ge=2, le=1000)] = 24
+    """Captions sampled for each photo."""
+    kept: PositiveInt = 2
+    """How many of them the model learns from."""
+    sharpness: PositiveFloat = 60.0
+    """How far the written captions that fit a photo best outvote the others."""
+    jury: PositiveInt = 10_000
+    """About how many written captions vote, at most. Time grows with their number."""
+
+    @model_validator(mode="after")
+    def _some_are_left_out(self) -> Self:
+        if self.kept >= self.samples:
+            raise ValueError("kept must be below samples")
+        return self
 
 
 class PartialSchedule(DecayedSchedule):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from raycap.data.discovery import read_photos
@@ -10,6 +11,7 @@ from raycap.data.settings import SCENES
 from raycap.engine.datasets import data_notes, open_data, texts_of
 from raycap.locations import location
 from raycap.models.dictionary import english_words
+from raycap.models.settings import is_image_text_model
 from raycap.recipes.archive.schedules import Sizes, estimate, sized_settings
 from raycap.recipes.archive.sorting import Archive, Given
 from raycap.recipes.labels import listed, seldom_named
@@ -65,9 +67,8 @@ class TrainPlan:
         sizes = Sizes.of(captions, used.count("labelled"), used.count("unlabelled"))
         if settings.learn_from:
             sizes = sizes.captioned_by_a_model(settings.trusted_share)
-        settings = asked.resolve(
-            TrainSettings, defaults=sized_settings(sizes, bool(settings.base), smoke) | defaults
-        )
+        sized = sized_settings(sizes, bool(settings.base), smoke) | {"pick": not _bars_picks(settings, sizes)}
+        settings = asked.resolve(TrainSettings, defaults=sized | defaults)
         return cls(settings, found, used, forms, new, earlier)
 
     @cached_property
@@ -82,6 +83,8 @@ class TrainPlan:
                 one.texts.labels for one in part.photos.values()
             ):
                 return f"{part.given.path}: no photo has a label; put them in a folder for each label."
+        if self.settings.pick and (reason := _bars_picks(self.settings, self.sizes)):
+            return f"--pick {reason}; leave it out."
         where = ", ".join([*self.settings.data, *self.settings.labelled])
         if self.settings.learn_from:
             if not self.sizes.labelled + self.sizes.unlabelled:
@@ -149,6 +152,12 @@ class TrainPlan:
                 f"Unlabelled: {sizes.unlabelled:,} photos reward captions by which {settings.matcher} finds "
                 f"them, in {settings.loop.steps:,} steps of {settings.loop.batch_size}"
             )
+        elif settings.pick:
+            lines.append(
+                f"Unlabelled: {sizes.unlabelled:,} photos teach with the best {settings.picks.kept} of "
+                f"{settings.picks.samples} captions that the model writes for each, in "
+                f"{settings.picks.rounds} × {settings.picks.steps:,} steps of {settings.picks.batch_size}"
+            )
         elif sizes.unlabelled:
             lines.append(f"Unlabelled: {sizes.unlabelled:,} photos join the self-critical steps")
         elif bare := self.found.count("unlabelled") + self.found.count("labelled") - sizes.labelled:
@@ -210,6 +219,21 @@ def _label_forms(
     synonyms = WordForms.read(location(settings.synonyms)) if settings.synonyms else None
     names = [name for name in found.label_names if label_phrase(name) in found.label_counts]
     return dict(sorted(label_forms(names, english_words, caption_words, wording, synonyms).items()))
+
+
+def _bars_picks(settings: TrainSettings, sizes: Sizes) -> str | None:
+    backbone, folder = settings.backbone, Path(settings.backbone.name)
+    if settings.base or settings.learn_from or settings.matcher:
+        return "is for --base none, without --learn-from or --draws"
+    if not sizes.unlabelled:
+        return "needs unlabelled photos"
+    if sizes.labelled:
+        return "would drop the names that labels teach, since no written caption has them"
+    if not is_image_text_model(backbone.name) or backbone.features or backbone.grid > 1:
+        return "needs the pooled features of a SigLIP or CLIP backbone"
+    if folder.is_dir() and not (folder / "tokenizer.json").is_file():
+        return f"needs a tokenizer.json in {folder}"
+    return None
 
 
 def _earlier_split(settings: TrainSettings) -> RunSplit | None:

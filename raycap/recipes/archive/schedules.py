@@ -104,6 +104,8 @@ def _from_scratch(sizes: Sizes) -> dict[str, Any]:
         "completion.names_once": True,
         "loop.steps": _between(100, steps / 2, 10_000),
         "loop.batch_size": _between(8, sizes.captioned / 3, 32),
+        "picks.steps": _between(200, (sizes.captioned + sizes.unlabelled) / 10, 20_000),
+        "picks.batch_size": 64,
         **({} if sizes.labelled else {"actors": 0}),
     }
 
@@ -131,9 +133,14 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
             + 0.15 * captioned
         )
     else:
-        variants = 1 + controls * (bool(sizes.labelled) + bool(sizes.unlabelled))
-        loop = settings.loop.steps * settings.loop.batch_size * (variants + bool(sizes.unlabelled))
+        in_loop = bool(sizes.unlabelled) and not settings.pick
+        variants = 1 + controls * (bool(sizes.labelled) + in_loop)
+        loop = settings.loop.steps * settings.loop.batch_size * (variants + in_loop)
         seconds = 0.14 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * loop
+    if settings.pick:
+        picks = settings.picks
+        seconds += 0.03 * min(sizes.captioned * sizes.captions_each, picks.jury)
+        seconds += picks.rounds * (0.0002 * picks.samples * photos + 0.001 * picks.steps * picks.batch_size)
     if settings.matcher:
         looped = settings.loop.steps * settings.loop.batch_size
         seconds += 0.03 * settings.samples * looped
