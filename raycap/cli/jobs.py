@@ -59,7 +59,7 @@ def add_commands(commands: Commands) -> None:
             sized = {
                 setting for on_base in (True, False) for setting in sized_settings(Sizes(1), on_base, False)
             }
-            add_settings(parser, TrainSettings, shown=_MAIN_OPTIONS, sized=sized)
+            add_settings(parser, TrainSettings, shown=_MAIN_OPTIONS, sized=sized | {"pick"})
         else:
             add_settings(parser, JOBS[name])
     evaluate.add_commands(commands)

@@ -52,7 +52,7 @@ class PickedCaptions(Term):
                 )
             captions = torch.stack([picked[name] for name in batch.ids])
             value = cross_entropy(networks.captioner, batch.features, captions)
-            return Loss(value, {f"{self.source.name}/cross_entropy": value})
+            return Loss(value, {"cross_entropy": value})
 
         return loss
 
