@@ -32,4 +32,8 @@ def lstm_precision(inputs: torch.Tensor) -> Iterator[torch.Tensor]:
 def has_fast_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    if device_type != "cpu" or not getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
+        return False
+    # Intel's cores multiply bfloat16 more slowly than float32 but for AMX, which some virtual machines hide.
+    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(cpu.get("amx_bf16")) or "Intel" not in cpu.get("cpu_name", "")
