@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -35,5 +36,5 @@ def has_fast_bfloat16(device_type: str) -> bool:
     if device_type != "cpu" or not getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
         return False
     # Intel's cores multiply bfloat16 more slowly than float32 but for AMX, which some virtual machines hide.
-    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(cpu.get("amx_bf16")) or "Intel" not in cpu.get("cpu_name", "")
