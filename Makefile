@@ -2,9 +2,9 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 # Put before each command that starts Ray or MLflow, for a sandbox.
 SANDBOX ?=
-FETCH_BASE := from raycap.models import base; base.fetch_base(base.Base(name=base.DEFAULT_BASE))
+FETCH_BASE := from raycap.models import base, settings; base.fetch_base(settings.Base(name=settings.DEFAULT_BASE))
 
-.PHONY: demo test test-all test-fast lint install weights
+.PHONY: demo test test-fast lint install weights
 
 demo: install
 	$(BIN)/python -c '$(FETCH_BASE)'
@@ -13,8 +13,6 @@ demo: install
 
 test: weights
 	$(SANDBOX) $(BIN)/pytest -q
-
-test-all: test
 
 test-fast: install
 	$(SANDBOX) $(BIN)/pytest -q -m "not ray and not slow"

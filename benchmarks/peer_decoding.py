@@ -44,7 +44,7 @@ class Pair(NamedTuple):
         return [text.strip() for text in self.processor.batch_decode(ids, skip_special_tokens=True)]
 
     def search(self, beam_size: int) -> Any:
-        return self.ours.trained.blueprint.search.model_copy(update={"beam_size": beam_size})
+        return self.ours.trained.config.search.model_copy(update={"beam_size": beam_size})
 
 
 @cache
@@ -84,7 +84,7 @@ def greedy_folder(bench: Bench) -> Iterator[Line]:
     pair = pair_of(bench)
 
     def theirs() -> list[str]:
-        text, photos = chat_text(pair.ours.trained.blueprint.base), map(Image.open, pair.files)
+        text, photos = chat_text(pair.ours.trained.config.base), map(Image.open, pair.files)
         images = [[photo.convert("RGB")] for photo in photos]
         inputs = pair.processor(text=[text] * _BATCH, images=images, return_tensors="pt")
         ids = pair.theirs.generate(**inputs.to(bench.device, pair.theirs.dtype), num_beams=1)
@@ -97,7 +97,7 @@ def greedy_folder(bench: Bench) -> Iterator[Line]:
 def required_phrases(bench: Bench) -> Iterator[Line]:
     pair, prompts = pair_of(bench), bench.scratch / "prompts.safetensors"
     save_file({"prompts": pair.prompts}, prompts)
-    base, script = fetch_base(pair.ours.trained.blueprint.base), Path(__file__).with_name("forced_words.py")
+    base, script = fetch_base(pair.ours.trained.config.base), Path(__file__).with_name("forced_words.py")
     command = [
         sys.executable,
         script,

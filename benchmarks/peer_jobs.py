@@ -21,7 +21,7 @@ from measure import tree_memory
 from starting import RAYCAP, trivial_job_seconds
 from timing import Line, duration, faster, ratio
 
-from raycap.inference import chosen_device
+from raycap.models.trained import chosen_device
 
 _A_TENTH = ("--max-images=10", "--xe.steps=10")
 

@@ -13,8 +13,7 @@ import peer_jobs
 import torch
 from timing import Line
 
-from raycap.cluster.plan import Slots
-from raycap.cluster.process import take_slot
+from raycap.cluster.slots import Slots, take_slot
 from raycap.evaluation.table import as_markdown
 from raycap.models.precision import has_fast_bfloat16
 

@@ -19,8 +19,7 @@ import torch
 from subject import Subject
 from timing import Line
 
-from raycap.cluster.plan import Slots
-from raycap.cluster.process import take_slot
+from raycap.cluster.slots import Slots, take_slot
 from raycap.evaluation.table import as_markdown
 
 BENCHMARKS = {

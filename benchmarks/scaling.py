@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,37 +22,41 @@ from starting import RAYCAP
 from subject import Subject
 from timing import Line
 
-from raycap.data.discovery import read_data
-from raycap.data.record import Record
-from raycap.data.settings import DataSettings
+from raycap.photos.readers.discovery import read_data
+from raycap.photos.record import Record
+from raycap.photos.settings import DataSettings
 
 _READ = """
 import sys
-from raycap.data.discovery import read_data
-from raycap.data.settings import DataSettings
-print(len(read_data(DataSettings(data=sys.argv[1]), captioned=False).records))
+from raycap.photos.readers.discovery import read_data
+from raycap.photos.settings import DataSettings
+print(len(read_data(sys.argv[1], DataSettings()).records))
 print(open("/proc/self/status").read())
 """
 
 
 def _records(subject: Subject, count: int) -> list[Record]:
-    records = read_data(DataSettings(data=subject.data, max_images=count)).records
+    records = read_data(subject.data, DataSettings(max_images=count)).records
     return [record for record in records if record.captions][:count]
 
 
-def _write_coco(root: Path, records: Sequence[Record], count: int) -> None:
-    """`count` images, which repeat the records under new ids. One in twenty is for validation."""
+def _write_coco(root: Path, records: Sequence[Record], count: int, distinct: bool = False) -> None:
+    """`count` images, which repeat the records under new ids. One in twenty is for validation.
+
+    `distinct` gives each file bytes of its own, after the picture's end.
+    """
     for folder in ("annotations", "train2017", "val2017", "photos"):
         (root / folder).mkdir(parents=True)
     for number, record in enumerate(records):
-        image = record.image if isinstance(record.image, bytes) else record.image.read_bytes()
-        (root / "photos" / str(number)).write_bytes(image)
+        (root / "photos" / str(number)).write_bytes(record.content())
     for split, ids in (("val", range(count // 20)), ("train", range(count // 20, count))):
         images, captions = [], []
         for image_id, (number, record) in zip(ids, cycle(enumerate(records))):
-            (root / f"{split}2017" / (name := f"{image_id:012d}.jpg")).hardlink_to(
-                root / "photos" / str(number)
+            file, photo = (
+                root / f"{split}2017" / (name := f"{image_id:012d}.jpg"),
+                root / "photos" / str(number),
             )
+            file.write_bytes(photo.read_bytes() + name.encode()) if distinct else file.hardlink_to(photo)
             urls = {f"{site}_url": f"http://{site}.example/{split}2017/{name}" for site in ("coco", "flickr")}
             images.append(
                 {"id": image_id, "file_name": name, "width": 640, "height": 480, "license": 1, **urls}
@@ -65,8 +70,8 @@ def _write_coco(root: Path, records: Sequence[Record], count: int) -> None:
         )
 
 
-def _prepare(folder: Path, device: str) -> tuple[float, float, int]:
-    """Seconds for the shards and for the features, and the peak of the largest process."""
+def _prepare(folder: Path, device: str) -> tuple[float, float, int, int]:
+    """Seconds in all and for the features, the peak of the largest process, and the photos encoded."""
     command = [
         *RAYCAP,
         "prepare",
@@ -76,28 +81,36 @@ def _prepare(folder: Path, device: str) -> tuple[float, float, int]:
         f"--device={device}",
     ]
     peak, without_cache = 0, os.environ | {"RAYCAP_HOME": str(folder / "home")}
+    began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=without_cache) as job:
         root = psutil.Process(job.pid)
         while job.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, *(own.memory_info().rss for own in (root, *root.children(recursive=True))))
             time.sleep(0.5)
-        lines = re.findall(r"^(\w+) +(\d+)/\2 +(\d+):(\d+):(\d+)", job.communicate()[0], re.MULTILINE)
-    took = {
-        name: 3600 * int(hours) + 60 * int(minutes) + int(rest) for name, _, hours, minutes, rest in lines
-    }
-    return took["shards"], took["features"], peak
+        said = job.communicate()[0]
+    photos, hours, minutes, rest = map(
+        int, re.findall(r"^features +(\d+)/\1 +(\d+):(\d+):(\d+)", said, re.MULTILINE)[-1]
+    )
+    return time.perf_counter() - began, 3600 * hours + 60 * minutes + rest, peak, photos
 
 
 def ten_times(subject: Subject) -> Iterator[Line]:
     records, results = _records(subject, 1000), []
     for times in (10, 1):
         with tempfile.TemporaryDirectory() as folder:
-            _write_coco(Path(folder, "data"), records, times * len(records))
-            results.append(_prepare(Path(folder), subject.device.type))
+            _write_coco(data := Path(folder, "data"), records, times * len(records), distinct=True)
+            results.append(_prepare(Path(folder), subject.device.type)[:3])
+            if times == 1:
+                shutil.rmtree(data)
+                _write_coco(data, records, len(records) + 1, distinct=True)
+                yield Line(
+                    f"Photos encoded after one is added to {len(records):,}",
+                    str(_prepare(Path(folder), subject.device.type)[3]),
+                )
     units = ((1, "s"), (1, "s"), (1e6, "MB"))
     names = (
-        f"Shards of {10 * len(records):,} photos, against a tenth",
+        f"Preparing {10 * len(records):,} photos, against a tenth",
         "... their features",
         "... the largest process",
     )

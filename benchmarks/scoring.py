@@ -18,10 +18,10 @@ from searching import SEARCH
 from subject import IMAGES, Subject
 from timing import Line, agree, faster, in_turns
 
-from raycap.data.shards import column
 from raycap.decoding.sampling import sample
 from raycap.metrics.captions import score_captions
 from raycap.metrics.reward import Reward
+from raycap.photos.shards import column
 from raycap.text import tokenizer
 from raycap.text.vocabulary import END
 
@@ -47,7 +47,7 @@ def rewards(subject: Subject) -> Iterator[Line]:
         # pycocoevalcap counts documents in the batch. The timed reward counts the training set.
         reward = Reward(metric, vocabulary, groups)
         agree(np.allclose(reward(ids, batch.references).ravel(), baselines[metric](), atol=1e-9), name)
-        ours = partial(subject.context.reward if metric == "cider" else reward, ids, batch.references)
+        ours = partial(subject.reward if metric == "cider" else reward, ids, batch.references)
         ours()
         yield faster(
             f"{name} reward", *in_turns([ours, baselines[metric]], subject.repeats, 5), "equal to 1e-9"
@@ -59,7 +59,7 @@ def scores(subject: Subject) -> Iterator[Line]:
     if not shutil.which("java"):
         yield Line("Scoring 5,000 captions", "", note="not run: pycocoevalcap's tokenizer needs Java")
         return
-    groups, chance = list(column(subject.context.corpus.captioned, "captions")), random.Random(0)
+    groups, chance = list(column(subject.corpus.captioned, "captions")), random.Random(0)
     references = {str(key): group for key, group in enumerate(islice(cycle(groups), 5000))}
     captions = {key: chance.choice([own, chance.choice(groups)])[0] for key, own in references.items()}
     answers = {}

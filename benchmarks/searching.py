@@ -16,7 +16,8 @@ from raycap.decoding.labels import Demand, LabelConstraints
 from raycap.decoding.search import Found, beam_search
 from raycap.decoding.settings import LabelRule, SearchSettings
 from raycap.decoding.tables import Tables
-from raycap.text.labels import by_stem, commonest_words, stem
+from raycap.papers.labels import by_stem, commonest_words
+from raycap.text.labels import stem
 
 SEARCH = SearchSettings(beam_size=5, max_words=16)
 

@@ -69,9 +69,9 @@ def train(folder, out, updates, base):
 def as_raycap_model(out, base):
     from safetensors.torch import load_file
 
-    from raycap.models.trained import TrainedModel
+    from raycap.models.trained import load_model
 
-    model = TrainedModel.of_base(base)
+    model = load_model(base.name, "cpu", base.prompt)
     model.captioner.load_state_dict(
         {
             name.partition("text_model.")[2].replace(".weight", ".default.weight"): weight

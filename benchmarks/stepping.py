@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from itertools import cycle
 from statistics import fmean, median
 
@@ -14,18 +15,17 @@ from subject import IMAGES, Subject
 from timing import Line, agree, duration, faster, in_turns, matrix_peak, ratio, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
-from raycap.data.scenes import draw_scenes
 from raycap.decoding.sampling import sample
-from raycap.engine.context import Context, Networks
-from raycap.engine.stage_run import make_step
+from raycap.engine.context import Context, Networks, Setup
+from raycap.engine.features import Extractor, FeatureRecipe
+from raycap.engine.request import Request
+from raycap.engine.stage import make_step
+from raycap.methods.completion import Completer
+from raycap.methods.finetune import cross_entropy
 from raycap.models.precision import autocast
-from raycap.objectives.captioning import cross_entropy
-from raycap.recipes.pretrain import pretrain
-from raycap.recipes.request import Request
-from raycap.recipes.settings import TurboSettings
-from raycap.recipes.turbo import small_view, turbo
-from raycap.training.completion import Completer
-from raycap.training.features import Extractor, FeatureRecipe
+from raycap.papers.settings import TurboSettings
+from raycap.papers.turbo import small_view, turbo
+from raycap.photos.scenes import draw_scenes
 
 
 def _calls(subject: Subject) -> int:
@@ -37,15 +37,15 @@ def _batches(subject: Subject) -> list:
     return [subject.context.collate(rows.slice(start, IMAGES)) for start in range(0, 4 * IMAGES, IMAGES)]
 
 
-def _step_of(name: str, context: Context, model: torch.nn.Module) -> Callable:
-    networks, stages = Networks(), {stage.name: stage for stage in pretrain(context.settings, context.corpus)}
+def _step_of(name: str, subject: Subject, model: torch.nn.Module) -> Callable:
+    networks = Networks()
     networks.captioner = model
-    return make_step(stages[name], context, networks)
+    return make_step(subject.stages[name], subject.context, networks)
 
 
 def _our_step(subject: Subject, batches: list) -> Callable[[], object]:
-    model, context, stream = deepcopy(subject.model.captioner).train(), subject.context, cycle(batches)
-    step = _step_of("xe", context, model)
+    model, stream = deepcopy(subject.model.captioner).train(), cycle(batches)
+    step = _step_of("xe", subject, model)
     return lambda: step(next(stream))
 
 
@@ -113,13 +113,13 @@ def cross_entropy_step(subject: Subject) -> Iterator[Line]:
 
 
 def self_critical_step(subject: Subject) -> Iterator[Line]:
-    model, context, batch = deepcopy(subject.model.captioner), subject.context, _batches(subject)[0]
-    step = _step_of("scst", context, model)
+    model, batch = deepcopy(subject.model.captioner), _batches(subject)[0]
+    step = _step_of("scst", subject, model)
     with torch.no_grad():
         ids = sample(model, batch.features, 5, SEARCH.max_words + 1).ids.cpu().numpy()
     step(batch)
     whole, reward = in_turns(
-        [lambda: step(batch), lambda: context.reward(ids, batch.references)], subject.repeats
+        [lambda: step(batch), lambda: subject.reward(ids, batch.references)], subject.repeats
     )
     yield Line(
         "SCST step", duration(whole), "", "", f"the reward is {median(reward) / median(whole):.1%} of it"
@@ -153,19 +153,22 @@ def turbo_step(subject: Subject) -> Iterator[Line]:
     preset = "laptop" if subject.device.type == "cpu" else "paper"
     options = {"preset": preset, "backbone.pretrained": False, "device": subject.device.type}
     settings = Request(options).resolve(TurboSettings)
-    context, networks = Context(settings, subject.context.corpus, subject.device), Networks()
     features = FeatureRecipe(
         backbone=settings.backbone, precision=settings.precision, small=small_view(settings)
     )
-    for name in ("captioner", "damsm", "gan"):
-        networks.add_module(name, context.build(name).to(subject.device))
+    setup = Setup(
+        features, subject.corpus.setup.words, settings.search.max_words, settings.captions_per_image
+    )
+    config = subject.corpus.config.model_copy(update={"captioner": settings.captioner})
+    stages = turbo(settings, replace(subject.corpus, setup=setup, config=config))
+    context, networks = Context(setup, subject.device), Networks()
+    for name, build in {name: build for stage in stages for name, build in stage.trains.items()}.items():
+        networks.add_module(name, build(context).to(subject.device))
     networks.damsm.requires_grad_(False).eval()
     records = draw_scenes(size := settings.turbo.batch_size).records[:size]
-    photos = pa.Table.from_pylist(
-        [{"id": r.id, "image": r.image, "captions": r.captions, "labels": ()} for r in records]
-    )
-    batch = context.collate(Extractor(features, subject.device)(photos))
-    step = make_step(turbo(settings, context.corpus)[-1], context, networks)
+    rows = pa.concat_tables(Extractor(features, subject.device)(records))
+    batch = context.collate(rows.append_column("captions", [[one.captions for one in records]]))
+    step = make_step(stages[-1], context, networks)
     step(batch)
     (times,) = in_turns([lambda: step(batch)], subject.repeats)
     yield Line(

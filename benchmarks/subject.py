@@ -10,17 +10,18 @@ import torch
 
 from raycap.engine.context import Context
 from raycap.engine.driver import SweepPart, run_job
-from raycap.engine.job import Job
 from raycap.engine.loader import Loader
+from raycap.engine.request import Request
 from raycap.engine.stage import Corpus, Stage
-from raycap.evaluation.validation import Validation
+from raycap.engine.validation import Validation
+from raycap.methods.rewards import reward_of
+from raycap.metrics.reward import Reward
+from raycap.models.embeddings import WordTable
 from raycap.models.trained import TrainedModel
-from raycap.models.word_table import WordTable
-from raycap.recipes.corpus import captioned_corpus
-from raycap.recipes.launch import checked, with_networks
-from raycap.recipes.pretrain import pretrain
-from raycap.recipes.request import Request
-from raycap.recipes.settings import PretrainSettings
+from raycap.papers.pretrain import pretrain
+from raycap.papers.reading import announced, read
+from raycap.papers.settings import PretrainSettings
+from raycap.papers.validation import captioned_corpus
 from raycap.runs.events import Event, Measured, Progress
 from raycap.runs.folder import RunFolder
 from raycap.text.vocabulary import Vocabulary
@@ -51,12 +52,10 @@ class Unscored(Validation):
 
 def paper_sized(corpus: Corpus) -> Corpus:
     """Fills the vocabulary up with words that no caption holds."""
-    known = corpus.words.vocabulary.words
+    known = corpus.setup.words.vocabulary.words
     words = Vocabulary([*known, *(f"word{number}" for number in range(WORDS - len(known)))])
-    validation = Unscored(
-        (replace(corpus.validation.captioned[0], rows=IMAGES),), photos=corpus.validation.photos
-    )
-    return replace(corpus, validation=validation, words=WordTable(words, {}))
+    validation = Unscored((replace(corpus.validation.captioned[0], rows=IMAGES),))
+    return replace(corpus, validation=validation, setup=replace(corpus.setup, words=WordTable(words, {})))
 
 
 @dataclass
@@ -69,31 +68,47 @@ class Subject:
     repeats: int
 
     @cached_property
-    def _job(self) -> tuple[Context, list[dict[str, float]]]:
+    def _job(self) -> tuple[list[Stage], list[dict[str, float]]]:
         own = {"data": self.data, "max_images": self.images, "xe.steps": self.steps, "workers": 1}
-        settings, source = checked(Request(SIZES | own | {"device": self.device.type}), PretrainSettings)
-        corpora, log = [], []
+        reading = read(Request(SIZES | own | {"device": self.device.type}), PretrainSettings)
+        table, made, log = reading.table, [], []
 
         def stages(loader: Loader) -> list[Stage]:
-            corpora.append(paper_sized(captioned_corpus(settings, loader.prepared(source), loader)))
-            return pretrain(settings, corpora[0])
+            store = loader.features(table.captioned("train") + table.captioned("val"))
+            made[:] = pretrain(
+                reading.settings,
+                paper_sized(captioned_corpus(table, loader, store, table.captioned("train"))),
+            )
+            return made
 
         def listen(event: Event) -> None:
             if isinstance(event, Progress | Measured) and "images_per_second" in event.terms:
                 log.append(event.terms)
 
-        job = Job("pretrain", with_networks(settings, Request(SIZES)), stages, result="xe", control="xe")
+        job = announced("pretrain", reading, print).job("pretrain", stages, result="xe", control="xe")
         run_job(job, RunFolder(self.folder / "subject"), SweepPart(only="xe", listen=listen))
-        return Context(settings, corpora[0], self.device), log
+        return made, log
 
     @property
     def steady(self) -> list[dict[str, float]]:
         """What the job logged in its last two fifths."""
         return self._job[1][3 * len(self._job[1]) // 5 :]
 
+    @property
+    def stages(self) -> dict[str, Stage]:
+        return {stage.name: stage for stage in self._job[0]}
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.stages["xe"].corpus
+
     @cached_property
     def context(self) -> Context:
-        return self._job[0]
+        return Context(self.corpus.setup, self.device)
+
+    @cached_property
+    def reward(self) -> Reward:
+        return reward_of(self.context, self.corpus.captioned)
 
     @cached_property
     def model(self) -> TrainedModel:
@@ -101,7 +116,7 @@ class Subject:
         return TrainedModel.load(self.folder / "subject/model", self.device)
 
     def rows(self, split: str) -> pa.Table:
-        corpus = self.context.corpus
+        corpus = self.corpus
         return (corpus.captioned if split == "train" else corpus.validation.captioned)[0].read(
             ["id", "captions", "features"]
         )

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raycap.decoding.ids import word_mask
+from raycap.decoding.protocol import word_mask
 from raycap.decoding.search import Found
 from raycap.models.captioner import next_word_distribution
 from raycap.models.updown import Memory, UpDownCaptioner

@@ -1,14 +1,15 @@
 """raycap from Python. Importing it imports neither torch nor Ray."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raycap.errors import InputError
 from raycap.locations import Location
+from raycap.text.labels import Texts
 
 if TYPE_CHECKING:
-    from raycap.inference import Model
+    from raycap.models.trained import TrainedModel
 
 
 class Run(NamedTuple):
@@ -17,16 +18,14 @@ class Run(NamedTuple):
     """By model, as in `metrics.json`."""
 
 
-def load(folder: str | Location, device: str = "auto") -> "Model":
+def load(folder: str | Location, device: str = "auto") -> "TrainedModel":
     """The model of a run, or a pretrained one by its name on the hub. `auto` takes a GPU if there is one."""
-    from raycap.inference import Model, chosen_device, load_model
+    from raycap.models.trained import load_model
 
-    return Model(load_model(folder, chosen_device(device)))
+    return load_model(folder, device)
 
 
-def score(
-    captions: Mapping[str, str], references: Mapping[str, Sequence[str]], java: bool = False
-) -> dict[str, float]:
+def score(captions: Mapping[str, str], references: Texts, java: bool = False) -> dict[str, float]:
     """BLEU, ROUGE-L and CIDEr-D under pycocoevalcap's keys; `java` adds METEOR and SPICE where they run."""
     import warnings
 
@@ -50,14 +49,15 @@ def train(
     **settings: Any,
 ) -> Run:
     """Run or resume a job, as its command does. Settings nest as in a config file: `xe={"steps": 100}`."""
-    from raycap.recipes.launch import JOBS, launch
-    from raycap.recipes.request import Request
-    from raycap.runs.folder import flatten
+    from raycap.cli.jobs import JOBS
+    from raycap.engine.launch import launch
+    from raycap.engine.request import Request
+    from raycap.settings import flatten
 
     if job not in JOBS:
         raise InputError(f"There is no job {job!r}; choose from {', '.join(JOBS)}.")
-    options = {
-        name: str(value) if isinstance(value, Path) else value for name, value in flatten(settings).items()
-    }
-    run, scores = launch(job, Request(options, str(config) if config else None, str(out) if out else None))
+    given = flatten(settings)
+    options = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
+    asked = Request(options, str(config) if config else None, str(out) if out else None)
+    run, scores = launch(JOBS[job], asked)
     return Run(run.path, scores)

@@ -8,22 +8,26 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import chardet
 import yaml
 
-from raycap.charsets import encoding_of
 from raycap.errors import InputError, RaycapError
-from raycap.locations import Location, Uri, remove, retried
+from raycap.locations import Location, Uri, files_below, remove, retried
 
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 100_000
 _OBJECT_STORES = ("s3", "gcs", "abfs")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# What Windows saves in. Each rarer code page would be one more way to misread a Western file.
+_CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874")
+_EAST_ASIAN = ("gb18030", "big5", "cp932", "cp949")
 
 
 def local_path(text: str | Path) -> Path:
@@ -44,6 +48,14 @@ class Decoded(NamedTuple):
         sample = re.search(r"[^\x00-\x7f][^\r\n]{0,20}", self.text)
         shown = self.text[max(sample.start() - 10, 0) : sample.end()].splitlines()[-1] if sample else ""
         return f"not UTF-8, so read as {self.encoding}, as in {shown!r}; if that is garbled, save it as UTF-8"
+
+
+def encoding_of(content: bytes) -> str:
+    """The name of the Python codec for these bytes."""
+    options: Any = {"include_encodings": (*_UNICODE, *_CODE_PAGES, *_EAST_ASIAN), "compat_names": False}
+    found = chardet.detect(content, max_bytes=max(len(content), 1), **options)["encoding"]
+    # A file that starts as ASCII may go on as UTF-8.
+    return "utf-8" if found in (None, "ascii") else str(found)
 
 
 def decode(content: bytes, place: object) -> Decoded:
@@ -138,11 +150,8 @@ def read_yaml(path: Location) -> dict[str, Any]:
     # Level by level, since aliases can make a small file endless.
     level: list[Any] = [document]
     for _ in range(MAX_YAML_DEPTH):
-        groups = (
-            value.values() if isinstance(value, dict) else value
-            for value in level
-            if isinstance(value, dict | list)
-        )
+        nested = (value for value in level if isinstance(value, dict | list))
+        groups = (value.values() if isinstance(value, dict) else value for value in nested)
         level = list(islice(chain.from_iterable(groups), MAX_YAML_VALUES + 1))
         if len(level) > MAX_YAML_VALUES:
             raise InputError(f"{path}: has over {MAX_YAML_VALUES:,} values at one depth; check the path.")
@@ -237,9 +246,19 @@ def copy_file(source: Location, target: Location) -> None:
             shutil.copyfile(local, scratch)
 
 
-def write_json(path: Location, value: object) -> None:
+def copy_folder(source: Location, target: Location) -> None:
+    with writing(target) as scratch:
+        for name, file in files_below(source).items():
+            copy_file(file, scratch / name)
+
+
+def write_text(path: Location, text: str) -> None:
     with writing(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Location, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
 
 
 def spreadsheet_cell(value: object) -> object:
@@ -247,9 +266,9 @@ def spreadsheet_cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def fingerprint(value: object) -> str:
-    """A short, stable name for any value that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+def fingerprint(value: object, as_json: Callable[[Any], object] | None = None) -> str:
+    """A short, stable name for any value that JSON can hold, or that `as_json` turns into one."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=as_json).encode()).hexdigest()[:16]
 
 
 def file_fingerprint(path: Location) -> str:

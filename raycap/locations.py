@@ -158,6 +158,8 @@ class Uri:
 
 
 Location = Path | Uri
+Files = dict[str, Location]
+"""By name."""
 
 
 def location(text: str | Location) -> Location:
@@ -169,9 +171,7 @@ def location(text: str | Location) -> Location:
     if root == "file://":
         return Path(unquote(path)).resolve()
     if re.search(r"//[^@]*:.*@", root):
-        raise InputError(
-            "A URI holds a password, which runs would record; put it in the environment instead."
-        )
+        raise InputError("A URI holds a password, which runs would record; put it in the environment.")
     return Uri(root, PurePosixPath("/", path), query)
 
 

@@ -7,40 +7,31 @@ from unittest.mock import Mock
 import pyarrow as pa
 import torch
 
-from raycap.cluster.extraction import in_folder, missing
-from raycap.cluster.loop import Worker
-from raycap.data.prepared import open_prepared, source_key, write_manifest
-from raycap.data.record import RawData
-from raycap.data.shards import group_into_shards, write_shard, write_table
+from raycap.cli.jobs import JOBS
+from raycap.cluster.trainer import Worker
+from raycap.engine.agenda import RunPlan
+from raycap.engine.features import FeatureRecipe
 from raycap.engine.loader import Loader
-from raycap.engine.plan import RunPlan
 from raycap.engine.publishing import Publisher
+from raycap.engine.request import Request
 from raycap.engine.worker import run_stages
-from raycap.recipes.launch import plan_job
-from raycap.recipes.request import Request
 from raycap.runs.folder import RunFolder
-from raycap.runs.home import cache
-from raycap.training.features import FeatureRecipe
 
 CPU = torch.device("cpu")
 
 
 class LocalLoader(Loader):
-    def prepared(self, data, captioned=True, folder=None):
-        if isinstance(data, RawData):
-            folder, groups = cache("data", source_key(data)), group_into_shards(data.records)
-            shards = [write_shard(folder / name, group)[0] for name, group in groups.items()]
-            write_manifest(folder, data.format, shards, [])
-            data = open_prepared(folder)
-        return super().prepared(data, captioned)
+    def _on_actors(self, build, work):
+        return [build("cpu")(work)]
 
-    def _pass(self, shards, task):
-        results = in_folder(shards, task.folder)
-        work = missing(shards, results)
-        extract = task.build(CPU) if work else None
-        for shard, target in work:
-            write_table(target, extract(shard.read(task.columns), lambda photos: None))
-        return results
+
+def plan_job(name, asked, say=lambda line: None):
+    return JOBS[name].plan(asked, say)
+
+
+def claim(run, settings):
+    with run.held(settings):
+        pass
 
 
 @dataclass(frozen=True)
@@ -56,35 +47,43 @@ class LocalWorker(Worker):
         return False
 
 
-def features(job):
-    own = job.settings
-    return FeatureRecipe(
-        backbone=own.backbone, precision=own.precision, small=job.small_view, base=own.pretrained
+def loader(settings, small=None, terminal=None):
+    recipe = FeatureRecipe(
+        backbone=settings.backbone, precision=settings.precision, small=small, base=settings.pretrained
     )
+    return LocalLoader(settings, recipe, None, terminal or Mock())
 
 
 def stages(job):
-    return job.stages(LocalLoader(job.settings, features(job), None, None, Mock()))
+    return job.stages(loader(job.settings, job.small_view))
 
 
 def run(name, options, out, config=None, listen=lambda event: None):
     """Gives the plan, the scores, the events, and the lines that the user would read."""
-    lines, events, folder = [], [], RunFolder(out)
-    job = plan_job(name, Request(options, config), lines.append)
-    publisher = Publisher(job, folder, Mock(say=lines.append), Mock())
+    lines, events, shown, folder = [], [], [], RunFolder(out)
+    job = plan_job(name, Request(options, config, str(out)), lines.append)
+    publisher = Publisher(job, folder, Mock(say=lines.append, show=shown.append), Mock())
 
     def emit(event):
         events.append(event)
         publisher.record(event)
         listen(event)
 
-    with folder.held(job.settings.model_dump(mode="json")):
-        publisher.begin()
-        plan = RunPlan.of(stages(job), job.settings, folder, job.result)
+    with folder.held(job.config):
+        loading = loader(job.settings, job.small_view, publisher.terminal)
+        publisher.begin(own := job.stages(loading), loading.skipped.values())
+        plan = RunPlan.of(own, job.settings, folder, job.result)
         run_stages(plan, LocalWorker(CPU, 0, emit, streams=plan.streams))
         corpus = plan.stages[job.result].stage.corpus
         scores = publisher.score(corpus, concludes=True)
         publisher.publish(corpus, scores, job.result)
     return SimpleNamespace(
-        plan=plan, scores=scores, events=events, text="\n".join(lines), folder=out, corpus=corpus
+        plan=plan,
+        scores=scores,
+        events=events,
+        text="\n".join(lines),
+        folder=out,
+        corpus=corpus,
+        job=job,
+        encoded=sum(own.steps for own in shown if own.stage == "features" and not own.step),
     )

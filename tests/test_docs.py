@@ -1,5 +1,6 @@
 """The docs' commands use options that exist, and their links lead somewhere."""
 
+import dataclasses
 import inspect
 import re
 import shlex
@@ -9,7 +10,7 @@ import pytest
 
 from raycap.cli import build_parser
 from raycap.files import read_yaml
-from raycap.recipes import pretrain
+from raycap.papers import pretrain
 from tests import local, tiny
 
 ROOT = Path(__file__).parents[1]
@@ -46,8 +47,10 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_new_term_of_the_architecture_page_trains(tmp_path, monkeypatch):
     term, line = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
-    source, changed = re.subn(r"xe = Stage\(.*\n", line, inspect.getsource(pretrain.pretrain))
-    names = vars(pretrain).copy()
+    source, changed = re.subn(
+        r"xe = xe_stage\(.*\n", rf"\g<0>    {line}", inspect.getsource(pretrain.pretrain)
+    )
+    names = vars(pretrain) | {"replace": dataclasses.replace}
     exec(term + source, names)
     monkeypatch.setattr(pretrain, "pretrain", names["pretrain"])
     options = {

@@ -11,7 +11,7 @@ import pytest
 
 from raycap.cli import jobs, main
 from tests import local, tiny, tiny_bases
-from tests.recipes.test_train import SMALL
+from tests.test_train import SMALL
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def user(tmp_path, monkeypatch):
     def launch(job, asked):
         quick = {"preset": "smoke", "search.max_words": 14, "no_control": asked.out != str(home / "runs/a")}
         networks = SMALL if asked.options.get("base") == "none" else {"base": str(base)}
-        local.run(job, quick | networks | asked.options, Path(asked.out))
+        local.run(job.name, quick | networks | asked.options, Path(asked.out))
 
     monkeypatch.setattr(jobs, "launch", launch)
     monkeypatch.chdir(home)

@@ -7,7 +7,7 @@ from raycap import locations
 from raycap.data.images import open_image
 from raycap.errors import InputError
 from raycap.locations import StorageError, location
-from tests.data.layouts import karpathy, read, write
+from tests.photos.layouts import karpathy, read, write
 
 TIMEOUT = "AWS Error NETWORK_CONNECTION during HeadObject operation: curlCode: 28, Timeout was reached"
 

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import pytest
 
+import raycap
 from raycap.data.images import open_image
-from raycap.data.prepared import open_prepared
-from raycap.data.shards import column
+from raycap.engine.loop import Learner
+from raycap.engine.request import Request
 from raycap.files import read_json
 from raycap.models.trained import TrainedModel
 from raycap.models.weights import load_weights
-from raycap.recipes.request import Request
-from raycap.recipes.settings import PS3Settings, TurboSettings
+from raycap.papers.settings import PS3Settings, TurboSettings
+from raycap.plan import TrainPlan
 from raycap.runs.folder import RunFolder
-from raycap.training.learner import Learner
+from tests import local, tiny
 
 STORED = Path(__file__).with_name("stored")
 # The job that each release ran, and the stage that gave its model.
@@ -25,9 +26,7 @@ RELEASES = {"0.1.0": (TurboSettings, "xe"), "0.2.0": (PS3Settings, "ps3")}
 def test_its_model_and_checkpoint_give_the_captions_that_they_gave(name):
     release, stage = STORED / name, RELEASES[name][1]
     model = TrainedModel.load(release / "run/model")
-    photos = [
-        open_image(image) for image in column(open_prepared(release / "data").captioned("train"), "image")
-    ]
+    photos = [open_image(image) for image in tiny.stored_photos(release)]
     assert model.caption(photos) == read_json(release / "captions.json")
     model.captioner.output.weight.data.zero_()
     load_weights(release / f"run/checkpoints/{stage}.safetensors", {"captioner": model.captioner})
@@ -43,7 +42,7 @@ def test_its_config_resolves_and_its_run_folder_can_be_taken_up(name, tmp_path):
 
 
 def test_a_stored_turbo_model_draws():
-    assert TrainedModel.load(STORED / "0.1.0/run").draw(["a red star"], ["0"]).shape == (1, 16, 16, 3)
+    assert TrainedModel.load(STORED / "0.1.0/run").pixels(["a red star"], ["0"]).shape == (1, 16, 16, 3)
 
 
 def test_a_checkpoint_from_inside_a_stage_brings_its_optimiser():
@@ -55,3 +54,45 @@ def test_a_checkpoint_from_inside_a_stage_brings_its_optimiser():
     learner.load_state_dict(state["learners"]["learner"])
     assert learner.schedule.last_epoch == state["step"] == 9
     assert learner.optimiser.state[captioner.output.weight]["exp_avg"].any()
+
+
+@pytest.fixture
+def release_3(tmp_path):
+    """As it lay when it was written, but for its folder."""
+    folder = shutil.copytree(STORED / "0.3.0", tmp_path / "0.3.0")
+    for file in (*folder.glob("*/config.yaml"), *folder.glob("*/model*/model.json")):
+        file.write_text(file.read_text().replace("/tmp/raycap-0.3.0", str(folder)))
+    return folder
+
+
+def go_on(run):
+    return local.run("train", {}, run, config=str(run / "config.yaml"))
+
+
+@pytest.mark.slow
+def test_a_finished_run_of_0_3_captions_as_it_did_and_trains_nothing_again(release_3):
+    run, photos = release_3 / "base-finished", sorted(release_3.glob("photos/bare/*"))
+    assert raycap.load(run).caption(photos) == read_json(release_3 / "captions.json")
+    scores = read_json(run / "metrics.json")
+    assert not (result := go_on(run)).plan.streams and result.scores["final"] == pytest.approx(
+        scores["final"]
+    )
+    assert raycap.load(run).caption(photos) == read_json(release_3 / "captions.json")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "stage"), [("base-stopped", "final"), ("small-stopped", "ps3")])
+def test_a_stopped_run_of_0_3_goes_on_from_its_step_with_its_own_split(release_3, name, stage):
+    before = read_json((run := release_3 / name) / "split.json")
+    for _ in range(2):
+        result = go_on(run)
+        assert read_json(run / "split.json")["set_aside"] == before["set_aside"]
+        assert result.plan.stages[stage].saved.step >= 2 and not result.plan.stages["xe"].streams
+    assert not result.plan.streams
+
+
+@pytest.mark.slow
+def test_a_start_of_0_3_keeps_the_photos_that_it_learnt_from_out_of_validation(release_3):
+    options = {"start": str(run := release_3 / "base-finished"), "data": str(release_3 / "photos/captioned")}
+    aside = {photo.id for photo in TrainPlan.of(Request(options)).table.of_split("val")}
+    assert aside == read_json(run / "split.json")["references"].keys()

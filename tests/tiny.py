@@ -1,26 +1,30 @@
 """Real networks and real rows, at sizes that take milliseconds."""
 
 import json
+import os
+from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import torch
 
-from raycap.data.scenes import draw_scenes
-from raycap.data.shards import SCHEMA, write_shard, write_table
 from raycap.engine.context import Context, Networks
-from raycap.engine.stage import Corpus
-from raycap.engine.stage_run import make_step
-from raycap.evaluation.validation import Validation
+from raycap.engine.request import Request
+from raycap.engine.stage import make_step
+from raycap.models.embeddings import WordTable
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.settings import CaptionerSettings
-from raycap.models.word_table import WordTable
-from raycap.recipes.ps3 import ps3
-from raycap.recipes.request import Request
-from raycap.recipes.settings import PS3Settings, TurboSettings
-from raycap.recipes.turbo import semi_supervised, small_view, turbo
+from raycap.papers.attngan import observer_of
+from raycap.papers.pretrain import Rewarding
+from raycap.papers.settings import RewardSettings, TurboSettings
+from raycap.papers.turbo import _loop, small_view, turbo
+from raycap.papers.validation import PaperValidation
+from raycap.photos.prepared import read_prepared
+from raycap.photos.record import DataSet, key_of
+from raycap.photos.scenes import draw_scenes
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
-from raycap.training.features import Extractor, FeatureRecipe
+from tests import local
 
 CPU = torch.device("cpu")
 OPTIONS = {
@@ -58,34 +62,70 @@ def settings(options=None, base=OPTIONS):
     return Request(base | (options or {})).resolve(TurboSettings)
 
 
-def features(settings):
-    return FeatureRecipe(backbone=settings.backbone, precision=settings.precision, small=small_view(settings))
+def keyed(records):
+    return [replace(record, key=key_of(record.image)) for record in records]
+
+
+def stored_photos(release):
+    return [record.content() for record in read_prepared(release / "data").records if record.split == "train"]
+
+
+def planned(name, options, records, say=lambda line: None):
+    """A paper's job on these records, in place of the scenes."""
+    with mock.patch("raycap.papers.reading.read_data", return_value=DataSet("scenes", "scenes", records)):
+        return local.plan_job(name, Request(options), say)
+
+
+class Bench(Context):
+    """A worker's context, with the job's stages at hand."""
+
+    def __init__(self, settings, stages, device=CPU):
+        self.settings, self.stages, self.corpus = (
+            settings,
+            {own.name: own for own in stages},
+            stages[-1].corpus,
+        )
+        super().__init__(self.corpus.setup, device)
+
+    @property
+    def observer(self):
+        return observer_of(self)
+
+    def shards(self, source):
+        return next(
+            own.shards
+            for stage in reversed(self.stages.values())
+            for own in stage.sources
+            if own.name == source
+        )
+
+    def build(self, name):
+        return next(own.trains[name] for own in reversed(self.stages.values()) if name in own.trains)(self)
+
+    def as_model(self, networks):
+        return list(self.stages.values())[-1].model(self, networks)
+
+    def objective(self, networks):
+        return Rewarding(self.settings.part(RewardSettings), self.corpus.captioned).objective(self, networks)
+
+    def loop(self, networks, generator):
+        return _loop(self, networks, self.objective(networks), generator, self.settings)
 
 
 def corpus(folder, settings, train=4, val=2):
     """Feature shards of a few scenes."""
-    extract, shards = Extractor(features(settings), CPU), []
-    records = scenes(train + val)
-    for name, part in (("train", records[:train]), ("val", records[train : train + val])):
-        shard, _ = write_shard(folder / f"{name}.parquet", part)
-        write_table(shard.path, extract(shard.read(SCHEMA.names)))
-        shards.append((shard,))
-    vocabulary = Vocabulary.from_captions((tokenize(text) for r in records for text in r.captions), 1)
-    return Corpus(shards[0], Validation(shards[1], is_scenes=True), WordTable(vocabulary, {}))
+    records, loader = keyed(scenes(train + val)[: train + val]), local.loader(settings, small_view(settings))
+    with mock.patch.dict(os.environ, RAYCAP_HOME=str(folder / "home")):
+        store = loader.features(records)
+        shards = store.shards(records[:train]), store.shards(records[train:])
+    vocabulary = Vocabulary.from_captions(
+        (tokenize(text) for r in scenes(train + val) for text in r.captions), 1
+    )
+    return loader.corpus(WordTable(vocabulary, {}), PaperValidation(shards[1], is_scenes=True), shards[0])
 
 
 def context(folder, settings, device=CPU, **sizes):
-    return Context(settings, corpus(folder, settings, **sizes), device)
-
-
-def stages(settings, corpus):
-    if isinstance(settings, PS3Settings):
-        return ps3(settings, corpus)
-    return (semi_supervised if corpus.unlabelled else turbo)(settings, corpus)
-
-
-def stage(name, context):
-    return next(stage for stage in stages(context.settings, context.corpus) if stage.name == name)
+    return Bench(settings, turbo(settings, corpus(folder, settings, **sizes)), device)
 
 
 def networks(context):
@@ -103,7 +143,7 @@ def rows(corpus):
 
 
 def step(name, context, networks):
-    return make_step(stage(name, context), context, networks)
+    return make_step(context.stages[name], context, networks)
 
 
 def write_coco(root, train=8, val=3, year=2017):

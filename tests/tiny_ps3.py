@@ -1,13 +1,9 @@
 """A PS3 job's parts on a few scenes, without Ray and without a download."""
 
 import random
+from dataclasses import replace
 
-from raycap.data.record import RawData
-from raycap.engine.context import Context
-from raycap.recipes.launch import following_start
-from raycap.recipes.ps3 import ps3_job
-from raycap.recipes.request import Request
-from raycap.recipes.settings import PS3Settings
+from raycap.methods.completion import Completer
 from raycap.text.tokenizer import tokenize
 from tests import local, tiny
 
@@ -29,12 +25,25 @@ def write_vectors(path):
     return path
 
 
-def job(folder, records=None, options=None):
+def job(folder, records=None, options=None, say=lambda line: None):
     folder.mkdir(exist_ok=True)
     options = OPTIONS | {"captioner.vectors": str(write_vectors(folder / "vectors.txt"))} | (options or {})
-    asked, defaults = following_start(Request(options), PS3Settings)
-    data = RawData("scenes", "scenes", records or tiny.scenes(40))
-    return ps3_job(asked.resolve(PS3Settings, defaults=defaults), data)
+    return tiny.planned("ps3", options, records or tiny.scenes(40), say)
+
+
+def uncaptioned(labels):
+    """Other scenes, with these labels."""
+    others = zip(tiny.scenes(100)[60:], labels, strict=False)
+    return [replace(one, id=str(number), captions=(), labels=own) for number, (one, own) in enumerate(others)]
+
+
+def lesson(stage):
+    return stage.terms[-1].lesson
+
+
+def completer_of(context):
+    own, labels = context.settings, lesson(context.stages["ps3"]).labels
+    return Completer(labels, context.codec, own.search, context.channels, own.precision, own.seed)
 
 
 def job_and_stages(folder, records=None, options=None):
@@ -44,4 +53,4 @@ def job_and_stages(folder, records=None, options=None):
 
 def context(folder, records=None, options=None, device=tiny.CPU):
     own, stages = job_and_stages(folder, records, options)
-    return Context(own.settings, stages[-1].corpus, device)
+    return tiny.Bench(own.settings, stages, device)

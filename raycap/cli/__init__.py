@@ -9,18 +9,17 @@ import sys
 from collections.abc import Sequence
 
 import raycap
-from raycap.cli import cache, cluster, coco_half, doctor, inference, inspect, jobs, score, sweep, table
+from raycap.cli import cache, cluster, doctor, experiments, inference, inspect, jobs, score
 from raycap.cli.options import Parser
-from raycap.cluster.failures import own_words
-from raycap.errors import RaycapError
-from raycap.runs.home import home
+from raycap.errors import RaycapError, own_words
+from raycap.home import home
 
 
 def build_parser() -> Parser:
     parser = Parser(prog="raycap", description=raycap.__doc__)
     parser.add_argument("--version", action="version", version=raycap.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (inspect, jobs, sweep, table, coco_half, inference, score, cluster, cache, doctor):
+    for module in (inspect, jobs, experiments, inference, score, cluster, cache, doctor):
         module.add_commands(commands)
     return parser
 

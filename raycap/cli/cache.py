@@ -7,8 +7,8 @@ from argparse import ArgumentTypeError, Namespace
 from datetime import datetime
 
 from raycap.cli.options import Commands, add_command, positive
+from raycap.home import home
 from raycap.runs.cache import KINDS, entries, surplus, trim
-from raycap.runs.home import home
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SECONDS_IN_A_DAY = 86_400
@@ -16,15 +16,9 @@ _SECONDS_IN_A_DAY = 86_400
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "cache", cache)
-    parser.add_argument(
-        "--trim",
-        type=_size,
-        metavar="SIZE",
-        help="Delete the longest unused entries until at most this is left, such as 20GB. 0 deletes all.",
-    )
-    parser.add_argument(
-        "--older-than", type=positive, metavar="DAYS", help="Delete what has not been used for so long."
-    )
+    about = "Delete the longest unused entries until at most this is left, such as 20GB. 0 deletes all."
+    parser.add_argument("--trim", type=_size, metavar="SIZE", help=about)
+    parser.add_argument("--older-than", type=positive, metavar="DAYS", help="Delete what is unused so long.")
     parser.add_argument("--dry-run", action="store_true", help="Name what would go, and delete nothing.")
 
 

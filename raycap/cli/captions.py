@@ -1,31 +1,32 @@
 """Where the answers of `raycap caption` go: to the screen, or to the --out file."""
 
+import hashlib
 import os
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, TextIO
 
 import raycap
 from raycap.files import file_fingerprint, fingerprint
-from raycap.locations import Location, files_below, location, matching, stamps
+from raycap.locations import Files, Location, files_below, location, matching, stamps
+from raycap.photos.readers.output import remember
+from raycap.photos.results import PAGE
 
 if TYPE_CHECKING:
-    from raycap.inference import Captioned
+    from raycap.models.captioning import Answers, Captioned
 
-Captioning = Callable[[dict[str, Location]], Generator["Captioned", None, None]]
+Captioning = Callable[[Files], "Answers"]
 """Takes files by name, and gives an answer for each."""
 _OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device", "threads")
 _OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording")
 
 
-def print_captions(
-    arguments: Namespace, captioned: Captioning, files: dict[str, Location], alone: bool
-) -> int:
+def print_captions(arguments: Namespace, captioned: Captioning, files: Files, alone: bool) -> int:
     """Returns how many photos got a caption, as `write_captions` does."""
-    count = 0
+    count, printed = 0, hashlib.sha256()
     with (
         _beside_ray(sys.stdout, arguments.workers) as screen,
         _beside_ray(sys.stderr, arguments.workers) as errors,
@@ -37,17 +38,16 @@ def print_captions(
             else:
                 count += 1
                 cells = [*([] if alone else [answer.name]), *_columns(answer).values()]
-                print(*cells, sep="\t", file=screen, flush=True)
+                print(line := "\t".join(map(str, cells)), file=screen, flush=True)
+                printed.update(f"{line}\n".encode(screen.encoding or "utf-8", "backslashreplace"))
+    remember(printed.hexdigest())  # the screen may be a file
     return count
 
 
-def write_captions(
-    arguments: Namespace, captioned: Captioning, files: dict[str, Location], out: Location
-) -> int:
+def write_captions(arguments: Namespace, captioned: Captioning, files: Files, out: Location) -> int:
     from rich.console import Console
 
-    from raycap.data.caption_rows import PAGE
-    from raycap.evaluation.review import ReviewPage
+    from raycap.evaluation.report import ReviewPage
     from raycap.runs.caption_output import caption_output
     from raycap.runs.events import Progress
     from raycap.runs.terminal import Terminal

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from raycap.cli.options import Commands, add_command, positive
 from raycap.errors import InputError
-from raycap.runs.home import home, lasting_path, lock
+from raycap.home import home, lasting_path, lock
 
 
 def add_commands(commands: Commands) -> None:
@@ -14,9 +14,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--out", metavar="FOLDER", help="A path or URI. By default RAYCAP_HOME/data/NAME.")
     parser.add_argument("--year", type=int, choices=(2014, 2017), default=2017, help="Of COCO.")
     parser.add_argument("--classes", help="Of Open Images, such as Apple,Bird. Each brings those below it.")
-    parser.add_argument(
-        "--per-class", type=positive, help="At most this many photos of each class and split."
-    )
+    parser.add_argument("--per-class", type=positive, help="The most photos of each class and split.")
     parser.add_argument("--source", metavar="URL", help="A mirror that has the official paths.")
     parser = add_command(commands, "mlflow-server", mlflow_server)
     parser.add_argument("--port", type=positive, default=5000)
@@ -31,7 +29,7 @@ def download(arguments: Namespace) -> None:
     """Fetch COCO, or chosen classes of Open Images. It resumes, and verifies each file."""
     from rich.console import Console
 
-    from raycap.downloads.datasets import Downloader
+    from raycap.downloads import Downloader
     from raycap.runs.terminal import Terminal
 
     classes = [name.strip() for name in (arguments.classes or "").split(",") if name.strip()]
@@ -42,11 +40,10 @@ def download(arguments: Namespace) -> None:
     downloader = Downloader(out, arguments.source and arguments.source.rstrip("/"), terminal.show)
     try:
         with lock(out):
-            summary = (
-                downloader.open_images(classes, arguments.per_class)
-                if classes
-                else downloader.coco(arguments.year)
-            )
+            if classes:
+                summary = downloader.open_images(classes, arguments.per_class)
+            else:
+                summary = downloader.coco(arguments.year)
     finally:
         terminal.end_bar()
     terminal.say(summary)

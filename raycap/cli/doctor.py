@@ -11,18 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raycap.cli.options import Commands, add_command, positive
-from raycap.cluster.settings import ClusterSettings
+from raycap.cluster.slots import ClusterSettings
 from raycap.errors import InputError, RaycapError
+from raycap.home import home, lasting_path
 from raycap.locations import Location, location
+from raycap.models.settings import DEFAULT_BASE, DEFAULT_VECTORS, DINOV2, HUB, BackboneSettings
 from raycap.runs.checks import Shortcoming, check_hub_model, check_java, check_storage
-from raycap.runs.home import home, lasting_path
 
-DEFAULT_MODELS = (
-    "HuggingFaceTB/SmolVLM-256M-Instruct",
-    "facebook/dinov2-small",
-    "resnet50.a1_in1k",
-    "sentence-transformers/all-MiniLM-L6-v2",
-)
+DEFAULT_MODELS = (DEFAULT_BASE, DINOV2, BackboneSettings().name, DEFAULT_VECTORS.removeprefix(HUB))
 SECONDS_FOR_THIS_MACHINE = 20.0
 SECONDS_FOR_THE_EXCHANGE = 30.0
 Check = tuple[str, Callable[[], str]]
@@ -39,24 +35,14 @@ class Finding(NamedTuple):
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "doctor", doctor)
-    parser.add_argument(
-        "--workers",
-        type=positive,
-        default=os.environ.get("RAYCAP_WORKERS") or None,
-        help="As the job will have. By default RAYCAP_WORKERS, or one for each GPU, or one on CPUs.",
-    )
+    about = "As the job will have. By default RAYCAP_WORKERS, or one for each GPU, or one on CPUs."
+    parser.add_argument("--workers", type=positive, default=os.getenv("RAYCAP_WORKERS") or None, help=about)
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     parser.add_argument("--data", action="append", default=[], help="The job's data. May be repeated.")
     parser.add_argument("--out", metavar="FOLDER", help="Where the job will write, beside RAYCAP_HOME.")
-    parser.add_argument(
-        "--model",
-        action="append",
-        metavar="NAME",
-        help="A hub or timm model that the job needs. May be repeated. By default the jobs' default ones.",
-    )
-    parser.add_argument(
-        "--wait-minutes", type=positive, default=0, help="First wait for the autoscaler to start the nodes."
-    )
+    about = "A hub or timm model that the job needs. May be repeated. By default the jobs' default ones."
+    parser.add_argument("--model", action="append", metavar="NAME", help=about)
+    parser.add_argument("--wait-minutes", type=positive, default=0, help="First wait for the autoscaler.")
 
 
 def doctor(arguments: Namespace) -> None:

@@ -3,75 +3,70 @@
 import sys
 import warnings
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
 
 from raycap.cli.captions import print_captions, write_captions
-from raycap.cli.constraints import Constraints, add_constraint_options
-from raycap.cli.inspect import add_column_options, column_settings
-from raycap.cli.options import Commands, add_command, positive
-from raycap.decoding.automata import Automaton
-from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
+from raycap.cli.options import Commands, add_column_options, add_command, column_settings, positive
+from raycap.cluster.connection import connected
+from raycap.cluster.slots import ClusterSettings
+from raycap.data.images import SUFFIXES, open_image
+from raycap.decoding.rules import CaptionRules
+from raycap.decoding.settings import MAX_BEAM_SIZE
 from raycap.errors import InputError
 from raycap.files import local_path, writing
-from raycap.locations import Location, location
+from raycap.home import local_home
+from raycap.locations import Files, Location, location
+from raycap.photos.bottom_up import BottomUp
+from raycap.photos.readers.folders import find_photos
+from raycap.photos.results import OUTPUT_SUFFIXES, PAGE
+from raycap.photos.tags import read_tags
+from raycap.runs.terminal import quiet_terminal
+from raycap.text.forms import WordForms
+from raycap.text.labels import Texts
+from raycap.text.tokenizer import tokenize
 
 if TYPE_CHECKING:
-    import torch
-    from PIL import Image
-
-    from raycap.inference import Captioned, Tags
+    from raycap.models.captioning import Answers, Tags, Wishes
     from raycap.models.trained import TrainedModel
+
+
+_PHOTOS_IN_A_TASK = 32  # what a stop can lose for each worker
+_MOST_TASKS = 10_000  # since Ray Data makes a block for each before it starts
 
 
 def add_commands(commands: Commands) -> None:
     captioning, drawing = add_command(commands, "caption", caption), add_command(commands, "draw", draw)
     for parser in (captioning, drawing):
-        parser.add_argument(
-            "model", help="A run or its `model` folder; for captions, also a pretrained model on the hub."
-        )
+        parser.add_argument("model", help="A run or its `model` folder; for captions, also a hub model.")
         parser.add_argument("--seed", type=int, default=0, help="Seeds what is sampled.")
         parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
         parser.add_argument("--threads", type=positive, help="The most CPU threads of each process.")
     captioning.add_argument("photos", nargs="+", help="Photos, or folders of them; paths or URIs.")
-    captioning.add_argument(
-        "--out",
-        metavar="FILE",
-        help="Write .json (COCO results), .csv or .parquet, with file names for ids; or .html, a page on "
-        "which to correct the least trusted captions.",
-    )
-    captioning.add_argument(
-        "--confidence", action="store_true", help="Add how far each caption can be trusted, from 0 to 1."
-    )
-    captioning.add_argument(
-        "--overwrite", action="store_true", help="Replace the --out file even if raycap did not write it."
-    )
+    about = "Write .json (COCO results), .csv or .parquet; or .html, a page on which to correct the captions."
+    captioning.add_argument("--out", metavar="FILE", help=about)
+    captioning.add_argument("--confidence", action="store_true", help="Add each caption's trust, 0 to 1.")
+    captioning.add_argument("--overwrite", action="store_true", help="Replace a file that is not raycap's.")
     captioning.add_argument("--workers", type=positive, help="Caption on Ray Data, with this many processes.")
-    captioning.add_argument(
-        "--attention", metavar="FOLDER", help="Write a picture of where Up-Down looks for each word."
-    )
-    captioning.add_argument(
-        "--features", help="The photos' bottom-up features, for a model that learnt from such."
-    )
+    captioning.add_argument("--attention", metavar="FOLDER", help="For pictures of where Up-Down looks.")
+    captioning.add_argument("--features", help="The photos' bottom-up features, where the model needs them.")
     how = captioning.add_mutually_exclusive_group()
     how.add_argument("--beam-size", type=_beam_size, help="By default the model's own; 1 is greedy decoding.")
-    how.add_argument(
-        "--sample", action="store_true", help="Sample a caption instead of searching for the best."
-    )
+    how.add_argument("--sample", action="store_true", help="Sample a caption instead of searching.")
     captioning.add_argument("--prompt", help="The instruction for a pretrained model that is used as it is.")
-    captioning.add_argument(
-        "--tags",
-        metavar="TABLE|folders",
-        help="Put each photo's own tags into its caption: from a table, or its folder's name.",
-    )
-    captioning.add_argument(
-        "--wording", metavar="FILE", help="How tags are worded: lines such as `tenniscourt, tennis court`."
-    )
+    about = "Put each photo's own tags into its caption: from a table, or its folder's name."
+    captioning.add_argument("--tags", metavar="TABLE|folders", help=about)
+    captioning.add_argument("--wording", metavar="FILE", help="Lines such as `tenniscourt, tennis court`.")
     add_column_options(captioning, "photo", "label")
-    add_constraint_options(captioning)
+    group = captioning.add_argument_group("constraints", "A phrase stands for its plural and synonyms too.")
+    group.add_argument("--must", action="append", default=[], metavar="PHRASE", help="Mention this. Repeats.")
+    group.add_argument("--never", action="append", default=[], metavar="PHRASE", help="Avoid this. Repeats.")
+    group.add_argument("--pattern", help="A regular expression over all its words: 'two .* (dogs|cats) .*'")
+    group.add_argument("--synonyms", metavar="FILE", help="A group of synonyms on each line: couch, sofa")
     drawing.add_argument("text", help="What to draw.")
     drawing.add_argument("--out", required=True, metavar="FILE.png")
     drawing.add_argument("--count", type=positive, default=1, help="Drawings, side by side.")
@@ -79,17 +74,18 @@ def add_commands(commands: Commands) -> None:
 
 def caption(arguments: Namespace) -> None:
     """Caption photos."""
-    from raycap.data.caption_rows import PAGE
-    from raycap.data.images import find_photos
-    from raycap.data.results import OUTPUT_SUFFIXES
-
     files = find_photos([location(text) for text in arguments.photos])
-    out = _output(arguments.out, OUTPUT_SUFFIXES | {PAGE}) if arguments.out else None
+    out = _output(arguments.out, OUTPUT_SUFFIXES) if arguments.out else None
     arguments.confidence |= bool(out and out.suffix.lower() == PAGE)
     if arguments.workers and (arguments.attention or arguments.features or arguments.sample):
         raise InputError("--attention, --features and --sample work in one process; leave out --workers.")
-    constraints = Constraints.read(arguments)
-    captioned = partial(_captioned, arguments, constraints, _read_tags(arguments, files))
+    forms = WordForms.read(local_path(arguments.synonyms)) if arguments.synonyms else WordForms()
+    rules = None
+    if arguments.must or arguments.never or arguments.pattern:
+        if arguments.sample:
+            raise InputError("--sample cannot keep to constraints; leave it out.")
+        rules = CaptionRules.of(arguments.must, arguments.never, arguments.pattern, forms)
+    captioned = partial(_captioned, arguments, rules, _read_tags(arguments, files))
     if out:
         count = write_captions(arguments, captioned, files, out)
     else:
@@ -100,15 +96,13 @@ def caption(arguments: Namespace) -> None:
         print(f"Wrote {count:,} captions to {out}")
 
 
-def _read_tags(arguments: Namespace, files: dict[str, Location]) -> dict[str, tuple[str, ...]]:
+def _read_tags(arguments: Namespace, files: Files) -> dict[str, tuple[str, ...]]:
     if not arguments.tags:
         if arguments.wording:
             raise InputError("--wording says how tags are worded; give --tags too.")
         return {}
     if arguments.sample:
         raise InputError("--sample cannot keep to --tags; leave it out.")
-    from raycap.data.tags import read_tags
-
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
         tags = read_tags(arguments.tags, files, column_settings(arguments))
@@ -119,136 +113,89 @@ def _read_tags(arguments: Namespace, files: dict[str, Location]) -> dict[str, tu
     return tags
 
 
-def _captioned(
-    arguments: Namespace,
-    constraints: Constraints | None,
-    tags: dict[str, tuple[str, ...]],
-    files: dict[str, Location],
-) -> Generator["Captioned", None, None]:
+def _captioned(arguments: Namespace, rules: CaptionRules | None, tags: Texts, files: Files) -> "Answers":
     """An answer for each file, as soon as it is there."""
     if not files:
         return
-    from raycap.inference import tag_forms
+    from raycap.models.captioning import refusal, tag_forms
 
     model = _load(arguments, on_cpu=bool(arguments.workers))
-    search = model.blueprint.search
-    search = search.model_copy(update={"beam_size": arguments.beam_size or search.beam_size})
-    automaton = constraints.within(model.vocabulary, search.max_words) if constraints else None
-    source = _on_ray if arguments.workers else _here
+    wishes = model.wishes(rules, arguments.beam_size)
+    wishes = wishes._replace(sampled=arguments.sample, confidence=arguments.confidence)
     forms = tag_forms(model, tags, arguments.wording) if tags else {}
-    with closing(source(arguments, model, files, search, automaton, forms)) as answers:
+    source = _on_ray if arguments.workers else partial(_here, model)
+    with closing(source(arguments, files, wishes, forms)) as answers:
         for answer in answers:
             if answer.problem and _is_one_file(arguments):
-                fix = "give fewer" if "tags" in answer.problem else "give a whole JPEG, PNG or WebP file"
-                raise InputError(f"{files[answer.name]}: {answer.problem}; {fix}.")
+                raise refusal(files[answer.name], answer.problem)
             yield answer
+
+
+def _here(
+    model: "TrainedModel", arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags"
+) -> "Answers":
+    import torch
+
+    from raycap.evaluation.report import attention_maps, attention_picture
+    from raycap.models.captioning import Shown, caption_photos
+
+    photos: Iterable[tuple[str, Shown]] = files.items()
+    if arguments.features:
+        if model.backbone:
+            raise InputError("This model makes its own features; leave out --features.")
+        source = BottomUp.open(local_path(arguments.features))
+        regions = (source.place(name).read(model.config.channels) for name in files)
+        photos = zip(files, (torch.tensor(own).half().float() for own in regions), strict=True)
+    for answer in caption_photos(model, photos, wishes, tags):
+        if arguments.attention and answer.features is not None:
+            maps = attention_maps(model, answer.features, answer.text)
+            with writing(local_path(arguments.attention) / f"{answer.name}.png") as scratch:
+                attention_picture(open_image(files[answer.name]), answer.text, maps).save(scratch, "PNG")
+        yield answer
+
+
+def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") -> "Answers":
+    from raycap.models.captioning import Captioned, caption_photos
+    from raycap.models.trained import load_model
+
+    source = location(arguments.model) if location(arguments.model).exists() else arguments.model
+    prompt = arguments.prompt
+
+    def build(device: str) -> Callable[[Any], object]:
+        model = load_model(source, device, prompt)
+        return lambda part: [answer[:4] for answer in caption_photos(model, part[0], wishes, part[1])]
+
+    settings = ClusterSettings(workers=arguments.workers, device=arguments.device, threads=arguments.threads)
+    with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
+        from raycap.cluster.nodes import check_shared, plan_now
+        from raycap.cluster.streams import on_actors
+
+        slots, named = plan_now(settings).trainers, list(files.items())
+        check_shared([], [*([] if isinstance(source, str) else [source]), named[0][1], named[-1][1]])
+        size = max(min(_PHOTOS_IN_A_TASK, -(-len(named) // slots.count)), -(-len(named) // _MOST_TASKS))
+        groups = (named[start : start + size] for start in range(0, len(named), size))
+        parts = [(group, {name: tags[name] for name, _ in group if name in tags}) for group in groups]
+        yield from (Captioned(*answer) for part in on_actors(build, parts, slots) for answer in part)
 
 
 def _is_one_file(arguments: Namespace) -> bool:
     return len(arguments.photos) == 1 and location(arguments.photos[0]).is_file()
 
 
-def _here(
-    arguments: Namespace,
-    model: "TrainedModel",
-    files: dict[str, Location],
-    search: SearchSettings,
-    automaton: Automaton | None,
-    tags: "Tags",
-) -> Generator["Captioned", None, None]:
-    from raycap.inference import answers, in_batches, with_confidence
-
-    features_of = _feature_source(model, arguments.features)
-    for photos, unreadable in in_batches(files):
-        yield from unreadable
-        if photos:
-            features = features_of(photos)
-            found = answers(model, list(photos), features, search, automaton, tags, arguments.sample)
-            found = with_confidence(model, features, found) if arguments.confidence else found
-            for answer, own in zip(found, features, strict=True):
-                if arguments.attention and not answer.problem:
-                    path = local_path(arguments.attention) / f"{answer.name}.png"
-                    _write_attention(model, photos[answer.name], own, answer.text, path)
-                yield answer
-
-
-def _on_ray(
-    arguments: Namespace,
-    model: "TrainedModel",
-    files: dict[str, Location],
-    search: SearchSettings,
-    automaton: Automaton | None,
-    tags: "Tags",
-) -> Generator["Captioned", None, None]:
-    from raycap.cluster.connection import connected
-    from raycap.cluster.settings import ClusterSettings
-    from raycap.runs.home import local_home
-    from raycap.runs.terminal import quiet_terminal
-
-    settings = ClusterSettings(workers=arguments.workers, device=arguments.device, threads=arguments.threads)
-    with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
-        from raycap.cluster.captioning import caption_as_they_come
-
-        source = location(arguments.model) if location(arguments.model).exists() else arguments.model
-        yield from caption_as_they_come(
-            source, files, search, automaton, settings, tags, arguments.prompt, arguments.confidence
-        )
-
-
 def draw(arguments: Namespace) -> None:
     """Draw a sentence."""
-    from PIL import Image
-
-    from raycap.data.images import SUFFIXES
-    from raycap.text.tokenizer import tokenize
-
     out = _output(arguments.out, SUFFIXES)
     model = _load(arguments)
-    words = tokenize(arguments.text)
-    unknown = [word for word in words if word not in model.vocabulary]
-    if len(unknown) == len(words):
-        raise InputError(
-            f"The model knows no word of {arguments.text!r}; use words from its training captions."
-        )
-    if unknown:
+    words = tokenize(model.drawable(arguments.text))
+    if unknown := [word for word in words if word not in model.vocabulary]:
         _warn(f"the model does not know {', '.join(dict.fromkeys(unknown))}")
-    if len(words) > model.blueprint.search.max_words:
-        _warn(f"the model reads the first {model.blueprint.search.max_words} words alone")
+    if len(words) > model.config.search.max_words:
+        _warn(f"the model reads the first {model.config.search.max_words} words alone")
     seeds = [f"{arguments.seed}-{index}" for index in range(arguments.count)]
-    pixels = model.draw([arguments.text] * arguments.count, seeds).transpose(0, 1).flatten(1, 2)
+    pixels = model.pixels([arguments.text] * arguments.count, seeds).transpose(0, 1).flatten(1, 2)
     with writing(out) as scratch:
         Image.fromarray(pixels.cpu().numpy()).save(scratch, Image.registered_extensions()[out.suffix.lower()])
     print(f"Wrote {out}")
-
-
-def _feature_source(
-    model: "TrainedModel", given: str | None
-) -> Callable[[dict[str, "Image.Image"]], "torch.Tensor"]:
-    import torch
-
-    from raycap.data.bottom_up import BottomUp
-
-    if not given:
-        return lambda photos: model.features(list(photos.values()))
-    if model.backbone:
-        raise InputError("This model makes its own features; leave out --features.")
-    source = BottomUp.open(local_path(given))
-
-    def read(photos: dict[str, "Image.Image"]) -> torch.Tensor:
-        regions = [torch.tensor(source.place(name).read(model.blueprint.channels)) for name in photos]
-        return torch.nn.utils.rnn.pad_sequence(regions, batch_first=True).half().float().to(model.device)
-
-    return read
-
-
-def _write_attention(
-    model: "TrainedModel", photo: "Image.Image", features: "torch.Tensor", text: str, path: Path
-) -> None:
-    from raycap.evaluation.attention import attention_maps, attention_picture
-
-    picture = attention_picture(photo, text, attention_maps(model, features, text))
-    with writing(path) as scratch:
-        picture.save(scratch, "PNG")
 
 
 def _beam_size(text: str) -> int:
@@ -267,11 +214,11 @@ def _output(text: str, suffixes: set[str] | frozenset[str]) -> Location:
 def _load(arguments: Namespace, on_cpu: bool = False) -> "TrainedModel":
     import torch
 
-    from raycap.inference import chosen_device, load_model
+    from raycap.models.trained import load_model
 
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
-    device = chosen_device("cpu" if on_cpu else arguments.device)
+    device = "cpu" if on_cpu else arguments.device
     model = load_model(arguments.model, device, getattr(arguments, "prompt", None))
     torch.manual_seed(arguments.seed % 2**63)
     return model

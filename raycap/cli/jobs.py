@@ -1,133 +1,106 @@
 """`raycap train`, the papers' jobs, and `raycap prepare`."""
 
 from argparse import Namespace
+from functools import partial
+from importlib import import_module
 
 from raycap.cli import evaluate
-from raycap.cli.options import Commands, add_command, add_settings, request
-from raycap.data.prepared import UNFINISHED, PreparedData, is_prepared_from
-from raycap.data.record import RawData
-from raycap.engine.datasets import data_notes, open_data
-from raycap.errors import InputError
-from raycap.recipes.archive.schedules import Sizes, sized_settings
-from raycap.recipes.launch import JOBS, checked, launch, with_networks
-from raycap.recipes.request import Request
-from raycap.recipes.settings import TrainSettings, TurboSettings
+from raycap.cli.options import (
+    COLUMN_OPTIONS,
+    Commands,
+    add_command,
+    add_settings,
+    add_train_settings,
+    request,
+)
+from raycap.engine.job import Job, JobKind
+from raycap.engine.launch import launch, with_networks
+from raycap.engine.request import Request
+from raycap.errors import InputError, Say
+from raycap.home import lasting_path
+from raycap.locations import location
+from raycap.methods.settings import TrainSettings
+from raycap.papers.reading import announced, read
+from raycap.papers.settings import PaperSettings, PretrainSettings, PS3Settings, TurboSettings
+from raycap.photos.prepared import UNFINISHED, is_prepared, is_prepared_from, write_prepared
+from raycap.photos.readers.discovery import read_data
+from raycap.photos.split import SplitRule
+from raycap.photos.table import PhotoTable
 from raycap.runs.folder import check_unused
-from raycap.runs.home import lasting_path
+from raycap.train import train_job
 
-_DECIDE_FEATURES = (
-    "preset",
-    "max_",
-    "device",
-    "threads",
-    "precision",
-    "backbone.",
-    "judging.",
-    "drawing.size",
-    "photo_column",
-    "caption_column",
-    "label_column",
-)
-_MAIN_OPTIONS = (
-    "data",
-    "labelled",
-    "unlabelled",
-    "base",
-    "prompt",
-    "start",
-    "learn_from",
-    "wording",
-    "no_control",
-    "preset",
-    "workers",
-    "threads",
-    "device",
-    "seed",
-)
+_DECIDE_FEATURES = ("preset", "max_", "device", "threads", "precision", "backbone", "judging", "drawing.size")
+_ABOUT = {
+    "train": "Train a captioner on your photos: with captions, with labels and with neither.",
+    "turbo": "Train a captioner and an AttnGAN in a closed loop, beside a control without it.",
+    "ps3": "Teach a captioner new objects from labels alone, beside a control without them.",
+    "pretrain": "Train a captioner alone: cross-entropy, then self-critical training.",
+}
+_MAIN_OPTIONS = ("data", "prompt", "no_control", "preset", "workers", "threads", "device", "seed")
+
+
+def _paper_job(name: str, kind: type[PaperSettings]) -> JobKind:
+    def plan(asked: Request, say: Say) -> Job:
+        reading = announced(name, read(asked, kind), say)
+        return getattr(import_module(f"raycap.papers.{name}"), f"{name}_job")(reading, say)
+
+    return JobKind(name, kind, plan)
+
+
+JOBS = {
+    "train": JobKind("train", TrainSettings, train_job),
+    "turbo": _paper_job("turbo", TurboSettings),
+    "ps3": _paper_job("ps3", PS3Settings),
+    "pretrain": _paper_job("pretrain", PretrainSettings),
+}
 
 
 def add_commands(commands: Commands) -> None:
-    for name, run in (("train", train), ("turbo", turbo), ("ps3", ps3), ("pretrain", pretrain)):
-        parser = add_command(commands, name, run)
+    for name, kind in JOBS.items():
+        parser = add_command(commands, name, partial(_train, kind), _ABOUT[name])
         parser.usage = "%(prog)s [--data DATA] [--out RUN] [--preset NAME] [--config FILE] [--SETTING X ...]"
-        parser.add_argument(
-            "--out",
-            metavar="RUN",
-            help="The run folder. By default a stopped run with these settings, or a new one.",
-        )
+        about = "The run folder. By default a stopped run with these settings, or a new one."
+        parser.add_argument("--out", metavar="RUN", help=about)
         if name == "train":
-            sized = {
-                setting for on_base in (True, False) for setting in sized_settings(Sizes(1), on_base, False)
-            }
-            add_settings(parser, TrainSettings, shown=_MAIN_OPTIONS, sized=sized | {"pick"})
+            add_train_settings(parser, _MAIN_OPTIONS)
         else:
-            add_settings(parser, JOBS[name])
+            add_settings(parser, kind.settings)
     evaluate.add_commands(commands)
     parser = add_command(commands, "prepare", prepare)
     parser.add_argument("data", help="A raw data set, or `scenes`.")
-    parser.add_argument("--out", metavar="FOLDER", help="Where the shards go. By default the cache.")
-    parser.add_argument(
-        "--job",
-        choices=list(JOBS),
-        help="Whose features to cache. By default turbo's, or ps3's if turbo cannot use them.",
-    )
+    parser.add_argument("--out", metavar="FOLDER", help="For a prepared data set, which holds the photos.")
+    about = "Whose features to cache. By default turbo's, or ps3's if turbo cannot use them."
+    parser.add_argument("--job", choices=list(JOBS), help=about)
     parser.add_argument("--base", help="The job's --base.")
-    add_settings(parser, TurboSettings, only=_DECIDE_FEATURES)
-
-
-def train(arguments: Namespace) -> None:
-    """Train a captioner on your photos: those with captions, those with labels and those with neither."""
-    _train("train", arguments)
-
-
-def turbo(arguments: Namespace) -> None:
-    """Train a captioner and an AttnGAN in a closed loop, beside a control without it."""
-    _train("turbo", arguments)
-
-
-def ps3(arguments: Namespace) -> None:
-    """Teach a captioner new objects from labels alone, beside a control without them."""
-    _train("ps3", arguments)
-
-
-def pretrain(arguments: Namespace) -> None:
-    """Train a captioner alone: cross-entropy, then self-critical training."""
-    _train("pretrain", arguments)
+    add_settings(parser, TurboSettings, only=(*_DECIDE_FEATURES, *COLUMN_OPTIONS))
 
 
 def prepare(arguments: Namespace) -> None:
-    """Write a data set's shards and cache its features, as a job does on first use."""
+    """Store a data set's features, as a job does on first use. With --out, also pack it into a few files."""
     out = lasting_path(arguments.out) if arguments.out else None
     asked = request(arguments, data=arguments.data, **({"base": arguments.base} if arguments.base else {}))
     job = arguments.job or ("turbo" if _suits_turbo(asked) else "ps3")
-    if job == "turbo":
-        settings, source = checked(asked, JOBS[job])
-    else:  # they can use photos that have labels alone
-        settings = asked.resolve(JOBS[job])
-        settings = settings.model_copy(update={"data": settings.data[0]}) if job == "train" else settings
-        source = open_data(settings, captioned=False)
-    if out and isinstance(source, PreparedData):
-        raise InputError(f"{source.folder}: is prepared already; copy the folder, or leave out --out.")
-    if (
-        out
-        and isinstance(source, RawData)
-        and not ((out / UNFINISHED).exists() or is_prepared_from(out, source))
-    ):
+    settings = asked.resolve(JOBS[job].settings)
+    data = read_data(settings.data if isinstance(settings.data, str) else settings.data[0], settings)
+    if out and is_prepared(location(data.source)):
+        raise InputError(f"{data.source}: is prepared already; copy the folder, or leave out --out.")
+    table = PhotoTable.of([data], SplitRule(most=0))  # each job draws its own validation photos
+    is_new = out and not is_prepared_from(out, table.photos)
+    if out and is_new and not (out / UNFINISHED).exists():
         check_unused(out)
-    print(
-        "\n".join(
-            [
-                f"raycap prepare: for {job}, preset {settings.preset}, data {settings.data}",
-                *data_notes(source),
-            ]
-        ),
-        flush=True,
-    )
+    title = f"raycap prepare: for {job}, preset {settings.preset}, data {data.source}"
+    print(title, *table.lines(), sep="\n", flush=True)
     settings = with_networks(settings, asked)
-    from raycap.engine.driver import prepare_data
-    from raycap.recipes.turbo import small_view
+    if out and is_new:
+        write_prepared(table.sources[0], table.photos, out, settings.max_skipped)
+    from raycap.engine.driver import store_features
+    from raycap.papers.turbo import small_view
 
-    prepare_data(settings, source, small_view(settings) if isinstance(settings, TurboSettings) else None, out)
+    small = small_view(settings) if isinstance(settings, TurboSettings) else None
+    photos = [one for one in table.photos if one.split != "test" and (one.captions or not small)]
+    store_features(settings, photos, small)
+    if out:
+        print(f"Prepared: {out}")
 
 
 def _suits_turbo(asked: Request) -> bool:
@@ -139,5 +112,5 @@ def _suits_turbo(asked: Request) -> bool:
     return not (has_regions or "base" in given or "/" in str(given.get("backbone.name", "")))
 
 
-def _train(job: str, arguments: Namespace) -> None:
-    launch(job, request(arguments))
+def _train(kind: JobKind, arguments: Namespace) -> None:
+    launch(kind, request(arguments))

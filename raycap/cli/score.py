@@ -4,8 +4,7 @@ import json
 import sys
 from argparse import Namespace
 
-from raycap.cli.inspect import add_column_options, column_settings
-from raycap.cli.options import Commands, add_command, positive
+from raycap.cli.options import Commands, add_column_options, add_command, column_settings, positive
 from raycap.errors import InputError
 from raycap.locations import location
 
@@ -21,27 +20,23 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Run folders on the same validation images.")
     parser.add_argument("--against", metavar="MODEL", help="The reference. By default the first row.")
     parser.add_argument("--data", help="The runs' data, if it has moved.")
-    parser.add_argument(
-        "--half", type=int, choices=(1, 2), help="Half of the images: choose settings on 1, and report 2."
-    )
+    parser.add_argument("--half", type=int, choices=(1, 2), help="Of the images: choose on 1, and report 2.")
     parser.add_argument("--resamples", type=positive, default=2000, help="Of the bootstrap. [2000]")
     parser.add_argument("--json", action="store_true", help="Print the rows as JSON.")
 
 
 def score(arguments: Namespace) -> None:
     """Score a results file against reference captions."""
-    from raycap.data.results import read_scored
     from raycap.evaluation.table import comparison_table
     from raycap.metrics.captions import score_subsets
+    from raycap.photos.results import read_scored
 
-    scored = read_scored(
-        location(arguments.results), location(arguments.references), column_settings(arguments)
-    )
+    files = location(arguments.results), location(arguments.references)
+    scored = read_scored(*files, column_settings(arguments))
     captions, references = scored.captions, scored.references.captions
     domains = {name: ids for name, ids in scored.references.domains.items() if ids & captions.keys()}
-    (values, *parts), notes = score_subsets(
-        captions, references, [captions, *domains.values()], not arguments.no_java
-    )
+    subsets = [captions, *domains.values()]
+    (values, *parts), notes = score_subsets(captions, references, subsets, not arguments.no_java)
     by_domain = dict(zip(domains, parts, strict=True))
     if len(captions) < len(references):
         notes.append(f"Scored {len(captions):,} of the {len(references):,} images that have references.")
@@ -53,9 +48,8 @@ def score(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     """Compare finished runs, with paired bootstrap intervals and the spread over seeds."""
-    from raycap.evaluation.comparison import as_cells, differences
-    from raycap.evaluation.table import as_text
-    from raycap.recipes.finished import FinishedRun, tallies_by_model
+    from raycap.evaluation.table import as_cells, as_text, differences
+    from raycap.papers.finished import FinishedRun, tallies_by_model
 
     runs = [FinishedRun.read(location(run)) for run in arguments.runs]
     models = tallies_by_model(runs, arguments.data, arguments.half)
@@ -63,7 +57,6 @@ def compare(arguments: Namespace) -> None:
     if reference not in models:
         raise InputError(f"--against: there is no model {reference}; choose from {', '.join(models)}.")
     rows = differences(models, reference, arguments.resamples)
-    print(
-        json.dumps([row._asdict() for row in rows], indent=1) if arguments.json else as_text(as_cells(rows))
-    )
+    as_json = json.dumps([row._asdict() for row in rows], indent=1)
+    print(as_json if arguments.json else as_text(as_cells(rows)))
     print(f"Differences are from {reference}. The intervals cover images, and not seeds.", file=sys.stderr)

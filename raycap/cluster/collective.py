@@ -10,7 +10,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from raycap.cluster.plan import Slots
+from raycap.cluster.slots import Slots
 from raycap.errors import TrainingError
 
 _NUMBERS = 1 << 18  # a megabyte, which needs more of a network than a greeting does
@@ -50,20 +50,16 @@ def try_collective(slots: Slots, seconds: float, on_other_machines: Callable[[],
     try:
         if not group.wait(int(seconds / 3)):
             raise TrainingError("Other jobs hold the workers' slots; wait for them, or lower --workers.")
-        kind = ray.remote(_Peer).options(
-            scheduling_strategy=PlacementGroupSchedulingStrategy(group), **resources
-        )
+        place = PlacementGroupSchedulingStrategy(group)
+        kind = ray.remote(_Peer).options(scheduling_strategy=place, **resources)
         peers = [kind.remote() for _ in range(slots.count)]
         addresses = get([peer.address.remote() for peer in peers])
         hosts, own = {host for host, _ in addresses}, ray.util.get_node_ip_address()
         with tempfile.TemporaryDirectory() as folder:
             # torch's server listens on every interface, which one machine does not need.
-            meeting = (
-                Path(folder, "meeting").as_uri() if hosts == {own} else "tcp://{}:{}".format(*addresses[0])
-            )
-            totals = get(
-                [peer.add_up.remote(meeting, rank, slots, seconds) for rank, peer in enumerate(peers)]
-            )
+            file = Path(folder, "meeting").as_uri()
+            meeting = file if hosts == {own} else "tcp://{}:{}".format(*addresses[0])
+            totals = get([one.add_up.remote(meeting, at, slots, seconds) for at, one in enumerate(peers)])
         if set(totals) != {slots.count}:
             raise TrainingError(f"The workers' sums are {totals}, not {slots.count}; check the GPUs' links.")
         elsewhere = {host: peer for peer, (host, _) in zip(peers, addresses, strict=True) if host != own}

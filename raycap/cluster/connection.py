@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from raycap.cluster.plan import Node
+from raycap.cluster.slots import Node
 from raycap.errors import InputError, RaycapError
 from raycap.runs.cache import using_cache
 

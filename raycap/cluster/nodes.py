@@ -4,26 +4,31 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
-from raycap.cluster.devices import Gpu, own_gpu
-from raycap.cluster.plan import Node, Plan, demands, plan_slots
 from raycap.cluster.ray_private import draining_nodes
-from raycap.cluster.settings import ClusterSettings
-from raycap.errors import InputError
+from raycap.cluster.slots import ClusterSettings, Node, Plan, demands, plan_slots
+from raycap.errors import InputError, Say
+from raycap.home import local_home, lock
 from raycap.locations import Location
-from raycap.runs.home import local_home, lock
 
 _SECONDS_BETWEEN_LOOKS = 5
 _SECONDS_FOR_AN_ANSWER = 120
-_answers: dict[str, Gpu] = {}
+_BUSY = ("out of memory", "busy or unavailable")
+_answers: dict[str, "Gpu"] = {}
 """By node id, since each question imports torch anew."""
+
+
+class Gpu(NamedTuple):
+    name: str = ""
+    problem: str = ""
+    """Why torch cannot use it."""
 
 
 class UnusableGpuError(InputError):
@@ -32,10 +37,8 @@ class UnusableGpuError(InputError):
 
 def on_node(node_id: str | None = None) -> dict[str, object]:
     """Options that put a task or an actor on a node, by default this one."""
-    return {
-        "num_cpus": 0,
-        "label_selector": {"ray.io/node-id": node_id or ray.get_runtime_context().get_node_id()},
-    }
+    node_id = node_id or ray.get_runtime_context().get_node_id()
+    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}
 
 
 def counted_nodes() -> list[Node]:
@@ -62,15 +65,11 @@ def plan_now(settings: ClusterSettings, jobs: int = 1) -> Plan:
         if problem := gpus.get(node["NodeID"], Gpu()).problem:
             hardware = f"torch cannot use the GPU of {node['NodeManagerAddress']}: {problem}"
             if names or settings.device == "cuda":  # Ray could put any GPU worker on that node
-                raise UnusableGpuError(
-                    f"{hardware}; install a torch and a driver that fit it, or give --device cpu."
-                )
+                raise UnusableGpuError(f"{hardware}; fit torch and its driver to it, or give --device cpu.")
     return replace(plan_slots(usable_nodes(), settings, jobs), hardware=hardware)
 
 
-def wait_for_plan(
-    settings: ClusterSettings, say: Callable[[str], None], jobs: int = 1, shrink: bool = False
-) -> Plan:
+def wait_for_plan(settings: ClusterSettings, say: Say, jobs: int = 1, shrink: bool = False) -> Plan:
     """A plan for the nodes that are there, or that the autoscaler starts. `shrink` allows a smaller one."""
     if settings.wait_minutes and not _fits(settings, jobs):
         say(f"Waiting up to {settings.wait_minutes:g} minutes for nodes")
@@ -136,11 +135,8 @@ def _gpus_of(nodes: Sequence[dict[str, Any]]) -> dict[str, Gpu]:
 def check_shared(outputs: Sequence[Location], inputs: Sequence[Location]) -> None:
     """Refuse a local path unless every working node finds the same files there."""
     own = ray.get_runtime_context().get_node_id()
-    others = [
-        node
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != own
-    ]
+    working = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    others = [node for node in working if node["NodeID"] != own]
     if not others:
         return
     marks = {path: path / f".raycap-{uuid.uuid4().hex}" for path in outputs if isinstance(path, Path)}
@@ -160,3 +156,25 @@ def check_shared(outputs: Sequence[Location], inputs: Sequence[Location]) -> Non
     finally:
         for mark in marks.values():
             mark.unlink(missing_ok=True)
+
+
+def own_gpu() -> Gpu:
+    """Ray also counts Apple's, and those of a CPU build. It starts CUDA, so call it in a short process."""
+    import torch
+
+    if not torch.backends.cuda.is_built():
+        return Gpu(problem=f"torch {torch.__version__} is built without CUDA")
+    try:
+        name = torch.cuda.get_device_name()  # raises where the driver is missing or too old
+    except RuntimeError as error:
+        return Gpu(problem=_first_sentence(error))
+    try:
+        torch.ones(1, device="cuda").add(1).item()  # raises where torch has no kernels for this card
+    except RuntimeError as error:
+        if not any(sign in str(error) for sign in _BUSY):  # another job's use of it is Ray's business
+            return Gpu(name, _first_sentence(error))
+    return Gpu(name)
+
+
+def _first_sentence(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")

@@ -1,51 +1,45 @@
 """Constrained beam search on Ray: an actor pool for online PS3, and a Ray Data pass for offline EM."""
 
 import uuid
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 import ray
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from raycap.cluster.plan import Slots
-from raycap.cluster.process import take_slot
-from raycap.cluster.streams import numbered
-from raycap.data.shards import Shard
-from raycap.locations import Location
-from raycap.models.captioner import Captioner
-from raycap.training.completion import Captions, Completer
-from raycap.training.offline import complete_shard
-from raycap.training.peers import gather, wait_for_all, worker_count, worker_rank
+from raycap.cluster.peers import gather, wait_for_all, worker_rank
+from raycap.cluster.slots import Slots, take_slot
+from raycap.cluster.streams import on_actors
 
 PATIENCE_SECONDS = 180.0
+
+
+Build = Callable[[str], nn.Module]
+"""Gives the captioner on a device."""
+Complete = Callable[..., Any]
+"""Takes the captioner, some rows and the number of the draw."""
 
 
 class CompletionActor:
     """It keeps nothing that a call does not bring, so a restarted one needs no setting up."""
 
-    def __init__(
-        self, build: Callable[[torch.device], Captioner], completer: Completer, slots: Slots
-    ) -> None:
+    def __init__(self, build: Build, completer: Complete, slots: Slots) -> None:
         take_slot(slots)
-        device = torch.device("cuda" if slots.gpus else "cpu")
-        self.model, self.completer = build(device).to(device).eval(), completer
+        self.model, self.completer = build("cuda" if slots.gpus else "cpu").eval(), completer
         self.step: int | None = None
 
     def ready(self) -> bool:
         return True
 
-    def complete(self, step: int, weights: list[Any], rows: pa.Table, draw: int) -> Captions:
+    def complete(self, step: int, weights: list[Any], rows: pa.Table, draw: int) -> Any:
         """The weights' reference is in a list, so that Ray does not fetch them for every call."""
-        self.load(step, weights[0])
-        return self.completer(self.model, rows, draw)
-
-    def load(self, step: int, weights: Any) -> None:
         if step != self.step:  # all trainers hold equal weights, so the step names them
-            self.model.load_state_dict({name: torch.tensor(part) for name, part in ray.get(weights).items()})
+            _load(self.model, weights[0])
             self.step = step
+        return self.completer(self.model, rows, draw)
 
 
 class Pool:
@@ -55,18 +49,13 @@ class Pool:
     too few whole enough for the trainers.
     """
 
-    def __init__(
-        self, build: Callable[[torch.device], Captioner], completer: Completer, slots: Slots
-    ) -> None:
+    def __init__(self, build: Build, completer: Complete, slots: Slots) -> None:
         name = gather([uuid.uuid4().hex])[0]
         kind = ray.remote(CompletionActor)
         options = {"num_cpus": slots.cpus, "num_gpus": slots.gpus, "scheduling_strategy": "SPREAD"}
-        self.actors = [
-            kind.options(
-                name=f"completion-{name}-{number}", get_if_exists=True, max_restarts=-1, **options
-            ).remote(build, completer, slots)
-            for number in range(slots.count)
-        ]
+        options |= {"get_if_exists": True, "max_restarts": -1}
+        named = (kind.options(name=f"completion-{name}-{number}", **options) for number in range(slots.count))
+        self.actors = [actor.remote(build, completer, slots) for actor in named]
         self._recovering: dict[int, Any] = {}
         """For each actor that failed, a call that returns once it is back."""
         self._turn = worker_rank()
@@ -74,7 +63,7 @@ class Pool:
     def publish(self, step: int, weights: dict[str, Tensor]) -> None:
         self._published = (step, [_put(weights)])
 
-    def submit(self, rows: pa.Table, draw: int) -> Callable[[], Captions | None]:
+    def submit(self, rows: pa.Table, draw: int) -> Callable[[], Any]:
         working = [number for number in range(len(self.actors)) if self._works(number)]
         if not working:
             return lambda: None
@@ -83,7 +72,7 @@ class Pool:
         answer = self.actors[number].complete.remote(*self._published, rows, draw)
 
         @cache
-        def result() -> Captions | None:
+        def result() -> Any:
             try:
                 return ray.get(answer, timeout=0 if number in self._recovering else PATIENCE_SECONDS)
             except ray.exceptions.RayError as error:
@@ -107,45 +96,17 @@ class Pool:
         return number not in self._recovering
 
 
-class _ShardCompleter(CompletionActor):
-    def __init__(
-        self, weights: list[Any], work: tuple[Sequence[Shard], int, Location], *arguments: Any
-    ) -> None:
-        super().__init__(*arguments)
-        self.load(0, weights[0])
-        self.work = work
-
-    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        shards, draw, folder = self.work
-        for index in batch["id"]:
-            complete_shard(self.completer, self.model, shards[index], draw, folder)
-        return batch
+def complete_on_actors(
+    model: nn.Module, build: Build, work: Complete, parts: Sequence[object], slots: Slots
+) -> Iterator[Any]:
+    """What `work` gives for each part, with the model's weights of this moment."""
+    weights = _put(model.state_dict())
+    return on_actors(lambda device: partial(work, _load(build(device).eval(), weights)), parts, slots)
 
 
-def complete_all(
-    model: Captioner,
-    build: Callable[[torch.device], Captioner],
-    completer: Completer,
-    slots: Slots,
-    shards: Sequence[Shard],
-    draw: int,
-    folder: Location,
-    count: Callable[[int], None] = lambda photos: None,
-) -> None:
-    """Store a completion for every row. All trainers call this; with no actors they share the work."""
-    if not slots.count:
-        for shard in shards[worker_rank() :: worker_count()]:
-            complete_shard(completer, model, shard, draw, folder, count)
-    elif worker_rank() == 0:
-        numbered(len(shards)).map_batches(
-            _ShardCompleter,
-            fn_constructor_args=([_put(model.state_dict())], (shards, draw, folder), build, completer, slots),
-            compute=ray.data.ActorPoolStrategy(size=min(slots.count, len(shards))),
-            batch_size=1,
-            num_cpus=slots.cpus,
-            num_gpus=slots.gpus,
-        ).materialize()
-    wait_for_all()
+def _load(model: nn.Module, weights: Any) -> nn.Module:
+    model.load_state_dict({name: torch.tensor(part) for name, part in ray.get(weights).items()})
+    return model
 
 
 def _put(weights: dict[str, Tensor]) -> Any:

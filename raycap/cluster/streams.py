@@ -1,43 +1,21 @@
-"""A stage's stream as a Ray Dataset."""
+"""Work on Ray Data: a stage's stream, and passes over photos on an actor pool."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import ray
 
-from raycap.cluster.plan import READER_CPUS
 from raycap.cluster.ray_private import pause_between_steps
-from raycap.data.stream import Stream
+from raycap.cluster.slots import READER_CPUS, Slots, take_slot
 from raycap.errors import InputError, RaycapError
+from raycap.photos.shards import Stream
 
 
 def numbered(count: int) -> "ray.data.Dataset":
     """A block for each `id` below `count`. `ray.data.range` would need a free CPU for its own tasks."""
     return ray.data.from_items([{"id": number} for number in range(count)], override_num_blocks=count)
-
-
-def each_in_a_task(count: int, work: Callable[[int], object]) -> Iterator[Any]:
-    """What `work` returns for each number, by way of JSON. Its clear errors reach the caller as they are."""
-
-    def answer(row: dict[str, Any]) -> dict[str, str]:
-        return {"answer": attempt(work, row["id"])}
-
-    return (outcome(row["answer"]) for row in numbered(count).map(answer).iter_rows())
-
-
-def attempt(work: Callable[[int], object], number: int) -> str:
-    try:
-        return json.dumps({"value": work(number)})
-    except RaycapError as error:
-        return json.dumps({"problem": str(error)})
-
-
-def outcome(answer: str) -> Any:
-    if "problem" in (parsed := json.loads(answer)):
-        raise InputError(parsed["problem"])
-    return parsed["value"]
 
 
 def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
@@ -47,12 +25,35 @@ def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
     def read(numbers: pa.Table) -> pa.Table:
         return pa.concat_tables(stream.read(*loads[number]) for number in numbers["id"].to_pylist())
 
-    dataset = numbered(len(loads)).map_batches(
-        read,
-        batch_size=None,
-        batch_format="pyarrow",
-        num_cpus=READER_CPUS,
-        compute=ray.data.TaskPoolStrategy(readers),
-    )
+    options = {"num_cpus": READER_CPUS, "compute": ray.data.TaskPoolStrategy(readers)}
+    dataset = numbered(len(loads)).map_batches(read, batch_size=None, batch_format="pyarrow", **options)
     pause_between_steps(dataset)
     return dataset
+
+
+Work = Callable[[str], Callable[[Any], object]]
+
+
+def on_actors(build: Work, parts: Sequence[object], slots: Slots) -> Iterator[Any]:
+    """Each actor builds its work for its device once. Gives each part's result, by way of JSON, in order."""
+    pool = ray.data.ActorPoolStrategy(size=min(slots.count, len(parts)), max_tasks_in_flight_per_actor=1)
+    options = {"compute": pool, "batch_size": 1, "num_cpus": slots.cpus, "num_gpus": slots.gpus}
+    given = build, [ray.put(part) for part in parts], slots
+    finished = numbered(len(parts)).map_batches(_Actor, fn_constructor_args=given, **options)
+    for batch in finished.iter_batches(batch_size=1, prefetch_batches=0):
+        if "problem" in (answer := json.loads(batch["answer"][0])):
+            raise InputError(answer["problem"])
+        yield answer["value"]
+
+
+class _Actor:
+    def __init__(self, build: Work, parts: list[Any], slots: Slots) -> None:
+        take_slot(slots)
+        self.work, self.parts = build("cuda" if slots.gpus else "cpu"), parts
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        try:
+            answer = {"value": self.work(ray.get(self.parts[batch["id"][0]]))}
+        except RaycapError as error:  # a clear error reaches the caller as it is
+            answer = {"problem": str(error)}
+        return batch | {"answer": [json.dumps(answer)]}

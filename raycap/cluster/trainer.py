@@ -1,5 +1,8 @@
 """Run a program on the workers of one TorchTrainer, and bring its events to the driver."""
 
+import errno
+import ipaddress
+import os
 import signal
 import tempfile
 import threading
@@ -7,34 +10,65 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
 import ray
 import ray.train
 import ray.train.torch
+import torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
 from ray.util.queue import Queue
 
-from raycap.cluster.failures import is_full_disk, own_words
-from raycap.cluster.loop import Worker
 from raycap.cluster.nodes import on_node
-from raycap.cluster.plan import Plan
-from raycap.cluster.process import take_slot
-from raycap.cluster.rendezvous import torch_config
+from raycap.cluster.peers import worker_count
+from raycap.cluster.slots import NO_SLOTS, Plan, Slots, take_slot
 from raycap.cluster.streams import stream_dataset
-from raycap.data.stream import Stream
-from raycap.errors import RaycapError, TrainingError, WorkerLostError
+from raycap.errors import RaycapError, TrainingError, WorkerLostError, own_words
+from raycap.home import cache, home
 from raycap.locations import Uri, remove
-from raycap.runs.events import Event, Failed
-from raycap.runs.home import cache, home
+from raycap.photos.shards import Stream
+from raycap.runs.events import Failed, Listen
 
 _PREFETCH_BYTES = {"cpu": 128 << 20, "gpu": 2 << 30}
 
 
+@dataclass(frozen=True)
+class Worker:
+    device: torch.device
+    rank: int
+    emit: Listen
+    """Tells the driver. It does nothing on any worker but the first."""
+    actors: Slots = NO_SLOTS
+    threads_beside_actors: int = 1
+
+    @contextmanager
+    def beside_actors(self) -> Iterator[None]:
+        """Leave them their cores: threads that wait for one another crawl on a shared core."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.threads_beside_actors)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+    def batches(self, name: str, batch_size: int) -> Iterator[pa.Table]:
+        """This worker's part of each batch of the named stream."""
+        shard = ray.train.get_dataset_shard(name)
+        return iter(shard.iter_batches(batch_size=batch_size // worker_count(), batch_format="pyarrow"))
+
+    def has_notice(self) -> bool:
+        """Whether a node of the job has been told that it will go."""
+        return bool(ray.train.get_preemption_info())
+
+
 def fit(
-    program: Callable[[Worker], None],
-    streams: Mapping[str, Stream],
-    plan: Plan,
-    on_event: Callable[[Event], None],
+    program: Callable[[Worker], None], streams: Mapping[str, Stream], plan: Plan, on_event: Listen
 ) -> None:
     """All stages share one `fit()`, since each costs half a minute of process starts and imports.
 
@@ -102,14 +136,14 @@ def fit(
             last_line = str(error).strip().rpartition("\n")[2]
             if failures:
                 raise TrainingError(failures[0]) from error
-            if is_full_disk(str(error)):  # another try would fail alike
+            # Train reports errors as text. Another try would fail alike.
+            if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
                 raise TrainingError(
                     f"The disk is full: that of {home()}, or of the run. Free some space, and run the "
                     "command again."
                 ) from error
-            raise WorkerLostError(
-                f"A worker failed: {last_line.partition('. ')[0].rstrip('.')[:200]}"
-            ) from error
+            reason = last_line.partition(". ")[0].rstrip(".")[:200]
+            raise WorkerLostError(f"A worker failed: {reason}") from error
         except SystemExit:  # Train answers Ctrl-C by exiting with status 0
             raise KeyboardInterrupt from None
         finally:
@@ -133,3 +167,33 @@ def _run_config() -> Iterator["ray.train.RunConfig"]:
     finally:
         with suppress(OSError):
             remove(folder)
+
+
+def torch_config(folder: Path, on_gpus: bool) -> TorchConfig:
+    if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+        return _FileConfig(backend="nccl" if on_gpus else "gloo", file=str(folder / "rendezvous"))
+    return TorchConfig()
+
+
+@dataclass
+class _FileConfig(TorchConfig):
+    backend: str = "gloo"
+    file: str = ""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _FileBackend
+
+
+class _FileBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: _FileConfig) -> None:
+        count = len(worker_group)
+        join = worker_group.execute_single_async
+        ray.get([join(rank, _join, backend_config, rank, count) for rank in range(count)])
+
+
+def _join(config: _FileConfig, rank: int, count: int) -> None:
+    store, timeout = dist.FileStore(config.file, count), timedelta(seconds=config.timeout_s)
+    dist.init_process_group(config.backend, store=store, rank=rank, world_size=count, timeout=timeout)

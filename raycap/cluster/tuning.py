@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import ray
 from ray import tune
 
-from raycap.cluster.loop import REVIEWS_PER_STAGE
 from raycap.cluster.ray_private import replay_trial
 from raycap.errors import RaycapError
+from raycap.runs.events import REVIEWS_PER_STAGE
 
 Report = Callable[[int, float], None]
 """Takes the quarters that are done, and the score so far. Raises KeyboardInterrupt to stop the trial."""
@@ -33,11 +33,7 @@ class Book(Protocol):
 
 
 def tune_trials(
-    run: Run,
-    book: Book,
-    count: int,
-    parallel: int,
-    past: Sequence[Mapping[int, float]] | None,
+    run: Run, book: Book, count: int, parallel: int, past: Sequence[Mapping[int, float]] | None
 ) -> None:
     """Run `count` trials. `past` has earlier ones' early scores, or is None where none may be stopped.
 

@@ -1,1 +1,1 @@
-"""Records, the readers that make them, and the shards that store them."""
+"""Image files."""

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,8 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from raycap.data.record import Record
 from raycap.errors import InputError
-from raycap.locations import Location, StorageError, Uri, files_below, is_out_of_reach
+from raycap.locations import Location, StorageError, Uri
 
 pillow_heif.register_heif_opener()
 Image.init()
@@ -22,9 +20,8 @@ _FORMATS = tuple(name for name in Image.ID if name not in _NOT_DECODED)
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"})
 """Of the pictures that raycap writes."""
-PHOTO_SUFFIXES = frozenset(
-    {".mpo", *(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)}
-)
+_KNOWN = Image.registered_extensions()
+PHOTO_SUFFIXES = frozenset({".mpo", *(suffix for suffix, name in _KNOWN.items() if name in _FORMATS)})
 UNREAD_SUFFIXES = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"}
     | {".dcm", ".eps", ".exr", ".jxl", ".svg"}
@@ -48,9 +45,8 @@ def open_image(source: Location | bytes) -> Image.Image:
         raise UnreadableImageError(UNREAD_REASON)
     try:
         source = source.read_bytes() if isinstance(source, Uri) else source
-        with Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
-        ) as file:
+        stream = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(stream, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             unsigned = file.format == "TIFF" and file.getexif().get(_SAMPLE_FORMAT, 1) == 1
@@ -91,16 +87,6 @@ def _eight_bits(values: NDArray[np.integer | np.floating]) -> NDArray[np.uint8]:
     return (shares * 255).round().astype(np.uint8)
 
 
-def stored_photo(record: Record) -> bytes:
-    """The bytes to keep for a record. They are known to decode, and to an upright picture."""
-    content = record.image if isinstance(record.image, bytes) else record.image.read_bytes()
-    image = open_image(content)
-    if not record.rotation:
-        return content
-    image.rotate(record.rotation, expand=True).save(turned := io.BytesIO(), "JPEG", quality=95)
-    return turned.getvalue()
-
-
 def squash(image: Image.Image, side: int) -> NDArray[np.uint8]:
     """Resize to (side, side, 3) without cropping, since a caption may name what is at the edge."""
     return np.array(image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
@@ -121,33 +107,3 @@ def is_photo(name: str, file: object) -> bool:
             return True
     except (OSError, Image.DecompressionBombError):
         return False
-
-
-def _pictures(files: Mapping[str, Location]) -> dict[str, Location]:
-    """The photos, and what may be or hold one but cannot be read, so that opening it reports it."""
-    photos = {name for name, file in files.items() if is_photo(name, file)}
-    stems = {name.rpartition(".")[0] for name in photos}
-    return {
-        name: file
-        for name, file in files.items()
-        if name in photos
-        or is_out_of_reach(file)
-        or (suffix_of(name) in UNREAD_SUFFIXES and name.rpartition(".")[0] not in stems)
-    }
-
-
-def find_photos(paths: Sequence[Location]) -> dict[str, Location]:
-    """Files by name. Those in a folder are named by their path inside it; hidden ones are passed over."""
-    found: dict[str, Location] = {}
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder; check the path.")
-        named = {path.name: path}
-        if path.is_dir():
-            named = _pictures(files_below(path))
-        if not named:
-            raise InputError(f"{path}: holds no photos; check the path.")
-        for name, file in named.items():
-            if found.setdefault(name, file) != file:
-                raise InputError(f"{file} and {found[name]} would share an id; give the folder above both.")
-    return found

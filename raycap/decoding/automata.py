@@ -157,9 +157,7 @@ def explore(
             row.append(numbers[target])
         table.append(row)
         if len(states) > MAX_STATES:
-            raise InputError(
-                f"The constraint needs over {MAX_STATES} states; use fewer parts or shorter gaps."
-            )
+            raise InputError(f"The constraint needs over {MAX_STATES} states; use fewer parts, shorter gaps.")
     return _minimal(classes, table, [accepts(state) for state in states])
 
 
@@ -202,6 +200,5 @@ def _minimal(classes: Sequence[Sequence[str]], table: list[list[int]], accepting
                 numbers[target] = len(order)
                 order.append(target)
         rows.append(tuple(numbers[target] for target in targets))
-    return Automaton(
-        tuple(words for words, _ in named), tuple(rows), tuple(accepting[example[block]] for block in order)
-    )
+    accepted = tuple(accepting[example[block]] for block in order)
+    return Automaton(tuple(words for words, _ in named), tuple(rows), accepted)

@@ -3,8 +3,9 @@
 at_least(2, [contains("dog", "dogs"), contains("ball"), contains("fire hydrant")]) & never("cat")
 """
 
+import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import reduce
 from itertools import pairwise
 
@@ -21,12 +22,8 @@ def gap(shortest: int = 0, longest: int | None = None) -> Automaton:
     if shortest < 0 or (longest is not None and longest < shortest):
         raise InputError(f"No gap has from {shortest} to {longest} words; give 0 <= shortest <= longest.")
     enough = shortest if longest is None else longest + 1
-    return explore(
-        [],
-        0,
-        lambda count, word: min(count + 1, enough),
-        lambda count: count >= shortest and (longest is None or count <= longest),
-    )
+    most = math.inf if longest is None else longest
+    return explore([], 0, lambda count, word: min(count + 1, enough), lambda count: shortest <= count <= most)
 
 
 def phrase(text: str) -> Automaton:
@@ -88,9 +85,7 @@ def repeat(part: Part, fewest: int = 0, most: int | None = None) -> Automaton:
     if fewest < 0 or (most is not None and most < fewest):
         raise InputError(f"Nothing repeats from {fewest} to {most} times; give 0 <= fewest <= most.")
     once, nothing = _automaton(part), gap(0, 0)
-    optional: Sequence[Automaton] = (
-        [once.repeated() | nothing] if most is None else [once | nothing] * (most - fewest)
-    )
+    optional = [once.repeated() | nothing] if most is None else [once | nothing] * (most - fewest)
     return sequence(*[once] * fewest, *optional)
 
 

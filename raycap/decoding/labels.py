@@ -1,7 +1,7 @@
 """From an image's labels to the automaton that its caption must satisfy."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -9,9 +9,8 @@ from typing import NamedTuple
 from raycap.decoding.automata import Automaton, explore
 from raycap.decoding.constraints import at_least, contains
 from raycap.decoding.settings import LabelRule
+from raycap.text.labels import Forms, Phrases
 from raycap.text.tokenizer import tokenize
-
-Forms = tuple[str, ...]
 
 
 class Demand(NamedTuple):
@@ -29,7 +28,7 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelConstraints:
-    forms: Mapping[str, Forms]
+    forms: Forms
     """For each label that the model can say, the phrases of its vocabulary that mention it."""
     new: frozenset[str]
     rule: LabelRule
@@ -60,14 +59,13 @@ class LabelConstraints:
     @cached_property
     def _new_words(self) -> frozenset[str]:
         """A whole phrase would cost a state, so its `own_words` stand for it."""
-        return self.own_words.union(
-            form for label in self.new for form in self.forms[label] if len(tokenize(form)) == 1
-        )
+        forms = (form for label in self.new for form in self.forms[label])
+        return self.own_words.union(form for form in forms if len(tokenize(form)) == 1)
 
 
 @lru_cache(maxsize=1 << 14)
 def _automaton(
-    required: tuple[Forms, ...], optional: tuple[Forms, ...], count: int, absent: frozenset[str]
+    required: tuple[Phrases, ...], optional: tuple[Phrases, ...], count: int, absent: frozenset[str]
 ) -> Automaton:
     automaton = at_least(count, map(_mention, optional))
     for forms in required:
@@ -81,5 +79,5 @@ def _without(words: frozenset[str]) -> Automaton:
 
 
 @lru_cache(maxsize=1 << 15)
-def _mention(forms: Forms) -> Automaton:
+def _mention(forms: Phrases) -> Automaton:
     return contains(*forms)

@@ -1,7 +1,7 @@
 """Keeps a small captioner from saying a taught name twice, as in "apple of apple"."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from raycap.decoding.protocol import Decoder
-from raycap.text.codec import Codec
+from raycap.text.labels import Phrases
 from raycap.text.tokenizer import tokenize
-from raycap.text.vocabulary import Vocabulary
+from raycap.text.vocabulary import Codec, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,8 @@ class _NamingOnce:
         return self.model.encode(features)
 
     def start(self, memory: Any, images: Tensor) -> Any:
-        return self.model.start(memory, images), images.new_zeros(
-            len(images), len(self.words), dtype=torch.bool
-        )
+        used = images.new_zeros(len(images), len(self.words), dtype=torch.bool)
+        return self.model.start(memory, images), used
 
     def step(self, memory: Any, state: Any, words: Tensor) -> tuple[Tensor, Any]:
         log_probabilities, own = self.model.step(memory, state[0], words)
@@ -41,21 +40,13 @@ class _NamingOnce:
         return self.model.reorder(state[0], rows), state[1][rows]
 
 
-def naming_once(
-    model: Decoder, codec: Codec, names: Iterable[Sequence[str]], device: torch.device
-) -> Decoder:
+def naming_once(model: Decoder, codec: Codec, names: Iterable[Phrases], device: torch.device) -> Decoder:
     """Each name is a list of phrases. Once one has ended, the last word of none may come again."""
     if not isinstance(codec, Vocabulary):
         return model
-    name_of = {
-        codec.ids[word]: number
-        for number, phrases in enumerate(sorted(map(tuple, names)))
-        for phrase in phrases
-        for word in tokenize(phrase)[-1:]
-        if word in codec
-    }
+    numbered = enumerate(sorted(map(tuple, names)))
+    last = ((word, number) for number, own in numbered for phrase in own for word in tokenize(phrase)[-1:])
+    name_of = {codec.ids[word]: number for word, number in last if word in codec}
     if not name_of:
         return model
-    return _NamingOnce(
-        model, *(torch.tensor(list(part), device=device) for part in (name_of, name_of.values()))
-    )
+    return _NamingOnce(model, *(torch.tensor([*own], device=device) for own in (name_of, name_of.values())))

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from raycap.decoding import constraints, patterns
 from raycap.decoding.automata import Automaton
 from raycap.errors import InputError
-from raycap.text.codec import Codec
 from raycap.text.forms import WordForms
-from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Codec, can_say
 
 
 @dataclass(frozen=True)
@@ -24,21 +24,17 @@ class CaptionRules:
         automaton = patterns.pattern(pattern) if pattern else constraints.gap()
         for alternatives in required.values():
             automaton &= constraints.contains(*alternatives)
-        return cls(
-            automaton & constraints.never(*(form for text in never for form in forms.of(text))), required
-        )
+        automaton &= constraints.never(*(form for text in never for form in forms.of(text)))
+        return cls(automaton, required)
 
     def within(self, vocabulary: Codec, max_words: int) -> Automaton:
         """The automaton, once it is sure that this model can satisfy it."""
         from raycap.decoding.tables import fewest_words
 
-        def sayable(form: str) -> bool:
-            return all(word in vocabulary for word in tokenize(form))
-
+        sayable = partial(can_say, vocabulary)
         if unknown := [repr(text) for text, forms in self.required.items() if not any(map(sayable, forms))]:
-            raise InputError(
-                f"The model's vocabulary lacks {', '.join(unknown)}; give other words, or --synonyms."
-            )
+            lacking = ", ".join(unknown)
+            raise InputError(f"The model's vocabulary lacks {lacking}; give other words, or --synonyms.")
         shortest = fewest_words(self.automaton, vocabulary)
         if shortest is None:
             raise InputError(

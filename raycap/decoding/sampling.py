@@ -72,10 +72,6 @@ def _roll_out(
         if live.is_cpu and not live.any():  # on a GPU, asking would stall it at every word
             break
         if live.is_cpu and not torch.is_grad_enabled() and not live.all():
-            state, rows, words, live = (
-                model.reorder(state, live.nonzero()[:, 0]),
-                rows[live],
-                words[live],
-                live[live],
-            )
+            state = model.reorder(state, live.nonzero()[:, 0])
+            rows, words, live = rows[live], words[live], live[live]
     return Samples(torch.stack(steps, dim=1).unflatten(0, (-1, count)), total.view(-1, count))

@@ -100,9 +100,8 @@ def spelt(automaton: Automaton, codec: Pieces) -> Spelt:
     accepts_later = _may_accept(automaton)
     for state in range(automaton.states):
         for word, path in speller.spellings:
-            if (target := automaton.after(state, word)) != automaton.after(state, _OTHER) and accepts_later[
-                target
-            ]:
+            target = automaton.after(state, word)
+            if target != automaton.after(state, _OTHER) and accepts_later[target]:
                 for depth, node in enumerate(path[:-1], start=1):
                     beam[state, node] = depth * automaton.states + state
     return Spelt(
@@ -144,9 +143,8 @@ class _Speller:
         moves = list(zip(*(by_edge[edge] for edge in edges), strict=True))
         endings = [self._close(node, at_end=True) for node in nodes]
 
-        closings = dict.fromkeys(
-            [(), *filter(None, endings), *(move[1] for row in moves for move in row if move)]
-        )
+        inner = (move[1] for row in moves for move in row if move)
+        closings = dict.fromkeys([(), *filter(None, endings), *inner])
         self.closings = list(closings)
         closing = {own: index for index, own in enumerate(self.closings)}
         self.next_node = np.array([[number[move[0]] if move else -1 for move in row] for row in moves])
@@ -203,9 +201,8 @@ class _Speller:
         """From the start of a named word, by a piece that does not go on with it."""
         is_plain = all(map(_is_letters, word.split("-")))
         if _is_letters(text):
-            return (
-                (_Place.IN_WORD, ()) if is_plain or all(map(_is_letters, (word + text).split("-"))) else None
-            )
+            is_word = is_plain or all(map(_is_letters, (word + text).split("-")))
+            return (_Place.IN_WORD, ()) if is_word else None
         if not is_plain:
             return None
         if text not in _PUNCTUATION:

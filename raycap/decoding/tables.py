@@ -11,9 +11,8 @@ from torch import Tensor
 
 from raycap.decoding import spelling
 from raycap.decoding.automata import Automaton
-from raycap.text.codec import Codec
 from raycap.text.pieces import Pieces
-from raycap.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
+from raycap.text.vocabulary import END, SPECIAL_WORDS, Codec, Vocabulary
 
 UNREACHABLE = 1 << 30
 

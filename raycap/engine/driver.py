@@ -1,30 +1,29 @@
 """The driver's side of a job: prepare, train, score and publish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from raycap.cluster.connection import connected
-from raycap.cluster.plan import Plan
-from raycap.data.bottom_up import BottomUp
-from raycap.data.settings import SCENES
-from raycap.engine.datasets import DataSet
+from raycap.cluster.slots import Plan
+from raycap.engine.agenda import RunPlan
+from raycap.engine.features import FeatureRecipe, SmallView
 from raycap.engine.job import Job, ModelScores
 from raycap.engine.loader import Loader
-from raycap.engine.plan import RunPlan
 from raycap.engine.publishing import Publisher
 from raycap.engine.settings import JobSettings
 from raycap.engine.stage import Stage
 from raycap.engine.worker import run_stages
 from raycap.errors import TrainingError, WorkerLostError
+from raycap.home import home, local_home
 from raycap.locations import Location, location
-from raycap.runs.events import Event
-from raycap.runs.folder import RunFolder, RunRecord
-from raycap.runs.home import home, local_home
+from raycap.photos.record import Records
+from raycap.photos.settings import SCENES
+from raycap.runs.events import Event, Listen
+from raycap.runs.folder import RunFolder
 from raycap.runs.terminal import Terminal, quiet_terminal
 from raycap.runs.tracking import tracked
-from raycap.training.features import FeatureRecipe, SmallView
 
 
 @dataclass(frozen=True)
@@ -37,29 +36,24 @@ class SweepPart:
     """How many share the cluster."""
     only: str | None = None
     """Train this stage alone, with those that it needs."""
-    listen: Callable[[Event], None] = field(default=lambda event: None)
+    listen: Listen = field(default=lambda event: None)
 
 
 def run_job(job: Job, run: RunFolder, part: SweepPart | None = None) -> ModelScores:
     """Train, or resume what the run folder holds."""
-    part, settings = part or SweepPart(), job.settings.model_dump(mode="json")
+    part = part or SweepPart()
     with (
-        run.held(settings),
+        run.held(job.config),
         quiet_terminal(run.log) as terminal,
         tracked(job.name, run.path.name, run.unfinished_mlflow_run(), part.parent, terminal.say) as tracker,
     ):
-        run.write_record(RunRecord(tracker.run_id))
+        run.record(mlflow_run_id=tracker.run_id, finished=False)
         terminal.say(f"Run folder: {run.path} (Ray's output is in {run.log.name})")
-        tracker.log_settings(settings)
-        tracker.log_file(run.config)
-        tracker.tag("run_folder", run.path)
         publisher = Publisher(job, run, terminal, tracker)
-        publisher.begin()
         with connected():
-            loader = _loader(job.settings, job.small_view, terminal, job.inputs, [run.path], part.jobs)
+            loader = _loader(job.settings, job.small_view, terminal, [run.path], part.jobs)
             stages = job.stages(loader)
-            tracker.tag("data.version", loader.loaded[0].version)
-            tracker.tag("data", loader.loaded[0].describe())
+            publisher.begin(stages, loader.skipped.values())
             try:
                 _fit_until_done(stages, publisher, part)
             except TrainingError as error:
@@ -69,40 +63,35 @@ def run_job(job: Job, run: RunFolder, part: SweepPart | None = None) -> ModelSco
         if not part.parent:  # a sweep's trials would each store a backbone again
             publisher.publish(corpus, scores, part.only or job.result)
         terminal.say(f"Model:  {run.model()}\nMLflow: {tracker.how_to_open}")
-    run.write_record(RunRecord(tracker.run_id, finished=not tracker.backlog))
+    run.record(finished=not tracker.backlog)
     return scores
 
 
-def prepare_data(settings: JobSettings, data: DataSet, small: SmallView | None, out: Location | None) -> None:
-    """The first part of a job alone: shards, and their features."""
+def store_features(settings: JobSettings, photos: Records, small: SmallView | None) -> None:
+    """The first part of a job alone."""
     with quiet_terminal(local_home() / "cache/logs/prepare.log") as terminal, connected():
-        inputs = [*filter(None, [settings.data, settings.backbone.features])]
-        loader = _loader(settings, small, terminal, inputs, [out.parent] if out else [])
-        prepared = loader.prepared(data, captioned=bool(small), folder=out)
-        loader.features(
-            [shard for shard in prepared.shards if shard.split != "test" and (shard.captioned or not small)]
-        )
-        terminal.say(f"Prepared: {prepared.folder}")
+        store = _loader(settings, small, terminal, []).features(photos)
+        terminal.say(f"Features of {len(store.places):,} photos: {store.folder}")
 
 
 def _loader(
     settings: JobSettings,
     small: SmallView | None,
     terminal: Terminal,
-    inputs: Sequence[str],
     outputs: Sequence[Location],
     jobs: int = 1,
 ) -> Loader:
     """Ray reads its loopback setting on import, so what imports it waits until `connected` has made it."""
     from raycap.cluster.nodes import check_shared, wait_for_plan
 
-    slots = wait_for_plan(settings, terminal.say, jobs)
-    check_shared([home(), *outputs], [location(text) for text in inputs if text != SCENES])
-    features = FeatureRecipe(
-        backbone=settings.backbone, precision=settings.precision, small=small, base=settings.pretrained
-    )
-    bottom_up = BottomUp.open(Path(settings.backbone.features)) if settings.backbone.features else None
-    return Loader(settings, features, bottom_up, slots, terminal)
+    slots, base = wait_for_plan(settings, terminal.say, jobs), settings.pretrained
+    paths = ("data", "labelled", "unlabelled", "start", "learn_from")
+    named = [getattr(settings, name, None) for name in paths]
+    named += [settings.backbone.features, base.name if base and Path(base.name).is_absolute() else None]
+    inputs = [path for own in named if own for path in ([own] if isinstance(own, str) else own)]
+    check_shared([home(), *outputs], [location(path) for path in inputs if path != SCENES])
+    recipe = FeatureRecipe(backbone=settings.backbone, precision=settings.precision, small=small, base=base)
+    return Loader(settings, recipe, slots, terminal)
 
 
 def _fit_until_done(stages: Sequence[Stage], publisher: Publisher, part: SweepPart) -> None:
@@ -118,15 +107,9 @@ def _fit_until_done(stages: Sequence[Stage], publisher: Publisher, part: SweepPa
     failures, last_starts = 0, None
     while True:
         slots = wait_for_plan(job.settings, terminal.say, part.jobs, shrink=bool(failures))
-        plan = RunPlan.of(
-            stages,
-            job.settings,
-            publisher.run,
-            result=part.only or job.result,
-            workers=slots.trainers.count,
-            has_actors=bool(slots.actors.count),
-            only=bool(part.only),
-        )
+        result, workers = part.only or job.result, slots.trainers.count
+        has_actors, only = bool(slots.actors.count), bool(part.only)
+        plan = RunPlan.of(stages, job.settings, publisher.run, result, workers, has_actors, only)
         starts = {name: stream.start for name, stream in plan.streams.items()}
         if starts != last_starts:  # the last try gained a checkpoint
             failures, last_starts = 0, starts
@@ -142,7 +125,7 @@ def _fit_until_done(stages: Sequence[Stage], publisher: Publisher, part: SweepPa
 
 
 def _announce(plan: RunPlan, slots: Plan, publisher: Publisher) -> None:
-    say, words = publisher.terminal.say, plan.stages[plan.result].stage.corpus.words
+    say, words = publisher.terminal.say, plan.stages[plan.result].stage.corpus.setup.words
     say(f"{len(words.vocabulary):,} words; {slots.describe()}" if words else slots.describe())
     publisher.tracker.tag("workers", slots.describe())
     reused, resumed = [], []

@@ -1,119 +1,109 @@
-"""What the driver offers a recipe once Ray runs: shards, their features, and selections of their rows."""
+"""What the driver offers a job once Ray runs: passes of a network over the photos that it has not seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
 
-from raycap.cluster.plan import Plan
-from raycap.data.bottom_up import BottomUp
-from raycap.data.prepared import PreparedData, discard_if_damaged, is_prepared, open_prepared, source_key
-from raycap.data.record import RawData
-from raycap.data.selection import Texts, select
-from raycap.data.settings import DataSettings
-from raycap.data.shards import SCHEMA, Shard
-from raycap.engine import drawn_captions, pseudo_captions
-from raycap.engine.datasets import DataSet
-from raycap.engine.stage import Start
-from raycap.errors import InputError
-from raycap.files import fingerprint
-from raycap.locations import Location, location
-from raycap.models.settings import BackboneSettings
-from raycap.models.trained import read_description
-from raycap.runs.home import cache, lock
+import pyarrow as pa
+import torch
+
+from raycap.cluster.slots import Plan
+from raycap.engine.context import Setup
+from raycap.engine.features import Extractor, FeatureRecipe, given_features
+from raycap.engine.settings import JobSettings
+from raycap.engine.stage import Corpus
+from raycap.engine.validation import Validation
+from raycap.home import cache
+from raycap.locations import location
+from raycap.models.embeddings import WordTable
+from raycap.models.folder import ModelConfig, StoredModel, read_description
+from raycap.photos.bottom_up import BottomUp
+from raycap.photos.record import Record, Records, Skipped, check_skipped, damaged, skipped_lines
+from raycap.photos.shards import SHARD_ROWS, Shards
+from raycap.photos.store import Store
+from raycap.runs.events import Progress
 from raycap.runs.terminal import Terminal
-from raycap.training.features import Extractor, FeatureRecipe
 
-if TYPE_CHECKING:
-    from raycap.cluster.extraction import Pass
+_PHOTOS_IN_A_TASK = (16, SHARD_ROWS)
+_TASKS_FOR_AN_ACTOR = 8
+NOTHING_READABLE = "No photo to train on can be read; restore those that were skipped."
+Compute = Callable[[Records], Iterable[pa.Table]]
+"""Gives a row for each photo, a few at a time."""
 
 
 @dataclass
 class Loader:
-    settings: DataSettings
+    settings: JobSettings
     recipe: FeatureRecipe
-    bottom_up: BottomUp | None
-    plan: Plan
+    slots: Plan
     terminal: Terminal
-    loaded: list[PreparedData] = field(default_factory=list)
+    skipped: dict[str, Skipped] = field(default_factory=dict)
 
-    @property
-    def channels(self) -> int | None:
-        return self.bottom_up.channels if self.bottom_up else None
+    @cached_property
+    def bottom_up(self) -> BottomUp | None:
+        path = self.recipe.backbone.features
+        return BottomUp.open(Path(path)) if path else None
 
-    def prepared(self, data: DataSet, captioned: bool = True, folder: Location | None = None) -> PreparedData:
-        """The shards, from the cache if they are there."""
-        from raycap.cluster.ingest import ingest
+    def features(self, photos: Records, recipe: FeatureRecipe | None = None) -> Store:
+        """By default those that the job's captioner sees."""
+        if not recipe and (source := self.bottom_up):
+            store = Store(cache("features", f"bottom-up-{source.version}"), attrgetter("id"))
+            return self.fill(store, photos, "features", lambda device: partial(given_features, source))
+        recipe = recipe or self.recipe
+        store = Store(cache("features", recipe.name))
+        return self.fill(store, photos, "features", partial(Extractor, recipe))
 
-        if isinstance(data, RawData):
-            in_cache, folder = not folder, folder or cache("data", source_key(data))
-            with lock(folder):
-                if in_cache:
-                    discard_if_damaged(folder)
-                if not is_prepared(folder):
-                    ingest(data, folder, self.settings.max_skipped, self.terminal.show)
-            data = open_prepared(folder)
-        for split in ("train", "val") if captioned else ():
-            if not data.captioned(split):
-                raise InputError(
-                    f"{self.settings.data}: no captioned {split} image can be read; add at least one."
-                )
-        self.terminal.say(data.describe())
-        self.loaded.append(data)
-        return data
+    def fill(
+        self, store: Store, photos: Records, title: str, build: Callable[[torch.device], Compute]
+    ) -> Store:
+        """The store, once it has a row for each of the photos that can be read."""
+        lacking = (store := store.holding(photos)).lacking(photos)
+        unreadable = {entry.id: entry for entry in damaged(lacking)}
+        check_skipped("The photos", list(unreadable.values()), len(photos), self.settings.max_skipped)
+        for line in skipped_lines(entry for name, entry in unreadable.items() if name not in self.skipped):
+            self.terminal.say(line)
+        self.skipped |= unreadable
+        if not (work := [photo for photo in lacking if photo.id not in unreadable]):
+            return store
+        empty, done = replace(store, places={}), 0
 
-    def features(self, *groups: Sequence[Shard]) -> list[tuple[Shard, ...]]:
-        """The feature shards of each group, all from one pass."""
-        shards = [shard for group in groups for shard in group]
-        featured = iter(self._extract(shards))
-        return [tuple(next(featured) for _ in group) for group in groups]
+        def filler(device: str) -> Callable[[Records], int]:
+            compute = build(torch.device(device))
+            return lambda part: empty.add(part, compute(part))
 
-    def for_model(self, model: Start) -> "Loader":
-        """It gives the features that this model sees."""
-        config = read_description(location(model.folder))[0]
-        return self.with_recipe(
-            FeatureRecipe(backbone=config.backbone, precision=config.precision, base=config.base)
-        )
+        self.terminal.show(Progress(title, 0, len(work)))
+        for count in self._on_actors(filler, work):
+            done += count
+            self.terminal.show(Progress(title, done, len(work)))
+        return store.holding(photos)
 
-    def with_recipe(self, recipe: FeatureRecipe) -> "Loader":
-        return replace(self, recipe=recipe, bottom_up=None)
+    def corpus(
+        self,
+        words: WordTable | None,
+        validation: Validation,
+        captioned: Shards,
+        names: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> Corpus:
+        """`names` are the labels that the model is taught, beside those that its start knows."""
+        settings, channels = self.settings, self.bottom_up.channels if self.bottom_up else None
+        values: dict[str, Any] = {name: value for name, value in settings if name in ModelConfig.model_fields}
+        if words and words.vectors:
+            values["captioner"] = settings.captioner.model_copy(update={"embedding": words.width})
+        start = StoredModel.of(run) if (run := getattr(settings, "start", None)) else None
+        names = {**(read_description(location(start.folder))[0].names if start else {}), **(names or {})}
+        values |= {"base": self.recipe.base, "channels": channels, "names": names}
+        setup = Setup(self.recipe, words, settings.search.max_words, settings.captions_per_image, channels)
+        return Corpus(setup, ModelConfig(**values), validation, captioned, start=start)
 
-    def captioned_by(
-        self, model: Start, shards: Sequence[Shard], forms: pseudo_captions.Forms
-    ) -> Sequence[Shard]:
-        """The shards have the model's features."""
-        from raycap.cluster.extraction import Pass
+    def _on_actors(self, build: Callable[[str], Callable[[Any], int]], work: list[Record]) -> Iterator[int]:
+        from raycap.cluster.streams import on_actors
 
-        folder = cache("captions", fingerprint([pseudo_captions.FORMAT, model.version, list(forms.items())]))
-        build = partial(pseudo_captions.PseudoCaptioner, model, forms)
-        return self._pass(shards, Pass("captions", pseudo_captions.COLUMNS, build, folder))
-
-    def drawn_by(self, model: BackboneSettings, shards: Sequence[Shard]) -> tuple[Shard, ...]:
-        """The shards' captions, with that image-text model's embeddings."""
-        from raycap.cluster.extraction import Pass
-
-        folder = cache("features", fingerprint([drawn_captions.FORMAT, model.name, model.revision]))
-        build = partial(drawn_captions.CaptionDrawer, model)
-        return tuple(self._pass(shards, Pass("embeddings", drawn_captions.COLUMNS, build, folder)))
-
-    def _extract(self, shards: Sequence[Shard]) -> Sequence[Shard]:
-        from raycap.cluster.extraction import Pass, given_feature_shards
-
-        if self.bottom_up:
-            return given_feature_shards(shards, self.bottom_up, self.terminal.show)
-        folder = cache("features", self.recipe.name)
-        return self._pass(shards, Pass("features", SCHEMA.names, partial(Extractor, self.recipe), folder))
-
-    def _pass(self, shards: Sequence[Shard], task: "Pass") -> Sequence[Shard]:
-        from raycap.cluster.extraction import passed_shards
-
-        return passed_shards(shards, task, self.plan, self.terminal.show)
-
-
-def selected(
-    shards: Sequence[Shard],
-    rewrite: Callable[[Texts], Texts | None],
-    repeats: Callable[[Texts], int] | None = None,
-) -> tuple[Shard, ...]:
-    """The rows for which `rewrite` gives new text."""
-    return select(shards, rewrite, cache("selections", ""), repeats)
+        slots, (fewest, most) = self.slots.extractors, _PHOTOS_IN_A_TASK
+        # Several narrow actors would each load the network for a few photos.
+        if len(work) <= most * slots.count and not slots.gpus and self.slots.trainers.threads >= slots.count:
+            slots = self.slots.trainers
+        size = min(max(len(work) // (_TASKS_FOR_AN_ACTOR * slots.count), fewest), most)
+        return on_actors(build, [work[start : start + size] for start in range(0, len(work), size)], slots)

@@ -1,19 +1,24 @@
 """What the driver makes of the workers' events and captions: lines, MLflow's record, scores, the report."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from raycap.data.results import read_results
+from raycap.engine.agenda import RunPlan
 from raycap.engine.job import Job, ModelScores
-from raycap.engine.stage import Corpus
-from raycap.evaluation.examples import examples
-from raycap.evaluation.report import Curves, report_page
+from raycap.engine.migration import adopt_checkpoints
+from raycap.engine.stage import Corpus, Stage
+from raycap.engine.validation import LABELLED
+from raycap.evaluation.report import Curves, examples, report_page
 from raycap.evaluation.table import comparison_table
-from raycap.evaluation.validation import LABELLED
-from raycap.files import write_json, writing
+from raycap.files import fingerprint, write_json, write_text
 from raycap.metrics.captions import Scores
+from raycap.models.trained import TrainedModel
+from raycap.photos.prepared import SKIPPED
+from raycap.photos.record import Skipped, version_of
+from raycap.photos.results import read_results
+from raycap.photos.split import write_split
 from raycap.runs.events import Event, Measured, Pictured, Progress, Said, Sampled, Scored
 from raycap.runs.folder import RunFolder
-from raycap.runs.split import write_split
 from raycap.runs.terminal import Terminal
 from raycap.runs.tracking import Tracker
 
@@ -28,10 +33,24 @@ class Publisher:
     curves: Curves = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
 
-    def begin(self) -> None:
-        self.tracker.log_values("data", self.job.counts)
-        if self.job.split:
-            write_split(self.run.path, self.job.split)
+    def begin(self, stages: Sequence[Stage], unreadable: Iterable[Skipped]) -> None:
+        """Results of other data or stages make way, and the folder gets this job's settings and split."""
+        job, run, table = self.job, self.run, self.job.table
+        agenda, version = RunPlan.of(stages, job.settings, run, job.result), version_of(table.photos)
+        adopt_checkpoints(job, agenda)
+        results = fingerprint([version, agenda.stages[job.result].files.identity])
+        if run.read_record().results != results and (folder := run.put_results_away()):
+            self.terminal.say(f"The models and scores that the run had are kept in {folder}")
+        run.write_config(job.config)
+        write_split(run.path, job.trained_on or table.of_split("train"), table.of_split("val"), table.earlier)
+        write_json(run.path / SKIPPED, [entry._asdict() for entry in (*table.skipped, *unreadable)])
+        run.record(results=results)
+        self.tracker.log_settings(job.settings.model_dump(mode="json"))
+        self.tracker.log_file(run.config)
+        self.tracker.log_values("data", job.counts)
+        formats = ", ".join(f"{data.format}: {len(data.records):,} photos" for data in table.sources)
+        for name, value in {"run_folder": run.path, "data": formats, "data.version": version}.items():
+            self.tracker.tag(name, value)
 
     def record(self, event: Event) -> None:
         if isinstance(event, Progress | Measured):
@@ -53,7 +72,7 @@ class Publisher:
     def score(self, corpus: Corpus, concludes: bool) -> ModelScores:
         job, run, scores, notes = self.job, self.run, {}, []
         for name in dict.fromkeys([*(name for name in job.order if name in self.compared), *self.compared]):
-            own, mentions = corpus.validation.final(*stored_captions(run, name), job.settings.java_metrics)
+            own, mentions = corpus.validation.scores(stored_captions(run, name), job.settings.java_metrics)
             scores[name] = own.values | self.compared[name].values
             notes += own.notes + self.compared[name].notes
             write_json(run.metrics, scores)
@@ -68,38 +87,30 @@ class Publisher:
                 if file.exists():
                     self.tracker.log_file(file, file.parent.name)
         self.tracker.log_file(run.metrics)
-        self.terminal.say(
-            "\n".join(["", comparison_table(scores), *dict.fromkeys(notes), *self.findings, ""])
-        )
+        lines = ["", comparison_table(scores), *dict.fromkeys(notes), *self.findings, ""]
+        self.terminal.say("\n".join(lines))
         return scores
 
     def publish(self, corpus: Corpus, scores: ModelScores, result: str) -> None:
         """The report, and the model in MLflow's form."""
         run, validation = self.run, corpus.validation
-        captions = {name: stored_captions(run, name) for name in scores}
-        by_model = {name: other | one for name, (one, other) in captions.items()}
-        shown = examples(run.model(), result, by_model, validation)
+        captions, config = {name: stored_captions(run, name) for name in scores}, corpus.config
+        draws_or_attends = config.drawing or config.captioner.kind == "updown"
+        model = TrainedModel.load(run.model()) if draws_or_attends else None
+        shown = examples(result, captions, validation.truth(), self.job.table.of_split("val"), model)
         if "zero_shot" in scores:
             for example in (group[0] for group in shown.values()):
                 before, after = example.captions["zero_shot"], example.captions[result]
                 self.terminal.say(f"{example.id}\n  before: {before}\n  after:  {after}")
-        page = report_page(
-            f"raycap {self.job.name}: {run.path.name}",
-            scores,
-            self.curves,
-            shown,
-            self.findings,
-            validation.final(*captions[result], java=False)[1],
-        )
-        with writing(run.report) as scratch:
-            scratch.write_text(page, encoding="utf-8")
+        title, by_label = f"raycap {self.job.name}: {run.path.name}", validation.scores(captions[result])[1]
+        write_text(run.report, report_page(title, scores, self.curves, shown, self.findings, by_label))
         self.tracker.log_file(run.report)
-        if not corpus.channels:  # otherwise it cannot caption a photo alone
+        if not config.channels:  # otherwise it cannot caption a photo alone
             self.tracker.log_model(run.model())
         self.terminal.say(f"Report: {run.report}")
 
 
-def stored_captions(run: RunFolder, name: str) -> tuple[dict[str, str], dict[str, str]]:
-    """A model's captions of the validation photos that have captions, and of those with labels alone."""
-    first, second = (run.captions(name + part) for part in ("", LABELLED))
-    return read_results(first) if first.exists() else {}, read_results(second) if second.exists() else {}
+def stored_captions(run: RunFolder, name: str) -> dict[str, str]:
+    """A model's captions of all validation photos."""
+    files = (run.captions(name + part) for part in ("", LABELLED))
+    return {photo: text for file in files if file.exists() for photo, text in read_results(file).items()}

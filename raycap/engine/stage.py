@@ -4,57 +4,43 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 from PIL import Image
+from torch import nn
 
-from raycap.data.shards import Shard
-from raycap.decoding.labels import LabelConstraints
-from raycap.evaluation.validation import MERIT, Validation
+from raycap.engine.context import Context, Networks, NewCaptioner, Setup
+from raycap.engine.loop import Learner, Loss, Step, Summand, SummedStep
+from raycap.engine.settings import Schedule
+from raycap.engine.validation import Validation
 from raycap.metrics.captions import Scores
-from raycap.models.settings import BackboneSettings
-from raycap.models.word_table import WordTable
-from raycap.training.loop import Loss, Step
-from raycap.training.settings import Schedule
+from raycap.models.folder import ModelConfig, StoredModel
+from raycap.models.painter import Painter
+from raycap.models.trained import TrainedModel
+from raycap.photos.shards import Shards
 
 if TYPE_CHECKING:
-    from raycap.engine.context import Context, Networks
-    from raycap.engine.stage_run import StageRun
+    from raycap.engine.worker import StageRun
 
 
-class Embedded(NamedTuple):
-    """Photos as an image-text model sees them."""
-
-    model: BackboneSettings
-    shards: tuple[Shard, ...]
+PLAIN = ("captions", "features")
+"""The columns of a usual batch."""
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Shards with features, by the kind of photo. No training shard holds a hidden caption."""
+    """A job's photos as shards, and the model that it makes of them. No shard has a hidden caption."""
 
-    captioned: tuple[Shard, ...]
+    setup: Setup
+    config: ModelConfig
     validation: Validation
-    words: WordTable | None
-    """None where a pretrained base brings its own pieces."""
-    labelled: tuple[Shard, ...] = ()
-    unlabelled: tuple[Shard, ...] = ()
-    labels: LabelConstraints | None = None
-    unmentioned: tuple[str, ...] = ()
-    """The new labels that captioned photos can be taken to lack."""
-    earlier_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The labels that the starting model was taught, with their forms."""
-    channels: int | None = None
-    """Of bottom-up features, which take the place of a backbone."""
-    embedded: Embedded | None = None
-    """The unlabelled photos again, where such a model closes the loop."""
-    drawn_captions: tuple[Shard, ...] = ()
-    """Captions of the captioned photos with their embeddings, where they pick among the model's samples."""
+    captioned: Shards
+    start: StoredModel | None = None
 
 
 class BatchMaker(Protocol):
-    """Makes a source's batches where that takes more than collating its rows."""
+    """Makes a source's batches where that takes more than collating. Each has `examples()` for the user."""
 
     def __next__(self) -> Any: ...
 
@@ -62,41 +48,38 @@ class BatchMaker(Protocol):
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
-    def examples(self, batch: Any) -> list[dict[str, str]]:
-        """Rows for the user to read."""
+
+Making = AbstractContextManager[BatchMaker]
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    shards: tuple[Shard, ...]
+    shards: Shards
     batch_size: int
     """Its photos in each batch of the stage."""
-    columns: tuple[str, ...] = ("captions", "features")
-    maker: Callable[["StageRun", Iterator[pa.Table]], AbstractContextManager[BatchMaker]] | None = None
+    columns: tuple[str, ...] = PLAIN
+    maker: Callable[["StageRun", "Source", Iterator[pa.Table]], Making] | None = None
 
 
 @dataclass(frozen=True)
 class Term(ABC):
-    """A part of a stage's loss. It weighs as much as its source has photos in a batch."""
+    """A part of a stage's loss. It weighs as much as its source has photos in a batch.
+
+    Its fields are all that it knows, and all of them are in the stage's identity.
+    """
 
     source: Source
-    decided_by: ClassVar[tuple[str, ...]] = ()
-    """The settings and groups that its value depends on."""
 
     @property
     def sources(self) -> tuple[Source, ...]:
         return (self.source,)
 
-    def inputs(self, corpus: Corpus) -> list[object]:
-        """Whatever else it depends on, as JSON."""
-        return []
-
     def without(self, source: str) -> "Term | None":
         return None if source == self.source.name else self
 
     @abstractmethod
-    def bind(self, context: "Context", networks: "Networks") -> Callable[..., Loss] | Step:
+    def bind(self, context: Context, networks: Networks) -> Callable[..., Loss] | Step:
         """The function from a batch of each of `sources` to the loss. Called as the stage starts."""
 
 
@@ -104,11 +87,21 @@ class AlternatingTerm(Term):
     """A GAN's players take turns, so this is its stage's only term, and `bind` gives the whole step."""
 
 
-class Start(NamedTuple):
-    """A model folder whose captioner a stage begins with."""
+class Review:
+    """What a stage shows beside its captioner's scores. None of it may change a weight."""
 
-    folder: str
-    version: str
+    def painter(self, networks: Networks) -> Painter | None:
+        return None
+
+    def picture(self, context: Context, model: TrainedModel) -> Image.Image | None:
+        return None
+
+    def scores(self, context: Context, networks: Networks, model: TrainedModel) -> Scores:
+        return Scores({}, [])
+
+    def variants(self, networks: Networks, model: TrainedModel, shards: Shards) -> dict[str, dict[str, str]]:
+        """Other ways to caption with it, by a suffix to its name. Each is compared as a model of its own."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -118,28 +111,28 @@ class Stage:
     schedule: Schedule
     terms: Sequence[Term]
     """With none, the stage is its start as it is."""
-    trains: tuple[str, ...] = ("captioner",)
-    """Attributes of `Networks`. They make up its checkpoint, and the others are frozen."""
+    trains: Mapping[str, Callable[[Context], nn.Module]] = field(default_factory=dict)
+    """What builds each network of its checkpoint, by default the captioner. The others are frozen."""
     after: tuple["Stage", ...] = ()
     """Stages whose networks it starts from."""
-    start: Start | None = None
     judged_with: tuple["Stage", ...] = ()
     """Stages whose networks it needs for its pictures and scores alone."""
     compared: bool = False
     """Whether it gets scores, a column in the table and a model folder."""
     keeps_best: bool = False
     """Whether it ends with the weights that were best on validation, and not with the last."""
-    merit: str = MERIT
-    """The validation score that decides which those are."""
-    picture: Callable[["Context", "Networks"], Image.Image] | None = None
-    more_scores: Callable[["Context", "Networks"], Scores] | None = None
-    variants: Callable[["Context", "Networks", Sequence[Shard]], Mapping[str, dict[str, str]]] | None = None
-    """Other ways to caption with it, by a suffix to its name. Each is compared as a model of its own."""
-    sources: tuple[Source, ...] = field(init=False)
+    review: Review = field(default_factory=Review)
 
     def __post_init__(self) -> None:
-        named = {source.name: source for term in self.terms for source in term.sources}
-        object.__setattr__(self, "sources", tuple(named.values()))
+        captioner = NewCaptioner(self.corpus.config.captioner, self.corpus.start)
+        object.__setattr__(self, "trains", self.trains or {"captioner": captioner})
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple({source.name: source for term in self.terms for source in term.sources}.values())
+
+    def model(self, context: Context, networks: Networks) -> TrainedModel:
+        return context.model(self.corpus.config, networks.captioner, self.review.painter(networks))
 
     def without(self, *sources: str, name: str, **changes: Any) -> "Stage":
         """Its control: the same start, updates and batches, less some sources and their terms."""
@@ -156,3 +149,16 @@ def needed_for(name: str, stages: Sequence[Stage]) -> list[Stage]:
         if stage.name in needed:
             needed |= {other.name for other in (*stage.after, *stage.judged_with)}
     return [replace(stage, compared=stage.name == name) for stage in stages if stage.name in needed]
+
+
+def make_step(stage: Stage, context: Context, networks: Networks) -> Step:
+    """It takes a batch from each of the stage's sources."""
+    bound: list[Any] = [term.bind(context, networks) for term in stage.terms]
+    if isinstance(stage.terms[0], AlternatingTerm):
+        return bound[0]
+    summands = [
+        Summand(loss, [stage.sources.index(source) for source in term.sources], term.source.batch_size)
+        for term, loss in zip(stage.terms, bound, strict=True)
+    ]
+    (trained,) = stage.trains
+    return SummedStep(summands, Learner.of(getattr(networks, trained), stage.schedule), context.autocast)

@@ -1,14 +1,91 @@
-"""`report.html`: one page that needs no other file."""
+"""The report and the review page. Neither needs another file, and all text in them is escaped."""
 
+import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any, NamedTuple
 
-from raycap.evaluation.examples import Example
-from raycap.evaluation.pages import data_address, render
+import jinja2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from raycap.data.images import UnreadableImageError, open_image, squash
+from raycap.errors import InputError
+from raycap.evaluation.truth import Truth
+from raycap.files import fingerprint
+from raycap.locations import Location
+from raycap.models.trained import TrainedModel
+from raycap.models.updown import UpDownCaptioner
+from raycap.photos.record import Record
+from raycap.text.tokenizer import tokenize
 
 Curves = dict[tuple[str, str], dict[int, float]]
 """By stage and term: the value at each step."""
 _PLOTTED = ("val_CIDEr", "val_F1", "cross_entropy", "reward", "alpha", "generator", "sentence")
+_IN_A_GROUP = 4
+_LABELLED_SHOWN = 12
+_PHOTO_SIDE = 360
+_TILE, _LABEL, _COLUMNS = 144, 22, 6
+_DARKEST = 0.15
+MOST_SHOWN = 1000
+"""Each photo adds about 25 kB to the page."""
+
+
+class Example(NamedTuple):
+    id: str
+    photo: Image.Image
+    references: Sequence[str]
+    captions: dict[str, str]
+    """By model."""
+    cider: float | None
+    drawing: Image.Image | None = None
+    attention: Image.Image | None = None
+    labels: Sequence[str] = ()
+
+
+def examples(
+    name: str,
+    captions: Mapping[str, Mapping[str, str]],
+    truth: Truth,
+    photos: Iterable[Record],
+    model: TrainedModel | None = None,
+) -> dict[str, list[Example]]:
+    """Photos to look at, under their headings: by the CIDEr of the model `name`, and then each label's first.
+
+    `captions` has each model's. `model` adds its drawings, or where it looks.
+    """
+    ciders, by_id = truth.ciders(captions[name]), {photo.id: photo for photo in photos}
+    ranked, count = sorted(ciders, key=ciders.__getitem__, reverse=True), min(_IN_A_GROUP, len(ciders) // 3)
+    middle = (len(ranked) - count) // 2
+    groups = {"Best": ranked[:count], "Typical": ranked[middle : middle + count], "Worst": ranked[-count:]}
+    groups = {f"{title} of {name}": own for title, own in (groups if count else {"All": ranked}).items()}
+    first = {label: photo for photo, own in reversed(list(truth.labels.items())) for label in own}
+    labelled = dict.fromkeys(first[label] for label in truth.forms if label in first)
+    groups["Labelled photos"] = list(labelled)[:_LABELLED_SHOWN]
+
+    def example(image_id: str) -> Example:
+        try:
+            photo = by_id[image_id].open()
+        except InputError:  # it has gone or changed since it was captioned
+            photo = Image.new("RGB", (_PHOTO_SIDE, _PHOTO_SIDE), "white")
+        text, drawing, attention = captions[name][image_id], None, None
+        if model and model.painter:
+            drawing = Image.fromarray(model.pixels([text], [image_id])[0].cpu().numpy())
+        if model and model.backbone and model.config.captioner.kind == "updown":
+            maps = attention_maps(model, model.features([photo])[0], text)
+            attention = attention_picture(photo, text, maps)
+        photo.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
+        said = {other: texts[image_id] for other, texts in captions.items()}
+        labels = [label for label in truth.labels.get(image_id, ()) if label in truth.forms]
+        references = truth.references.get(image_id, ())
+        return Example(image_id, photo, references, said, ciders.get(image_id), drawing, attention, labels)
+
+    return {title: list(map(example, group)) for title, group in groups.items() if group}
 
 
 def report_page(
@@ -25,28 +102,34 @@ def report_page(
         label: {name: value for name, value in row.items() if isinstance(value, int | float)}
         for label, row in (by_label or {}).items()
     }
-    return render(
-        "report.html",
-        title=title,
-        findings=findings,
-        scores=scores,
-        names=names,
-        labels=labels,
-        label_columns=list(dict.fromkeys(name for row in labels.values() for name in row)),
-        plots=plots,
-        examples=examples,
-    )
+    columns = list(dict.fromkeys(name for row in labels.values() for name in row))
+    tables = {"scores": scores, "names": names, "labels": labels, "label_columns": columns}
+    return render("report.html", title=title, findings=findings, plots=plots, examples=examples, **tables)
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["embedded"] = embedded
+    return environment.from_string((files(__package__) / template).read_text(encoding="utf-8")).render(values)
+
+
+def embedded(picture: Image.Image, side: int = _PHOTO_SIDE) -> str:
+    small = picture.copy()
+    small.thumbnail((side, side))
+    small.save(file := io.BytesIO(), "JPEG", quality=88)
+    return data_address("image/jpeg", file)
+
+
+def data_address(kind: str, file: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _plot(curves: Curves, term: str) -> str | None:
     from matplotlib.figure import Figure
 
     # A loop's left step sees drawings, so its terms do not compare with those of other stages.
-    lines = {
-        stage: own
-        for (stage, name), own in curves.items()
-        if name in (term, f"right/{term}", f"unlabelled/{term}")
-    }
+    names = (term, f"right/{term}", f"unlabelled/{term}")
+    lines = {stage: own for (stage, name), own in curves.items() if name in names}
     if not lines:
         return None
     figure = Figure(figsize=(4.2, 2.8))
@@ -54,16 +137,61 @@ def _plot(curves: Curves, term: str) -> str | None:
     axes, stages = figure.subplots(), list(dict.fromkeys(stage for stage, _ in curves))
     for stage, points in lines.items():
         steps, values = zip(*sorted(points.items()), strict=True)
-        axes.plot(
-            steps,
-            values,
-            f"C{stages.index(stage)}",
-            label=stage,
-            marker="o" * (len(steps) < 10),
-            markersize=3,
-        )
+        marker = "o" * (len(steps) < 10)
+        axes.plot(steps, values, f"C{stages.index(stage)}", label=stage, marker=marker, markersize=3)
     axes.set(title=term, xlabel="step of the stage")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(file := io.BytesIO(), format="svg")
     return data_address("image/svg+xml", file)
+
+
+def attending(model: TrainedModel) -> UpDownCaptioner:
+    if not isinstance(model.captioner, UpDownCaptioner) or model.backbone is None:
+        raise InputError("This model attends to no grid; it needs --captioner.kind updown --backbone.grid 4.")
+    return model.captioner
+
+
+@torch.no_grad()
+def attention_maps(model: TrainedModel, features: Tensor, caption: str) -> NDArray[np.float32]:
+    """(words, side, side) weights for one image's (regions, channels) features. Each map sums to 1."""
+    weights = attending(model).attention(features[None], model.encode([caption]))[0, :-1]
+    return weights.unflatten(1, (model.config.backbone.grid, -1)).cpu().numpy()
+
+
+def attention_picture(photo: Image.Image, caption: str, maps: NDArray[np.float32]) -> Image.Image:
+    """The photo, and then a copy for each word that is bright where the model looked."""
+    pixels, tiles = squash(photo, _TILE), [("", Image.fromarray(squash(photo, _TILE)))]
+    for word, weights in zip(tokenize(caption), maps, strict=False):
+        heat = Image.fromarray(weights / weights.max()).resize((_TILE, _TILE), Image.Resampling.BILINEAR)
+        light = _DARKEST + (1 - _DARKEST) * np.asarray(heat)[..., None]
+        tiles.append((word, Image.fromarray((pixels * light).astype(np.uint8))))
+    sheet = Image.new("RGB", (_COLUMNS * _TILE, -(-len(tiles) // _COLUMNS) * (_TILE + _LABEL)), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    for place, (word, tile) in enumerate(tiles):
+        x, y = place % _COLUMNS * _TILE, place // _COLUMNS * (_TILE + _LABEL)
+        sheet.paste(tile, (x, y))
+        pen.text((x + 4, y + _TILE + 2), word, "black", font)
+    return sheet
+
+
+class ReviewPage:
+    """`raycap caption --out review.html`: the least trusted captions first, ready to be corrected."""
+
+    def __init__(self, files: Mapping[str, Location], model: str) -> None:
+        self.files, self.model = files, model
+        self._picture = lru_cache(2 * MOST_SHOWN)(_picture)  # the page is written again as the work goes on
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> bytes:
+        ranked = sorted(rows, key=lambda row: row["confidence"])
+        first = [(row, self.files[row["image_id"]]) for row in ranked[:MOST_SHOWN]]
+        shown = [{**row, "file": str(file), "picture": self._picture(file)} for row, file in first]
+        store = fingerprint([self.model, str(next(iter(self.files.values())))])
+        return render("review.html", rows=ranked, shown=shown, model=self.model, store=store).encode()
+
+
+def _picture(file: Location) -> str:
+    try:
+        return embedded(open_image(file))
+    except UnreadableImageError:  # it has gone since it was captioned
+        return ""

@@ -30,11 +30,6 @@ def bleu_tally(candidates: NGrams, references: NGrams) -> Tally:
     return Tally(parts, lambda sums: bleu_of(BleuCounts(*np.split(sums, edges, axis=1)))[:, -1])
 
 
-def sentence_bleu(candidates: NGrams, references: NGrams) -> NDArray[np.float64]:
-    """(candidates, orders)."""
-    return bleu_of(_count(candidates, references))
-
-
 def _count(candidates: NGrams, references: NGrams) -> BleuCounts:
     left, right = matching_rows(candidates.keys_within_image(), references.keys_within_image())
     most = np.zeros_like(candidates.count)

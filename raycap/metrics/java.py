@@ -24,15 +24,6 @@ class MetricUnavailableError(RaycapError):
     """A Java metric cannot run here. The message says why, and how to get it."""
 
 
-def java_score(
-    name: str,
-    candidates: Sequence[Caption],
-    references: Sequence[Sequence[Caption]],
-    timeout: float | None = None,
-) -> float:
-    return java_scores(name, candidates, references, [list(range(len(candidates)))], timeout)[0]
-
-
 def java_scores(
     name: str,
     candidates: Sequence[Caption],
@@ -81,13 +72,10 @@ def _score_in_this_process(name: str, question: Path, answer: Path) -> None:
 
     candidates, references, subsets = json.loads(question.read_text())
     scorer = Meteor() if name == "METEOR" else Spice()
-    scores = [
-        scorer.compute_score(
-            {index: [" ".join(caption) for caption in references[index]] for index in subset},
-            {index: [" ".join(candidates[index])] for index in subset},
-        )[0]
-        for subset in subsets
-    ]
+    theirs = [[" ".join(caption) for caption in group] for group in references]
+    ours = [[" ".join(caption)] for caption in candidates]
+    pairs = (({at: theirs[at] for at in own}, {at: ours[at] for at in own}) for own in subsets)
+    scores = [scorer.compute_score(*pair)[0] for pair in pairs]
     answer.write_text(" ".join(repr(float(score)) for score in scores))
 
 

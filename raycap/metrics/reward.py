@@ -1,4 +1,8 @@
-"""Rewards for sampled captions."""
+"""Rewards for sampled captions.
+
+N-grams are counted by comparing every place of a caption with every place of another. That gives what
+`NGrams` gives by sorting, and is several times faster for short captions. They are the last axis.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice, zip_longest
@@ -6,16 +10,59 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from raycap.metrics.bleu import BleuCounts, bleu_of
 from raycap.metrics.cider import DocumentFrequencies, length_factor
-from raycap.metrics.ngrams import ORDERS, Caption, Indices, NGrams, matching_rows, word_key
-from raycap.metrics.overlap import Counts, Padded, occurrences
-from raycap.text.codec import Codec
+from raycap.metrics.ngrams import ORDERS, Caption, Indices, Keys, NGrams, combine, matching_rows, word_key
 from raycap.text.tokenizer import tokenize
-from raycap.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
+from raycap.text.vocabulary import END, SPECIAL_WORDS, Codec, Vocabulary
 
+Counts = NDArray[np.unsignedinteger]
 _END_WORD = SPECIAL_WORDS[END]
+
+
+class Padded(NamedTuple):
+    words: Keys  # (places, captions), with 0 after the end
+    length: Indices  # (captions,)
+    image: Indices  # (captions,), in rising order
+
+    @classmethod
+    def of(cls, captions_by_image: Sequence[Sequence[Caption]], last: str) -> Self:
+        """Each caption gets the word `last` at its end."""
+        captions = list(chain.from_iterable(captions_by_image))
+        length = np.fromiter(map(len, captions), np.intp)
+        words = np.zeros((len(captions), max(length.max() + 1, ORDERS)), np.uint64)
+        keys = np.fromiter(map(word_key, chain.from_iterable(captions)), np.uint64)
+        words[np.arange(words.shape[1]) < length[:, None]] = keys
+        words[np.arange(len(captions)), length] = word_key(last)
+        image = np.repeat(np.arange(len(captions_by_image)), list(map(len, captions_by_image)))
+        return cls(np.ascontiguousarray(words.T), length + 1, image)
+
+    def ngrams(self) -> Keys:
+        """(orders, places, captions): the key of the n-gram that starts at each place, where one does."""
+        keys = np.zeros((ORDERS, *self.words.shape), np.uint64)
+        keys[0] = self.words
+        for order in range(1, ORDERS):
+            keys[order, :-order] = combine(keys[order - 1, :-order], self.words[order:])
+        return keys
+
+    def own_counts(self) -> Counts:
+        return occurrences(self.words, self.words)
+
+
+def occurrences(ours: Keys, theirs: Keys) -> Counts:
+    """(orders, places, captions): how often the n-gram at each place of ours is in the same column of theirs.
+
+    It is 0 where no n-gram starts.
+    """
+    counts = np.zeros((ORDERS, *ours.shape), np.min_scalar_type(len(theirs)))
+    same_word = same = (theirs[:, None] == ours) & (ours != 0)  # (their places, our places, captions)
+    for order in range(ORDERS):
+        if order:
+            same = same[:-1, :-1] & same_word[order:, order:]
+        same.view(np.uint8).sum(axis=0, dtype=counts.dtype, out=counts[order, : same.shape[1]])
+    return counts
 
 
 class Reward:
@@ -114,3 +161,45 @@ def _bleu(pairs: _Pairs) -> NDArray[np.float64]:
 def ended(references: Sequence[Sequence[Caption]]) -> NGrams:
     """With the end token as their last word."""
     return NGrams.of([[(*caption, _END_WORD) for caption in group] for group in references])
+
+
+class CiderMatrix:
+    """CIDEr-D of a few captions against every image's references, as one sparse matrix product.
+
+    The k-th use of an n-gram in a caption is a term of its own, so the product clips as CIDEr-D does.
+    """
+
+    def __init__(self, references: NGrams, frequencies: DocumentFrequencies) -> None:
+        self.references, self.frequencies = references, frequencies
+        keys, rows = _terms(references)
+        self._keys, terms = np.unique(keys, return_inverse=True)
+        shape = (len(self._keys), len(references.length))
+        self._matrix = csr_array((self._unit(references)[rows], (terms, references.caption[rows])), shape)
+
+    def __call__(self, captions: NGrams) -> NDArray[np.float64]:
+        """(captions, images)."""
+        keys, rows = _terms(captions)
+        terms = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        known = self._keys[terms] == keys
+        values, rows = self._unit(captions) / captions.count, rows[known]
+        shape = (len(captions.length), len(self._keys))
+        ours = csr_array((values[rows], (captions.caption[rows], terms[known])), shape)
+
+        lengths, own_length = np.unique(captions.length, return_inverse=True)
+        scores = (ours @ self._matrix).toarray()
+        scores *= length_factor(lengths[:, None] - self.references.length)[own_length]
+        counts = np.bincount(self.references.image)
+        return np.add.reduceat(scores, counts.cumsum() - counts, axis=1) / counts / ORDERS
+
+    def _unit(self, ngrams: NGrams) -> NDArray[np.float64]:
+        """TF-IDF of each row, with length 1 in each order of a caption."""
+        weights = self.frequencies.weights(ngrams)
+        norms = np.sqrt(ngrams.total(weights**2))[ngrams.caption, ngrams.order]
+        return weights / np.where(norms > 0, norms, 1.0)
+
+
+def _terms(ngrams: NGrams) -> tuple[Keys, Indices]:
+    """A key for each use of each n-gram, and its row."""
+    rows = np.repeat(np.arange(len(ngrams.key)), ngrams.count)
+    use = np.arange(len(rows)) - (ngrams.count.cumsum() - ngrams.count)[rows]
+    return combine(ngrams.key[rows], use), rows

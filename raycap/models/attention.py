@@ -34,9 +34,8 @@ def _head_by_head(
     module: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: object, **options: Any
 ) -> tuple[Tensor, None]:
     """One head's scores fit into the processor's cache."""
-    heads = zip(
-        (queries * options["scaling"]).flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), strict=True
-    )
+    queries = queries * options["scaling"]
+    heads = zip(queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), strict=True)
     output = torch.stack([(query @ key.T).softmax(dim=1) @ value for query, key, value in heads])
     return output.view(queries.shape).transpose(1, 2), None
 
@@ -77,9 +76,8 @@ class KeyValueCache:
         photos, photo, counts = images.unique(return_inverse=True, return_counts=True)
         order = photo.argsort(stable=True)
         slot = torch.empty_like(order)
-        slot[order] = (
-            torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[photo[order]]
-        )
+        starts = counts.cumsum(0) - counts
+        slot[order] = torch.arange(len(order), device=order.device) - starts[photo[order]]
         slots, entry = int(counts.max()), self.length + slot
         self.length = length = self.length + slots
 

@@ -1,18 +1,34 @@
-"""Frozen timm networks."""
+"""Frozen timm networks, and DINOv2 from its authors' repositories, which timm runs at any size."""
 
 import math
+import re
+from copy import deepcopy
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import timm
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from raycap.errors import InputError
-from raycap.models import dinov2
-from raycap.models.folding import folded
 from raycap.models.hub import fetch
+from raycap.models.settings import DINOV2_SIZES
+
+ARCHITECTURES = {name: f"vit_{size}_patch14_dinov2" for name, size in DINOV2_SIZES.items()}
+_RENAMED = (
+    (r"embeddings\.position_embeddings", "pos_embed"),
+    (r"embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"embeddings\.", ""),
+    (r"encoder\.layer", "blocks"),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"attention\.attention", "attn"),
+    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
+    (r"layernorm", "norm"),
+)
 
 
 class View(NamedTuple):
@@ -70,7 +86,7 @@ class Backbone(nn.Module):
         self.name = name
         self.channels: int = self.network.num_features
         self.own_size: int = config.input_size[-1]
-        self.fixed_size: bool = config.fixed_input_size and name not in dinov2.ARCHITECTURES
+        self.fixed_size: bool = config.fixed_input_size and name not in ARCHITECTURES
         self.register_buffer("mean", torch.tensor(config.mean).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(config.std).view(1, 3, 1, 1))
         self.network.to(memory_format=torch.channels_last)
@@ -96,7 +112,7 @@ class Backbone(nn.Module):
             regions = self._joined(features)
         elif features.ndim == 3:
             regions = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
-            if self.name in dinov2.ARCHITECTURES:  # its class token knows best what the picture shows
+            if self.name in ARCHITECTURES:  # its class token knows best what the picture shows
                 regions = regions + features[:, :1]
         elif getattr(self.network, "output_fmt", None) == "NHWC":
             regions = features.flatten(1, 2)
@@ -119,6 +135,21 @@ class Backbone(nn.Module):
         if (key := (device, torch.get_autocast_dtype(device.type))) not in self._folded:
             self._folded[key] = folded(self.network, key[1])
         return self._folded[key]
+
+
+def folded(resnet: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """A copy with each batch norm inside the convolution before it, and weights of `dtype`.
+
+    Autocast keeps no cast of a frozen weight, so it would make one at every pass. In timm's ResNets a
+    batch norm that is listed after a convolution also runs straight after it; in other networks it may not.
+    """
+    copy = deepcopy(resnet)
+    for block in list(copy.modules()):
+        for (first, convolution), (second, norm) in pairwise(list(block.named_children())):
+            if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                block.add_module(first, fuse_conv_bn_eval(convolution, norm).to(dtype))
+                block.add_module(second, nn.Identity())
+    return copy.requires_grad_(False)
 
 
 def _forget_folded(backbone: Backbone, keys: object) -> None:
@@ -153,10 +184,8 @@ def check_network(name: str, pretrained: bool, classifies: bool = False, size: i
     """Fail now, rather than in a worker, if the network cannot be had, classify, or see at this size."""
     config = timm_config(name)
     if classifies and not config.num_classes:
-        raise InputError(
-            f"{name} has no classifier head; give --judging.classifier and --judging.judge ImageNet models."
-        )
-    if name not in dinov2.ARCHITECTURES and not name.startswith("resnet"):  # these take any size
+        raise InputError(f"{name} has no classifier head; give --judging ImageNet models.")
+    if name not in ARCHITECTURES and not name.startswith("resnet"):  # these take any size
         _check_regions(name, size)
     if pretrained:
         fetch_weights(name)
@@ -184,24 +213,24 @@ def _check_regions(name: str, size: int | None) -> None:
 
 def fetch_weights(name: str) -> Path:
     """The network's safetensors file. The hub is asked only if the file is not on disk."""
-    repository = name if name in dinov2.ARCHITECTURES else timm_config(name).hf_hub_id
+    repository = name if name in ARCHITECTURES else timm_config(name).hf_hub_id
     if not repository:
         raise InputError(f"{name} has no weights on the Hugging Face hub; choose another timm model.")
     return fetch(repository, "model.safetensors")
 
 
 def _create(name: str, pretrained: bool) -> Any:
-    if architecture := dinov2.ARCHITECTURES.get(name):
+    if architecture := ARCHITECTURES.get(name):
         network = timm.create_model(architecture, dynamic_img_size=True, dynamic_img_pad=True)
         if pretrained:
-            network.load_state_dict(dinov2.timm_weights(fetch_weights(name)))
+            network.load_state_dict(timm_weights(fetch_weights(name)))
         return network
     source = {"pretrained_cfg_overlay": {"file": str(fetch_weights(name))}} if pretrained else {}
     return timm.create_model(name, pretrained=pretrained, **source)
 
 
 def timm_config(name: str) -> "timm.models.PretrainedCfg":
-    name = dinov2.ARCHITECTURES.get(name, name)
+    name = ARCHITECTURES.get(name, name)
     try:
         config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # a known architecture with an unknown tag
@@ -209,3 +238,17 @@ def timm_config(name: str) -> "timm.models.PretrainedCfg":
     if config is None:
         raise InputError(f"{name} is not a timm model; `timm.list_pretrained()` gives the names.")
     return config
+
+
+def timm_weights(file: Path) -> dict[str, Tensor]:
+    """The weights of a `transformers` checkpoint, under timm's names."""
+    weights = {}
+    for name, value in load_file(file).items():
+        for old, new in _RENAMED:
+            name = re.sub(old, new, name)
+        weights[name] = value
+    for name in [name for name in weights if ".query." in name]:
+        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        weights[name.replace("query", "qkv")] = torch.cat(parts)
+    del weights["mask_token"]
+    return weights

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from raycap.errors import InputError
 from raycap.models.attention import speed_up_tower
+from raycap.models.hub import description_folder, read_config, revision_of, whole_folder
 from raycap.models.precision import autocast
 from raycap.models.settings import DEFAULT_BASE, Base
-from raycap.models.snapshots import description_folder, read_config, revision_of, whole_folder
 from raycap.settings import Precision
 from raycap.text.pieces import Pieces
 
@@ -39,9 +39,7 @@ def checked_base(base: Base) -> Base:
 
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if (text_model := config.get_text_config().model_type) not in _TEXT_MODELS:
-        raise InputError(
-            f"{base.name}: its text model is {text_model}; give --base one built on Llama, Mistral or Qwen."
-        )
+        raise InputError(f"{base.name}: its text model is {text_model}; use one on Llama, Mistral or Qwen.")
     if getattr(config, "quantization_config", None):
         raise InputError(f"{base.name}: is quantised; give --base the model that it was made from.")
     codec_of(base)  # which needs the processor and its chat template
@@ -82,9 +80,8 @@ def processor_of(name: str, revision: str | None) -> Any:
 def chat_text(base: Base, caption: str | None = None) -> str:
     """The prompt as the model's template writes it; with a caption, the whole exchange."""
     processor = processor_of(base.name, base.revision)
-    if marks := [
-        mark for mark in processor.tokenizer.get_added_vocab() if mark.strip() and mark in base.prompt
-    ]:
+    added = processor.tokenizer.get_added_vocab()
+    if marks := [mark for mark in added if mark.strip() and mark in base.prompt]:
         raise InputError(f"--prompt holds {marks[0]}, which {base.name} reads as a mark; leave it out.")
     turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": base.prompt}]}]
     if caption:
@@ -97,14 +94,10 @@ def codec_of(base: Base) -> Pieces:
     tokenizer, prompt = processor_of(base.name, base.revision).tokenizer, chat_text(base)
     exchange = chat_text(base, _SAMPLE_CAPTION)
     lead, _, closing = exchange.removeprefix(prompt).rpartition(_SAMPLE_CAPTION)
-    marks = [
-        piece for piece in tokenizer.encode(closing, add_special_tokens=False) if _is_mark(tokenizer, piece)
-    ]
+    marks = [one for one in tokenizer.encode(closing, add_special_tokens=False) if _is_mark(tokenizer, one)]
     end = marks[0] if marks else tokenizer.eos_token_id
     if not exchange.startswith(prompt) or end is None:
-        raise InputError(
-            f"{base.name}: its chat template does not answer its own prompt; give another --base."
-        )
+        raise InputError(f"{base.name}: its chat template does not answer its own prompt; change --base.")
     return Pieces(tokenizer, end, prompt[-1], lead)
 
 
@@ -171,12 +164,8 @@ class LoadedBase:
         processor, text = processor_of(self.settings.name, self.settings.revision), chat_text(self.settings)
         if side := self.side:
             photos = [photo.resize((side, side), Image.Resampling.BICUBIC) for photo in photos]
-        inputs = processor(
-            text=[text] * len(photos),
-            images=[[photo] for photo in photos],
-            add_special_tokens=self.adds_start,
-            return_tensors="pt",
-        )
+        texts, images = [text] * len(photos), [[photo] for photo in photos]
+        inputs = processor(text=texts, images=images, add_special_tokens=self.adds_start, return_tensors="pt")
         return inputs.to(self.device, self.model.dtype)
 
     @torch.no_grad()

@@ -1,6 +1,8 @@
-"""Pre-trained word embeddings, joined from vector files and hub models."""
+"""The small captioner's words, and their pre-trained vectors from files and hub models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +13,54 @@ from tokenizers import Tokenizer
 from raycap.errors import InputError
 from raycap.files import fingerprint
 from raycap.models.hub import fetch
-from raycap.models.settings import HUB
+from raycap.models.settings import HUB, CaptionerSettings
+from raycap.text.tokenizer import tokenize
 from raycap.text.vectors import read_vectors
-from raycap.text.vocabulary import SPECIAL_WORDS
+from raycap.text.vocabulary import SPECIAL_WORDS, Vocabulary
 
 Vectors = dict[str, NDArray[np.float32]]
 _LENGTH = 3.0
 _TABLES = ("word_embeddings.weight", "wte.weight", "embed_tokens.weight", "shared.weight")
+
+
+@dataclass(frozen=True)
+class WordTable:
+    vocabulary: Vocabulary
+    vectors: Vectors
+    added: int = 0
+    """How many words at the vocabulary's end were added for labels."""
+
+    @classmethod
+    def of(cls, known: Vocabulary, settings: CaptionerSettings, wanted: Sequence[str] = ()) -> "WordTable":
+        """`known`, and after it those `wanted` words that have a vector."""
+        sources = settings.vector_sources
+        if not sources:
+            return cls(known, {})
+        if not settings.tied and len(sources) == 1 and not sources[0].startswith(HUB):
+            return cls(known, read_vectors(Path(sources[0]), known))
+        vectors = joined_vectors(sources, [*known.words, *wanted])
+        vocabulary = Vocabulary([*known.words, *(word for word in wanted if word in vectors)])
+        if settings.tied:  # a frozen embedding cannot learn the words that have no vector
+            table = np.stack(list(vectors.values()))
+            length = float(np.linalg.norm(table, axis=1).mean())
+            lacking = (word for word in vocabulary.words if word not in vectors)
+            vectors |= {word: stand_in(word, table.shape[1], length) for word in lacking}
+        return cls(vocabulary, vectors, len(vocabulary) - len(known))
+
+    @property
+    def width(self) -> int:
+        return len(next(iter(self.vectors.values())))
+
+    @cached_property
+    def vectors_version(self) -> str:
+        return fingerprint({word: vector.tobytes().hex() for word, vector in self.vectors.items()})
+
+
+def caption_vocabulary(images: Iterable[Sequence[str]], min_count: int) -> Vocabulary:
+    vocabulary = Vocabulary.from_captions((tokenize(text) for group in images for text in group), min_count)
+    if len(vocabulary) == len(SPECIAL_WORDS):
+        raise InputError(f"No word is in the captions {min_count} times; lower --captioner.min-count.")
+    return vocabulary
 
 
 def joined_vectors(sources: Sequence[str], words: Sequence[str]) -> Vectors:
@@ -61,11 +104,8 @@ def _hub_vectors(repository: str, words: list[str]) -> Vectors:
     special = {index for index, token in tokenizer.get_added_tokens_decoder().items() if token.special}
     # The space makes byte-level tokenizers take it for the start of a word.
     encoded = tokenizer.encode_batch([f" {word}" for word in words], add_special_tokens=False)
-    vectors = {
-        word: table[pieces.ids].mean(axis=0)
-        for word, pieces in zip(words, encoded, strict=True)
-        if pieces.ids and special.isdisjoint(pieces.ids)
-    }
+    ids = {word: pieces.ids for word, pieces in zip(words, encoded, strict=True)}
+    vectors = {word: table[own].mean(axis=0) for word, own in ids.items() if own and special.isdisjoint(own)}
     if not vectors:
         raise InputError(f"{repository} knows no word of the captions; give a model of their language.")
     return vectors

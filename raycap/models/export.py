@@ -8,7 +8,7 @@ from raycap.errors import InputError
 from raycap.files import writing
 from raycap.locations import Location
 from raycap.models.base import LoadedBase, codec_of, processor_of
-from raycap.models.trained import WEIGHTS, model_folder, read_description
+from raycap.models.folder import WEIGHTS, model_folder, read_description
 from raycap.models.weights import read_tensors
 
 _README = """\
@@ -37,9 +37,7 @@ def export(run: Location, out: Location) -> None:
     folder = model_folder(run)
     config = read_description(folder)[0]
     if not (base := config.base):
-        raise InputError(
-            f"{run}: is a small captioner, which transformers cannot load; serve it with MLflow."
-        )
+        raise InputError(f"{run}: is a small captioner, which transformers cannot load; use MLflow.")
     loaded = LoadedBase(base, torch.device("cpu"), "float32")
     adapter = read_tensors(folder / WEIGHTS, "captioner")
     for name in (name for name in adapter if ".lora_A." in name):

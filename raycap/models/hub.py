@@ -1,12 +1,15 @@
 """Files from the Hugging Face hub, at a fixed commit where one is known."""
 
 import sys
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import huggingface_hub
 
 from raycap.errors import InputError
+from raycap.files import file_fingerprint, fingerprint, read_json
+from raycap.models.settings import DEFAULT_VECTORS, HUB
 
 COMMITS = {
     "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
@@ -19,6 +22,10 @@ COMMITS = {
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 """A node that starts next month must get the weights that the others have."""
+_DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja"]
+_WEIGHTS = "model.safetensors"
+_INDEX = f"{_WEIGHTS}.index.json"
+_NO_SUBFOLDERS = ["*/*"]
 
 
 class Pinned(NamedTuple):
@@ -35,21 +42,21 @@ def pinned(model: str) -> Pinned:
 
 def fetch(repository: str, name: str) -> Path:
     """The hub is asked only if the file is not on disk."""
+    import huggingface_hub
+
     source = pinned(repository)
     if file := _on_disk(source, name):
         return file
     try:
         return Path(huggingface_hub.hf_hub_download(source.repository, name, revision=source.revision))
     except Exception as error:  # the hub's client passes on its HTTP library's errors, of no common class
-        # Earlier releases fetched the main branch, and a machine without a network may have only that.
-        if "@" not in repository and (file := _on_disk(Pinned(repository, None), name)):
-            print(f"raycap: cannot download {repository}@{source.revision}; using {file}", file=sys.stderr)
-            return file
         raise _out_of_reach(source, name, error) from None
 
 
 def whereabouts(model: str, name: str = "model.safetensors") -> str:
     """Says whether `fetch` would find the file on disk or on the hub, and downloads nothing."""
+    import huggingface_hub
+
     source = pinned(model)
     if _on_disk(source, name):
         return "on disk"
@@ -62,6 +69,8 @@ def whereabouts(model: str, name: str = "model.safetensors") -> str:
 
 
 def _on_disk(source: Pinned, name: str) -> Path | None:
+    import huggingface_hub
+
     try:
         file = huggingface_hub.try_to_load_from_cache(source.repository, name, revision=source.revision)
     except ValueError:  # not a repository's name, as the download will say
@@ -75,3 +84,90 @@ def _out_of_reach(source: Pinned, name: str, error: Exception) -> InputError:
         f"Cannot download {source.repository} ({type(error).__name__}); where huggingface.co is in reach, "
         f"run: hf download {source.repository} {name}{option}"
     )
+
+
+@cache
+def english_words() -> dict[str, int]:
+    """By how common they are, from the default word vectors. Empty where those cannot be had."""
+
+    try:
+        file = fetch(DEFAULT_VECTORS.removeprefix(HUB), "tokenizer.json")
+    except InputError as error:
+        print(f"raycap: labels such as `tenniscourt` may stay one word. {error}", file=sys.stderr)
+        return {}
+    return {word: rank for word, rank in read_json(file)["model"]["vocab"].items() if word.isalpha()}
+
+
+def is_folder(name: str) -> bool:
+    return Path(name).is_dir()
+
+
+def description_folder(name: str, revision: str | None = None) -> Path:
+    """A folder with the model's configuration, tokenizer and processor. No weights are downloaded."""
+    if not is_folder(name):
+        name, revision = pinned(name).repository, revision or pinned(name).revision
+    if is_folder(name):
+        folder = Path(name)
+    elif not ((folder := _cached_folder(name, revision)) and (folder / "preprocessor_config.json").is_file()):
+        folder = _download(name, revision, _DESCRIPTIONS)
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{name}: has no config.json; give a model that transformers saved.")
+    return folder
+
+
+def whole_folder(name: str, revision: str | None = None) -> Path:
+    """The same with its weights. The hub is asked only if they are not on disk."""
+    folder = description_folder(name, revision)
+    if not _has_weights(folder) and not is_folder(name):
+        folder = _download(pinned(name).repository, folder.name, [*_DESCRIPTIONS, "model*.safetensors"])
+    if not _has_weights(folder):
+        raise InputError(
+            f"{name}: has no whole {_WEIGHTS}, and raycap opens no pickled weights; save the model again "
+            "with transformers."
+        )
+    return folder
+
+
+def revision_of(name: str, revision: str | None = None) -> str:
+    """The hub's commit, or a hash of a folder's weights."""
+    if not is_folder(name):
+        return description_folder(name, revision).name
+    return fingerprint([file_fingerprint(file) for file in _weight_files(whole_folder(name))])
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
+    if not isinstance(config, dict):
+        raise InputError(f"{folder / 'config.json'}: does not describe a model; save the model again.")
+    return config
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    if not (folder / _INDEX).is_file():
+        return [folder / _WEIGHTS]
+    return sorted({folder / name for name in read_json(folder / _INDEX)["weight_map"].values()})
+
+
+def _has_weights(folder: Path) -> bool:
+    return all(file.is_file() for file in _weight_files(folder))
+
+
+def _cached_folder(name: str, revision: str | None) -> Any:
+    try:
+        config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    except ValueError:
+        raise InputError(f"{name}: is neither a folder nor a name on the hub; check the path.") from None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        folder = huggingface_hub.snapshot_download(
+            name, revision=revision, allow_patterns=patterns, ignore_patterns=_NO_SUBFOLDERS
+        )
+    except Exception as error:  # the hub's client passes on its HTTP library's errors, of no common class
+        raise InputError(
+            f"{name}: is no folder, and cannot be downloaded ({type(error).__name__}); check the name, or "
+            f"where huggingface.co is in reach run: hf download {name}"
+        ) from None
+    return Path(str(folder))

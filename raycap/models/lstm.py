@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raycap.decoding.ids import word_mask
+from raycap.decoding.protocol import word_mask
 from raycap.models.captioner import Captioner, next_word_distribution
 from raycap.models.precision import lstm_precision
 from raycap.models.settings import CaptionerSettings

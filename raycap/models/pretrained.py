@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from raycap.decoding.ids import word_mask
+from raycap.decoding.protocol import word_mask
 from raycap.models import attention
 from raycap.models.base import LoadedBase, codec_of
 from raycap.models.captioner import Captioner
@@ -108,9 +108,8 @@ class PretrainedCaptioner(Captioner):
         owner = torch.cat([ids.new_full((len(ids), start), -1), packed(place // each, -2)], dim=1)
         visible = ((owner[:, :, None] == owner[:, None]) | (owner[:, None] == -1)).tril()
         inputs = torch.cat([prompts, self._embedded(ids)], dim=1)
-        prompt_positions = self.base.prompt.positions.expand(
-            *self.base.prompt.positions.shape[:-2], len(ids), -1
-        )
+        shared = self.base.prompt.positions
+        prompt_positions = shared.expand(*shared.shape[:-2], len(ids), -1)
         positions = torch.cat([prompt_positions, self._positions(packed(place % each, 0))], dim=-1)
         hidden = self._run(inputs, positions, attention.within(visible))
 
@@ -130,9 +129,8 @@ class PretrainedCaptioner(Captioner):
         return Memory(cache, hidden[:, -1])
 
     def start(self, memory: Memory, images: Tensor) -> State:
-        return State(
-            images, images.new_ones(len(images), len(self.base.prompt.is_image), dtype=torch.bool), 0
-        )
+        length = len(self.base.prompt.is_image)
+        return State(images, images.new_ones(len(images), length, dtype=torch.bool), 0)
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
         if state.steps:

@@ -1,100 +1,56 @@
-"""A finished model, and the folder that holds it: `model.json` and `weights.safetensors`."""
+"""A model as its user has it: what `raycap.load` gives."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import torch
 from PIL import Image
-from pydantic import Field, ValidationError
 from torch import Tensor, nn
 
+from raycap.data.images import UnreadableImageError
 from raycap.decoding.automata import Automaton
-from raycap.decoding.ids import encode_captions
 from raycap.decoding.once import naming_once
-from raycap.decoding.protocol import Decoder
+from raycap.decoding.protocol import Decoder, encode_captions
+from raycap.decoding.rules import CaptionRules
 from raycap.decoding.sampling import fixed_samples, sample
 from raycap.decoding.search import beam_search
-from raycap.decoding.settings import SearchSettings
+from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
 from raycap.decoding.tables import Tables
 from raycap.errors import InputError
-from raycap.files import check_format, read_json, write_json, writing
-from raycap.locations import Location
-from raycap.metrics.agreement import agreement
-from raycap.models.attngan import Painter
+from raycap.files import write_json, writing
+from raycap.locations import Location, location
+from raycap.metrics.captions import agreement
 from raycap.models.backbone import to_pixels
-from raycap.models.base import LoadedBase
+from raycap.models.base import LoadedBase, checked_base
 from raycap.models.captioner import Captioner
-from raycap.models.damsm import TextEncoder
+from raycap.models.captioning import Photo, Wishes, caption_photos, open_photo, refusal, tag_forms
 from raycap.models.encoders import ImageEncoder, build_encoder, photo_features
-from raycap.models.generator import Generator
+from raycap.models.folder import DESCRIPTION, FORMAT, WEIGHTS, ModelConfig, model_folder, read_description
 from raycap.models.lstm import LSTMCaptioner
+from raycap.models.painter import Generator, Painter, TextEncoder
 from raycap.models.precision import autocast
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.settings import (
-    BASE_SEARCH,
-    BackboneSettings,
-    Base,
-    CaptionerSettings,
-    DrawingSettings,
-    TextEncoderSettings,
-)
+from raycap.models.settings import BASE_SEARCH, DEFAULT_PROMPT, Base, CaptionerSettings
 from raycap.models.updown import UpDownCaptioner
 from raycap.models.weights import load_weights, save_weights
-from raycap.settings import Precision, Settings
-from raycap.text.codec import Codec
-from raycap.text.vocabulary import Vocabulary
+from raycap.photos.readers.cells import labels_in
+from raycap.text.forms import WordForms
+from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Codec, Vocabulary
 
-FORMAT = 3
-DESCRIPTION = "model.json"
-WEIGHTS = "weights.safetensors"
 _ALTERNATIVES = 12
-
-
-class ModelConfig(Settings):
-    """All that it takes to build a model's networks again. A captioner alone has no drawing parts."""
-
-    backbone: BackboneSettings = BackboneSettings()
-    captioner: CaptionerSettings = CaptionerSettings()
-    search: SearchSettings
-    precision: Precision
-    text_encoder: TextEncoderSettings | None = None
-    drawing: DrawingSettings | None = None
-    channels: int | None = None
-    """Of bottom-up features, which take the place of a backbone."""
-    base: Base | None = None
-    """A pretrained model, which takes the place of the backbone and the captioner."""
-    names: dict[str, tuple[str, ...]] = Field(default={})
-    """The labels that it was taught, each with the phrases that name it."""
-    names_once: bool = False
-
-    def stored(self) -> tuple[int, dict[str, Any]]:
-        """With the oldest format that can hold it."""
-        if self.base:
-            return FORMAT, self.model_dump(mode="json", exclude={"backbone", "captioner"})
-        if self.names or self.backbone.revision:
-            return FORMAT, self.model_dump(mode="json")
-        later: dict[str, Any] = {"base": True, "names": True, "names_once": True, "backbone": {"revision"}}
-        return 2, self.model_dump(mode="json", exclude=later)
-
-
-Blueprint = ModelConfig  # its name in 0.2.0
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def build_captioner(settings: CaptionerSettings, words: int, channels: int) -> Captioner:
     return (UpDownCaptioner if settings.kind == "updown" else LSTMCaptioner)(settings, words, channels)
 
 
-def new_captioner(config: ModelConfig, words: int, channels: int, device: torch.device) -> Captioner:
-    """Untrained, or a base with an adapter that changes nothing yet."""
-    if config.base:
-        return PretrainedCaptioner(LoadedBase(config.base, device, config.precision))
-    return build_captioner(config.captioner, words, channels)
-
-
 @dataclass(frozen=True)
 class TrainedModel:
-    blueprint: ModelConfig
+    config: ModelConfig
     vocabulary: Codec
     backbone: ImageEncoder | None
     captioner: Captioner
@@ -105,20 +61,79 @@ class TrainedModel:
         return self.captioner.embedding.weight.device
 
     def autocast(self) -> torch.autocast:
-        return autocast(self.device, self.blueprint.precision)
+        return autocast(self.device, self.config.precision)
 
-    @torch.no_grad()
+    @property
+    def trained(self) -> "TrainedModel":
+        return self
+
     def caption(
-        self, photos: Sequence[Image.Image], search: SearchSettings | None = None, sampled: bool = False
+        self,
+        photos: Photo | Sequence[Photo],
+        *,
+        must: str | Sequence[str] = (),
+        never: str | Sequence[str] = (),
+        pattern: str | None = None,
+        beam_size: int | None = None,
+        tags: str | Sequence[str | Sequence[str]] | None = None,
     ) -> list[str]:
-        """Caption RGB photos by beam search, or else with one sample from the model's distribution."""
-        return self.caption_features(self.features(photos), search, sampled)
+        """A caption for each photo. A phrase in `must` or `never` stands for its plural too.
+
+        `tags` has an entry for each photo: a list, or text with commas. One photo alone takes its own list.
+        """
+        if isinstance(photos, Photo):
+            photos, tags = [photos], None if tags is None else [labels_in(tags)]
+        photos = list(photos)
+        if tags is not None and (isinstance(tags, str) or len(tags) != len(photos)):
+            raise InputError(f"Got {len(photos)} photos, but not as many lists of tags; give one for each.")
+        must, never = ([own] if isinstance(own, str) else own for own in (must, never))
+        rules = CaptionRules.of(must, never, pattern, WordForms())
+        named = {f"Photo {number}": photo for number, photo in enumerate(photos)}
+        forms = tag_forms(self, dict(zip(named, map(labels_in, tags), strict=True))) if tags else {}
+        captions = []
+        wishes = self.wishes(rules if must or never or pattern else None, beam_size)
+        for answer in caption_photos(self, named.items(), wishes, forms):
+            if answer.problem:
+                photo = named[answer.name]
+                raise refusal(photo if isinstance(photo, str | Location) else answer.name, answer.problem)
+            captions.append(answer.text)
+        return captions
+
+    def confidence(self, photos: Photo | Sequence[Photo], captions: str | Sequence[str]) -> list[float]:
+        """From 0 to 1 for each photo's caption, which may be anybody's."""
+        photos = [photos] if isinstance(photos, Photo) else photos
+        texts = [captions] if isinstance(captions, str) else captions
+        if len(photos) != len(texts):
+            raise InputError(f"Got {len(photos)} photos and {len(texts)} captions; give one for each photo.")
+        values = []
+        for number, (photo, text) in enumerate(zip(photos, texts, strict=True)):
+            try:
+                values.append(agreement(text, self.alternatives(self.features([open_photo(photo)]))[0]))
+            except UnreadableImageError as error:
+                raise refusal(f"Photo {number}" if isinstance(photo, bytes) else photo, str(error)) from None
+        return values
+
+    def draw(self, text: str, seed: int = 0) -> Image.Image:
+        """A picture of the sentence, by a model from the turbo job."""
+        return Image.fromarray(self.pixels([self.drawable(text)], [f"{seed}-0"])[0].cpu().numpy())
+
+    def drawable(self, text: str) -> str:
+        if not any(word in self.vocabulary for word in tokenize(text)):
+            raise InputError(f"The model knows no word of {text!r}; use words from its training captions.")
+        return text
+
+    def wishes(self, rules: CaptionRules | None = None, beam_size: int | None = None) -> Wishes:
+        """Refuses, before any photo is captioned, what this model cannot do."""
+        if beam_size is not None and not 1 <= beam_size <= MAX_BEAM_SIZE:
+            raise InputError(f"beam_size is {beam_size}; give one from 1 to {MAX_BEAM_SIZE}.")
+        search = self.config.search.model_copy(update={"beam_size": beam_size} if beam_size else {})
+        return Wishes(search, rules.within(self.vocabulary, search.max_words) if rules else None)
 
     @torch.no_grad()
     def caption_features(
         self, features: Tensor, search: SearchSettings | None = None, sampled: bool = False
     ) -> list[str]:
-        search = search or self.blueprint.search
+        search = search or self.config.search
         if sampled:
             ids = sample(self.captioner, features, 1, search.max_words).ids[:, 0]
         else:
@@ -139,39 +154,31 @@ class TrainedModel:
         self, features: Tensor, automata: Sequence[Automaton], search: SearchSettings | None = None
     ) -> list[str | None]:
         if len(features) != len(automata):
-            raise ValueError(
-                f"Got {len(features)} photos and {len(automata)} automata; give one for each photo."
-            )
+            raise ValueError(f"Got {len(features)} photos and {len(automata)} automata; give one each.")
         tables = Tables.of(automata, self.vocabulary, self.device)
-        found = beam_search(self.captioner, features, search or self.blueprint.search, tables)
+        found = beam_search(self.captioner, features, search or self.config.search, tables)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.text(ids) if exists else None for ids, exists in rows]
 
     def alternatives(self, features: Tensor) -> list[list[str]]:
         """For each photo, samples of what else the model might say. They are the same at every call."""
-        ids = fixed_samples(self.captioner, features, _ALTERNATIVES, self.blueprint.search.max_words)
+        ids = fixed_samples(self.captioner, features, _ALTERNATIVES, self.config.search.max_words)
         return [list(map(self.vocabulary.text, rows)) for rows in ids.tolist()]
-
-    def confidence(self, features: Tensor, captions: Sequence[str]) -> list[float]:
-        """From 0 to 1 for each photo's caption."""
-        return list(map(agreement, captions, self.alternatives(features)))
 
     @torch.no_grad()
     def features(self, photos: Sequence[Image.Image]) -> Tensor:
         if self.backbone is None:
-            raise InputError(
-                "This model learnt from bottom-up features; give the photos' own with --features."
-            )
+            raise InputError("This model learnt from bottom-up features; give the photos' with --features.")
         with self.autocast():
-            features = photo_features(self.backbone, photos, self.blueprint.backbone)
+            features = photo_features(self.backbone, photos, self.config.backbone)
         return features.half().float()  # rounded as the cache is
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         tokens = [self.vocabulary.split(caption) for caption in captions]
-        return encode_captions(tokens, self.vocabulary, self.blueprint.search.max_words).to(self.device)
+        return encode_captions(tokens, self.vocabulary, self.config.search.max_words).to(self.device)
 
     @torch.no_grad()
-    def draw(self, captions: Sequence[str], seeds: Sequence[str]) -> Tensor:
+    def pixels(self, captions: Sequence[str], seeds: Sequence[str]) -> Tensor:
         """(captions, side, side, 3) bytes."""
         if self.painter is None:
             raise InputError("This model is a captioner alone; `raycap turbo` trains one that draws.")
@@ -181,16 +188,10 @@ class TrainedModel:
     def save(self, folder: Location) -> None:
         with writing(folder) as scratch:
             save_weights(scratch / WEIGHTS, self._networks())
-            version, settings = self.blueprint.stored()
+            unused = {"backbone", "captioner"} if self.config.base else None
+            settings = self.config.model_dump(mode="json", exclude=unused)
             words = self.vocabulary.words if isinstance(self.vocabulary, Vocabulary) else ()
-            write_json(scratch / DESCRIPTION, {"format": version, "settings": settings, "words": words})
-
-    @classmethod
-    def of_base(cls, base: Base, device: torch.device | str = "cpu") -> "TrainedModel":
-        """A pretrained model as it is published."""
-        return cls._on_base(
-            ModelConfig(search=BASE_SEARCH, precision="auto", base=base), torch.device(device)
-        )
+            write_json(scratch / DESCRIPTION, {"format": FORMAT, "settings": settings, "words": words})
 
     @classmethod
     def _on_base(cls, config: ModelConfig, device: torch.device) -> "TrainedModel":
@@ -202,23 +203,22 @@ class TrainedModel:
     def load(cls, folder: Location, device: torch.device | str = "cpu") -> "TrainedModel":
         """From a model folder, or the run that holds it. It needs no Ray, and downloads only its base."""
         folder, device = model_folder(folder), torch.device(device)
-        blueprint, vocabulary = read_description(folder)
-        if blueprint.base:
-            model = cls._on_base(blueprint, device)
+        config, vocabulary = read_description(folder)
+        if config.base:
+            model = cls._on_base(config, device)
             load_weights(folder / WEIGHTS, model._networks())
             return model
         backbone = None
-        if not blueprint.channels:
-            unfilled = blueprint.backbone.model_copy(update={"pretrained": False})
-            backbone = build_encoder(unfilled, None, device, blueprint.precision)
+        if not config.channels:
+            unfilled = config.backbone.model_copy(update={"pretrained": False})
+            backbone = build_encoder(unfilled, None, device, config.precision)
         painter = None
-        if blueprint.text_encoder and blueprint.drawing:
-            text_encoder = TextEncoder(blueprint.text_encoder, len(vocabulary))
-            painter = Painter(text_encoder, Generator(blueprint.drawing, blueprint.text_encoder.width))
-        captioner = build_captioner(
-            blueprint.captioner, len(vocabulary), backbone.channels if backbone else blueprint.channels or 0
-        )
-        model = cls(blueprint, vocabulary, backbone, captioner, painter)
+        if config.text_encoder and config.drawing:
+            text_encoder = TextEncoder(config.text_encoder, len(vocabulary))
+            painter = Painter(text_encoder, Generator(config.drawing, config.text_encoder.width))
+        channels = backbone.channels if backbone else config.channels or 0
+        captioner = build_captioner(config.captioner, len(vocabulary), channels)
+        model = cls(config, vocabulary, backbone, captioner, painter)
         load_weights(folder / WEIGHTS, model._networks())
         for network in model._networks().values():
             network.to(device).eval()
@@ -226,7 +226,7 @@ class TrainedModel:
 
     def _decoder(self) -> Decoder:
         can_say_them = not self.captioner.spoken  # they come last in the vocabulary
-        names = self.blueprint.names.values() if self.blueprint.names_once and can_say_them else ()
+        names = self.config.names.values() if self.config.names_once and can_say_them else ()
         return naming_once(self.captioner, self.vocabulary, names, self.device)
 
     def _networks(self) -> dict[str, nn.Module]:
@@ -235,18 +235,21 @@ class TrainedModel:
         return {name: network for name, network in networks.items() if isinstance(network, nn.Module)}
 
 
-def model_folder(folder: Location) -> Location:
-    return folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
+def load_model(source: str | Location, device: str = "auto", prompt: str | None = None) -> TrainedModel:
+    """From a run or its model folder; or a pretrained model as it is, from the hub or a folder."""
+    folder, device = location(source), chosen_device(device)
+    is_ours = (model_folder(folder) / DESCRIPTION).is_file()
+    is_on_hub = isinstance(source, str) and _HUB_NAME.fullmatch(source) and not Path(source).parent.exists()
+    if not is_ours and (is_on_hub or (isinstance(folder, Path) and (folder / "config.json").is_file())):
+        base = Base(name=str(source if is_on_hub else folder), prompt=prompt or DEFAULT_PROMPT)
+        config = ModelConfig(search=BASE_SEARCH, precision="auto", base=checked_base(base))
+        return TrainedModel._on_base(config, torch.device(device))
+    if is_ours and prompt:
+        raise InputError(f"{source}: has learnt with its own prompt; leave out --prompt.")
+    return TrainedModel.load(folder, device)
 
 
-def read_description(folder: Location) -> tuple[ModelConfig, Vocabulary]:
-    path = folder / DESCRIPTION
-    if not path.is_file():
-        raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
-    description = read_json(path)
-    try:
-        check_format(path, description["format"], FORMAT)
-        blueprint, vocabulary = ModelConfig(**description["settings"]), Vocabulary(description["words"])
-    except (KeyError, TypeError, ValidationError):
-        raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
-    return blueprint, vocabulary
+def chosen_device(name: str) -> str:
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("--device is cuda, but this machine has no GPU; give --device cpu.")
+    return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raycap.decoding.ids import word_mask
+from raycap.decoding.protocol import word_mask
 from raycap.models.captioner import Captioner, next_word_distribution
 from raycap.models.settings import CaptionerSettings
 from raycap.text.vocabulary import END
@@ -134,14 +134,11 @@ class UpDownCaptioner(Captioner):
     ) -> tuple[Tensor, Tensor, State]:
         """One word: the output, the attention weights and the next state."""
         for_input, for_output = memory.overview.index_select(0, state.image).chunk(2, dim=1)
-        attention_state = self.attention_lstm(
-            torch.cat([word + for_input, state.language_hidden], dim=1),
-            (state.attention_hidden, state.attention_cell),
-        )
+        first = torch.cat([word + for_input, state.language_hidden], dim=1)
+        attention_state = self.attention_lstm(first, (state.attention_hidden, state.attention_cell))
         attended, weights = attend(memory, self.query(attention_state[0]))
-        language_state = self.language_lstm(
-            torch.cat([attended, attention_state[0]], dim=1), (state.language_hidden, state.language_cell)
-        )
+        second = torch.cat([attended, attention_state[0]], dim=1)
+        language_state = self.language_lstm(second, (state.language_hidden, state.language_cell))
         output = language_state[0] + attended + for_output
         return output, weights, type(state)(state.image, *attention_state, *language_state)
 

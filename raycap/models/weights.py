@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from raycap.errors import InputError
@@ -22,11 +22,7 @@ def save_weights(
     path: Location, networks: Mapping[str, nn.Module], state: Mapping[str, Any] | None = None
 ) -> None:
     """`state` is anything that JSON holds, with tensors anywhere inside it."""
-    tensors = {
-        f"{name}.{key}": value
-        for name, network in networks.items()
-        for key, value in network.state_dict().items()
-    }
+    tensors = nn.ModuleDict(networks).state_dict()
 
     def set_aside(tensor: Tensor) -> dict[str, str]:
         tensors[key := f"$state.{len(tensors)}"] = tensor
@@ -36,9 +32,8 @@ def save_weights(
     if state is not None:
         metadata["raycap_state"] = json.dumps(state, default=set_aside)
     with writing(path) as scratch:
-        scratch.write_bytes(
-            save({key: value.detach().cpu().contiguous() for key, value in tensors.items()}, metadata)
-        )
+        stored = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+        scratch.write_bytes(save(stored, metadata))
 
 
 def load_weights(path: Location, networks: Mapping[str, nn.Module]) -> dict[str, Any]:
@@ -48,15 +43,13 @@ def load_weights(path: Location, networks: Mapping[str, nn.Module]) -> dict[str,
         check_format(path, int(metadata.get("raycap_format", 0)), FORMAT)
         for name, network in networks.items():
             prefix = f"{name}."
-            network.load_state_dict(
-                {key.removeprefix(prefix): file.get_tensor(key) for key in keys if key.startswith(prefix)}
-            )
-        return dict(
-            json.loads(
-                metadata.get("raycap_state", "{}"),
-                object_hook=lambda value: file.get_tensor(value[_TENSOR]) if _TENSOR in value else value,
-            )
-        )
+            own = [key for key in keys if key.startswith(prefix)]
+            network.load_state_dict({key.removeprefix(prefix): file.get_tensor(key) for key in own})
+
+        def tensor_in(value: dict[str, Any]) -> Any:
+            return file.get_tensor(value[_TENSOR]) if _TENSOR in value else value
+
+        return json.loads(metadata.get("raycap_state", "{}"), object_hook=tensor_in)
 
 
 def read_tensors(path: Location, network: str) -> dict[str, Tensor]:
@@ -64,6 +57,13 @@ def read_tensors(path: Location, network: str) -> dict[str, Tensor]:
     with _explained(path), reading(path) as local, safe_open(local, "pt") as file:
         keys = [key for key in list(file.keys()) if key.startswith(f"{network}.")]
         return {key.removeprefix(f"{network}."): file.get_tensor(key) for key in keys}
+
+
+def replace_state(path: Location, state: Mapping[str, Any]) -> None:
+    """`state` is as `peek_state` gives it."""
+    with reading(path) as local, writing(path) as scratch:
+        metadata = {"raycap_format": str(FORMAT), "raycap_state": json.dumps(state)}
+        scratch.write_bytes(save(load_file(local), metadata))
 
 
 def peek_state(path: Location) -> dict[str, Any] | None:
@@ -84,10 +84,6 @@ def _explained(path: Location) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(
-            f"{path}: cannot be read ({error}); restore it, or delete it and train again."
-        ) from None
+        raise InputError(f"{path}: cannot be read ({error}); restore it, or train again.") from None
     except RuntimeError:
-        raise InputError(
-            f"{path}: its weights do not fit the model's settings; restore both from one run."
-        ) from None
+        raise InputError(f"{path}: its weights do not fit the model; restore both from one run.") from None

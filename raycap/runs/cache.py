@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raycap.errors import InputError
+from raycap.home import home, local_home
 from raycap.locations import Location, Uri, matching, remove
-from raycap.runs.home import home, local_home
 
 KINDS = {
-    "data": "photos as shards",
-    "features": "backbone features",
+    "features": "what encoders made of each photo",
     "captions": "what --learn-from wrote",
-    "selections": "rows chosen from shards",
+    "shards": "the text of stages' rows",
     "stages": "finished stages' weights",
     "train": "Ray Train's scratch files",
     "logs": "Ray's output outside runs",
@@ -24,7 +23,7 @@ KINDS = {
 
 
 class Entry(NamedTuple):
-    """What is kept or deleted as a whole: a data set, one backbone's features, or a file."""
+    """What is kept or deleted as a whole: one encoder's features, or a file."""
 
     kind: str
     path: Location
@@ -101,7 +100,7 @@ def _delete(path: Location) -> None:
     if isinstance(path, Path) and path.is_symlink():
         path.unlink()
     elif isinstance(path, Path) and path.is_dir():
-        # Renamed first, so that a stop leaves no half of a data set under its name.
+        # Renamed first, so that a stop leaves no half of a folder under its name.
         remove(path.rename(path.with_name(f".{path.name}.deleted")))
     else:
         remove(path)

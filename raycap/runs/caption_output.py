@@ -15,11 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from raycap.data.caption_rows import Row, encoded, looks_like_old_output
-from raycap.errors import InputError, RaycapError
+from raycap.errors import InputError, RaycapError, Say
 from raycap.files import fingerprint, write_json, writing
-from raycap.locations import Location, stamps
-from raycap.runs.home import local_home
+from raycap.home import local_home
+from raycap.locations import Files, Location, stamps
+from raycap.photos.readers.output import read_receipt, receipt_of, remember
+from raycap.photos.results import Row, encoded
 
 FORMAT = 1
 SECONDS_BETWEEN_WRITES = 30.0
@@ -30,39 +31,30 @@ class CaptionOutput:
     """`resume` gives the photos that are left, `add` takes each one's columns, and `finish` ends."""
 
     def __init__(
-        self,
-        path: Location,
-        files: Mapping[str, Location],
-        journal: BinaryIO,
-        say: Callable[[str], None],
-        encode: Encode,
+        self, path: Location, files: Mapping[str, Location], journal: BinaryIO, say: Say, encode: Encode
     ) -> None:
         self.path, self.files, self.say, self.encode = path, files, say, encode
         self.rows: dict[str, Row] = {}
         self.finished = False
         self._journal, self._job, self._stamps = journal, "", stamps(files.values())
-        self._receipt = _beside(path, "raycap")
-        self._written = _read_receipt(self._receipt)
+        self._receipt = receipt_of(path)
+        self._written = read_receipt(self._receipt)
         self._expected = _hash_of(path)
         # A whole earlier file is worth more than a part of the new one.
         self._shows_parts = self._expected is None or self._written.get(self._expected) == "part"
-        self._keeps_copy = False
         self._last_write = time.monotonic()
 
     def check(self, overwrite: bool) -> None:
         if self._expected and self._expected not in self._written and not overwrite:
-            suffix = self.path.suffix.lower()
-            if self._written or not looks_like_old_output(self.path.read_bytes(), suffix):
-                raise InputError(
-                    f"{self.path}: is there already, and is not as raycap wrote it; give another --out, "
-                    "or --overwrite to replace it."
-                )
-            self._keeps_copy = True  # it may have been corrected by hand, in the same style
+            raise InputError(
+                f"{self.path}: is there already, and is not as raycap wrote it; give another --out, "
+                "or --overwrite to replace it."
+            )
         self._write_receipt(self._written)  # fails now where the file could not be written later
         if not self._written:
             self._receipt.unlink(missing_ok=True)
 
-    def resume(self, job: str) -> dict[str, Location]:
+    def resume(self, job: str) -> Files:
         """`job` names the model and options. Captions of another job, or of a changed photo, do not count."""
         self._job = job
         self._journal.seek(0)
@@ -96,10 +88,6 @@ class CaptionOutput:
         self._last_write = time.monotonic()
 
     def finish(self) -> None:
-        if self._keeps_copy and self.path.exists():
-            with writing(copy := _beside(self.path, "previous")) as scratch:
-                scratch.write_bytes(self.path.read_bytes())
-            self.say(f"{self.path.name} looks like the output of an earlier raycap; it is kept as {copy}")
         self._write("whole")
         self.finished = True
 
@@ -113,6 +101,7 @@ class CaptionOutput:
         content = self.encode(rows)
         own = {_hash(content): extent}
         self._write_receipt(self._written | own)  # first, so that a kill leaves either file accounted for
+        remember(_hash(content))
         with writing(self.path) as scratch:
             scratch.write_bytes(content)
         self._written, self._expected = own, _hash(content)
@@ -128,11 +117,7 @@ class CaptionOutput:
 
 @contextmanager
 def caption_output(
-    path: Location,
-    files: Mapping[str, Location],
-    overwrite: bool,
-    say: Callable[[str], None],
-    encode: Encode | None = None,
+    path: Location, files: Mapping[str, Location], overwrite: bool, say: Say, encode: Encode | None = None
 ) -> Iterator[CaptionOutput]:
     """Refuse at once what would fail, or destroy something, after the last photo."""
     _check_names(path, files)
@@ -173,7 +158,7 @@ def _check_names(path: Location, files: Mapping[str, Location]) -> None:
 
 def _open_journal(path: Location) -> BinaryIO:
     """On this machine, since an object store cannot append."""
-    journal = _beside(path, "unfinished")
+    journal = path.with_name(f".{path.name}.unfinished")
     if not isinstance(journal, Path):
         journal = local_home() / "captions" / fingerprint(str(path))
     with _blamed_on(path):
@@ -188,18 +173,6 @@ def _blamed_on(path: Location) -> Iterator[None]:
     except OSError as error:
         reason = "a part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"{path}: cannot be written ({reason or error}); give another --out.") from None
-
-
-def _beside(path: Location, kind: str) -> Location:
-    return path.with_name(f".{path.name}.{kind}")
-
-
-def _read_receipt(path: Location) -> dict[str, str]:
-    """For each hash, whether that file was `whole` or a `part`."""
-    try:
-        return dict(json.loads(path.read_bytes())["written"]) if path.is_file() else {}
-    except (ValueError, KeyError, TypeError):
-        return {}
 
 
 def _hash_of(path: Location) -> str | None:

@@ -10,7 +10,7 @@ from raycap.files import check_format, copy_file, file_fingerprint
 from raycap.locations import Location, matching
 from raycap.models.weights import peek_state, save_weights
 
-FORMAT = 1
+CHECKPOINT_FORMAT = 1
 
 
 class Saved(NamedTuple):
@@ -35,19 +35,23 @@ class Checkpoints:
     def at(self, step: int) -> Location:
         return self.folder / f"{self.stage}-{step:08d}.safetensors"
 
+    def every(self) -> list[Location]:
+        """The newest first."""
+        return [self.result] * self.result.exists() + self._on_the_way()[::-1]
+
     def newest(self) -> Saved | None:
         """The result, or else the last checkpoint that is whole."""
-        for path in [*filter(lambda file: file.exists(), [self.result]), *reversed(self._on_the_way())]:
+        for path in self.every():
             state = peek_state(path) or {}
             if state.get("identity") == self.identity:
-                check_format(path, state.get("format"), FORMAT)
+                check_format(path, state.get("format"), CHECKPOINT_FORMAT)
                 return Saved(path, state["step"], state["key"])
         return None
 
     def save(
         self, path: Location, step: int, networks: Mapping[str, nn.Module], state: dict[str, Any]
     ) -> None:
-        own = {"format": FORMAT, "identity": self.identity, "key": self.key, "step": step}
+        own = {"format": CHECKPOINT_FORMAT, "identity": self.identity, "key": self.key, "step": step}
         save_weights(path, networks, own | state)
 
     def prune(self, step: int, last: int, best: int | None) -> None:
@@ -62,7 +66,7 @@ class Checkpoints:
     def set_aside(self) -> Location | None:
         """Move this stage's files from other data or settings out of harm's way. Returns where they went."""
         folder = None
-        for file in filter(self._is_foreign, [self.result, *self._on_the_way()]):
+        for file in filter(self._is_foreign, self.every()):
             folder = self.folder / "unrecognised"
             copy_file(file, folder / f"{file_fingerprint(file)}-{file.name}")
             file.unlink(missing_ok=True)

@@ -29,9 +29,7 @@ def check_storage(folder: Location) -> str:
         read = probe.read_bytes()
         probe.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(
-            f"{folder}: {error.strerror or error}; check the path and its permissions."
-        ) from None
+        raise InputError(f"{folder}: {error.strerror or error}; check its permissions.") from None
     if read != content:
         raise InputError(f"{folder}: gave back other bytes than it got; use other storage.")
     if not isinstance(folder, Path):

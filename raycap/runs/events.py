@@ -1,10 +1,12 @@
 """What the first worker tells the driver, which alone talks to the terminal and to MLflow."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from raycap.locations import Location
 from raycap.metrics.captions import Scores
 
+REVIEWS_PER_STAGE = 4
 VALIDATION = "val_"
 """Starts the name of a score that is measured during a stage."""
 
@@ -60,3 +62,4 @@ class Failed:
 
 
 Event = Progress | Measured | Pictured | Sampled | Scored | Said | Failed
+Listen = Callable[[Event], None]

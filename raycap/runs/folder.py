@@ -6,33 +6,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import yaml
 from filelock import FileLock, Timeout
 
-from raycap.data.entries import Entry
 from raycap.errors import InputError
-from raycap.files import check_format, copy_file, fingerprint, read_yaml, write_json, writing
-from raycap.locations import Location, Uri, matching
+from raycap.files import (
+    check_format,
+    copy_file,
+    copy_folder,
+    fingerprint,
+    read_yaml,
+    write_json,
+    write_text,
+    writing,
+)
+from raycap.home import home, lasting_path, local_home, lock
+from raycap.locations import Location, Uri, matching, remove
+from raycap.photos.readers.entries import Entry
 from raycap.runs.cache import using_cache
-from raycap.runs.home import home, lasting_path, local_home, lock
+from raycap.settings import flatten
 
 CONFIG_FORMAT = 1
 RECORD_FORMAT = 1
-MAY_CHANGE = (
-    "workers",
-    "threads",
-    "device",
-    "actors",
-    "actor_gpus",
-    "retries",
-    "wait_minutes",
-    "checkpoints",
-    "no_control",
-)
+_OF_THE_CLUSTER = ("workers", "threads", "device", "actors", "actor_gpus", "retries", "wait_minutes")
+MAY_CHANGE = (*_OF_THE_CLUSTER, "checkpoints", "no_control")
 """Settings that a resumed run need not share with its start."""
+SIZED = "sized_by_the_data"
+"""In a config file, it lists the settings that nobody gave. They change with the data."""
+_RESULT = re.compile(
+    r"model(-.*)?|captions|mentions|evaluations|(metrics|split|keys|skipped)\.json|report\.html"
+)
 _RECORD = "run.json"
 _LOCK = ".raycap.lock"
 
@@ -40,6 +47,8 @@ _LOCK = ".raycap.lock"
 class RunRecord(NamedTuple):
     mlflow_run_id: str | None = None
     finished: bool = False
+    results: str | None = None
+    """Stands for the data and the stages that the run's models and scores come from."""
 
 
 @dataclass(frozen=True)
@@ -88,22 +97,29 @@ class RunFolder:
     def picture(self, stage: str, step: int) -> Location:
         return self.path / "pictures" / f"{stage}-{step:06d}.png"
 
-    def began_without(self, switch: str) -> bool:
-        """Whether it holds a run that has the switch off, or is from a release that lacked it."""
-        return self.config.is_file() and not read_yaml(self.config).get(switch)
-
     def check_free_for(self, settings: dict[str, Any]) -> None:
         """Refuse a folder that holds anything but a run with these very settings."""
         if not self.config.is_file():
             check_unused(self.path)
-        elif change := self._changed(settings):
+        elif change := self.changed(settings):
             raise InputError(f"{self.path}: holds a run with other settings ({change}); give another --out.")
 
-    def claim(self, settings: dict[str, Any]) -> None:
-        self.check_free_for(settings)
-        config = {"format": CONFIG_FORMAT, **settings}
-        with writing(self.config) as scratch:
-            scratch.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    def write_config(self, settings: dict[str, Any]) -> None:
+        values = {"format": CONFIG_FORMAT, **settings}
+        write_text(self.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+    def put_results_away(self) -> Location | None:
+        """Move the models, with all that describes them, to a folder of their own. Returns that folder."""
+        results = [path for path in matching(self.path, "*") if _RESULT.fullmatch(path.name)]
+        if not any(path.name.startswith("model") for path in results):
+            return None
+        folder = next(own for number in count(1) if not (own := self.path / "earlier" / str(number)).exists())
+        with writing(folder) as scratch:
+            for path in (self.config, *results):
+                (copy_folder if path.is_dir() else copy_file)(path, scratch / path.name)
+        for path in results:
+            remove(path)
+        return folder
 
     @contextmanager
     def held(self, settings: dict[str, Any]) -> Iterator[None]:
@@ -113,11 +129,11 @@ class RunFolder:
         try:
             holding = self._lock().acquire(timeout=1)
         except Timeout:
-            raise InputError(
-                f"{self.path}: another job is using it; wait for it, or give another --out."
-            ) from None
+            raise InputError(f"{self.path}: another job is using it; wait, or give another --out.") from None
         with holding:
-            self.claim(settings)
+            self.check_free_for(settings)
+            if not self.config.is_file():
+                self.write_config(settings)
             try:
                 with using_cache():
                     yield
@@ -130,15 +146,16 @@ class RunFolder:
             return RunRecord()
         entry = Entry.read(path)
         check_format(path, int(entry.number("format")), RECORD_FORMAT)
-        return RunRecord(entry.text("mlflow_run_id"), entry.value.get("finished") is True)
+        stored = entry.value
+        return RunRecord(stored.get("mlflow_run_id"), stored.get("finished") is True, stored.get("results"))
 
     def unfinished_mlflow_run(self) -> str | None:
         """A finished run that is run again gets a new one, since its data may have changed."""
         record = self.read_record()
         return None if record.finished else record.mlflow_run_id
 
-    def write_record(self, record: RunRecord) -> None:
-        write_json(self.path / _RECORD, {"format": RECORD_FORMAT, **record._asdict()})
+    def record(self, **changes: Any) -> None:
+        write_json(self.path / _RECORD, {"format": RECORD_FORMAT, **self.read_record()._asdict(), **changes})
 
     def keep_checkpoint(self, stage: str, cached: Location) -> None:
         """The run keeps its own link or copy, so that the cache can be deleted."""
@@ -151,11 +168,12 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / _LOCK)
 
-    def _changed(self, settings: dict[str, Any]) -> str | None:
-        old, new = flatten(read_yaml(self.config)), flatten({"format": CONFIG_FORMAT, **settings})
-        # A setting that the file lacks came with a later release.
-        for name in old:
-            if old[name] != new.get(name) and name.partition(".")[0] not in MAY_CHANGE:
+    def changed(self, settings: dict[str, Any]) -> str | None:
+        """The first setting that the user changed. One that either side lacks is another release's."""
+        (old, was_sized), new = read_settings(self.config), flatten(settings)
+        sized = set(settings.get(SIZED, ())) & set(old if was_sized is None else was_sized)
+        for name in (name for name in old if name in new or name.startswith("sweep.")):
+            if old[name] != new.get(name) and name not in sized and name.partition(".")[0] not in MAY_CHANGE:
                 return f"{name} is {old[name]}, not {new.get(name)}"
         return None
 
@@ -163,12 +181,19 @@ class RunFolder:
         """Whether this is a stopped run with these settings."""
         try:
             record = self.read_record()
-            if record.finished or not record.mlflow_run_id or self._changed(settings):
+            if record.finished or not record.mlflow_run_id or self.changed(settings):
                 return False
             with self._lock().acquire(blocking=False):
                 return True
         except (InputError, Timeout):
             return False
+
+
+def read_settings(path: Location) -> tuple[dict[str, Any], list[str] | None]:
+    """The settings by dotted name, and which of them the data decided, if the file says."""
+    values = {name.replace("-", "_"): value for name, value in flatten(read_yaml(path)).items()}
+    check_format(path, values.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
+    return values, values.pop(SIZED, None)
 
 
 def check_unused(path: Location) -> None:
@@ -180,11 +205,3 @@ def check_unused(path: Location) -> None:
 def _is_leftover(name: str) -> bool:
     """The lock, or the scratch file of a write."""
     return name == _LOCK or bool(re.fullmatch(r".+\.[0-9a-f]{8}\.partial|\..+\.partial", name))
-
-
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under their dotted names."""
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return flat

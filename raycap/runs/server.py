@@ -10,8 +10,8 @@ from pathlib import Path
 
 from raycap.errors import RaycapError
 from raycap.files import writing
+from raycap.home import home, local_home
 from raycap.locations import Location
-from raycap.runs.home import home, local_home
 
 
 def serve(port: int, seconds: float) -> None:
@@ -29,13 +29,7 @@ def serve(port: int, seconds: float) -> None:
         "--port": port,
         "--workers": 1,
     }
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        *(f"{name}={value}" for name, value in options.items()),
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", *(f"{key}={own}" for key, own in options.items())]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     server, copied = subprocess.Popen(command, env=quiet | dict(os.environ), start_new_session=True), None

@@ -1,14 +1,21 @@
 """A model folder as an MLflow model. MLflow loads it through this module, so nothing is pickled."""
 
+import base64
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import raycap
 from raycap.files import copy_file
 from raycap.locations import Location, files_below
-from raycap.runs.wheel import write_wheel
+from raycap.models.folder import DESCRIPTION, WEIGHTS
+
+_FIELDS = ("Summary", "Requires-Python", "Provides-Extra", "Requires-Dist")
 
 
 @contextmanager
@@ -16,15 +23,16 @@ def as_mlflow_model(folder: Location) -> Iterator[Path]:
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+    from mlflow.types.schema import AnyType
 
     signature = ModelSignature(
-        Schema([ColSpec("binary", "image")]),
+        Schema([ColSpec("binary", "image"), ColSpec(AnyType(), "tags", required=False)]),
         Schema([ColSpec("string", "caption")]),
         ParamSchema([ParamSpec(name, "string", [], (-1,)) for name in ("must", "never")]),
     )
     with tempfile.TemporaryDirectory() as scratch:
-        for name, file in files_below(folder).items():
-            copy_file(file, Path(scratch, "raycap", name))
+        for name in (DESCRIPTION, WEIGHTS):
+            copy_file(folder / name, Path(scratch, "raycap", name))
         wheel = write_wheel(Path(scratch, "wheels"))
         mlflow.pyfunc.save_model(
             Path(scratch, "model"),
@@ -39,20 +47,53 @@ def as_mlflow_model(folder: Location) -> Iterator[Path]:
 
 class _Served:
     def __init__(self, folder: str) -> None:
-        from raycap.inference import Model, chosen_device
-        from raycap.models.trained import TrainedModel
+        from raycap.models.trained import load_model
 
-        self.model = Model(TrainedModel.load(Path(folder), chosen_device("auto")))
+        self.model = load_model(Path(folder))
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """From a data frame with each file's bytes under `image`, to one with `caption`."""
-        wishes = {name: list(phrases) for name, phrases in (params or {}).items()}
-        captions = self.model.caption(
-            list(map(bytes, model_input["image"])), must=wishes.get("must", ()), never=wishes.get("never", ())
-        )
+        """From a data frame with files' bytes under `image`, and perhaps `tags`, to one with `caption`."""
+        must, never = (list((params or {}).get(name, ())) for name in ("must", "never"))
+        tags = [own.tolist() if hasattr(own, "tolist") else own for own in model_input.get("tags", ())]
+        photos = list(map(bytes, model_input["image"]))
+        captions = self.model.caption(photos, must=must, never=never, tags=tags or None)
         return model_input[[]].assign(caption=captions)
 
 
 def _load_pyfunc(folder: str) -> _Served:
     """MLflow looks for this name."""
     return _Served(folder)
+
+
+def write_wheel(folder: Path) -> Path:
+    root, info = Path(raycap.__file__).parent, f"raycap-{raycap.__version__}.dist-info"
+    sources = {name: file for name, file in files_below(root).items() if "__pycache__" not in name}
+    files = {f"raycap/{name}": file.read_bytes() for name, file in sources.items()}
+    files |= {f"{info}/{name}": text.encode() for name, text in _descriptions().items()}
+    record = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"raycap-{raycap.__version__}-py3-none-any.whl"
+    with ZipFile(path, "w", ZIP_DEFLATED) as wheel:
+        for name, content in files.items():
+            wheel.writestr(name, content)
+    return path
+
+
+def _descriptions() -> dict[str, str]:
+    installed = metadata.distribution("raycap")
+    lines = ["Metadata-Version: 2.1", "Name: raycap", f"Version: {raycap.__version__}"]
+    lines += [f"{field}: {value}" for field in _FIELDS for value in installed.metadata.get_all(field, [])]
+    descriptions = {
+        "METADATA": "\n".join(lines) + "\n",
+        "WHEEL": "Wheel-Version: 1.0\nGenerator: raycap\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": "[console_scripts]\nraycap = raycap.cli:main\n",
+    }
+    if licence := installed.read_text("licenses/LICENSE"):
+        descriptions["LICENSE"] = licence
+    return descriptions
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

@@ -17,12 +17,12 @@ from urllib.parse import urlsplit
 from PIL import Image
 
 import raycap
-from raycap.errors import InputError
-from raycap.files import reading
+from raycap.errors import InputError, Say
+from raycap.files import file_fingerprint, fingerprint, reading
+from raycap.home import local_home, lock
 from raycap.locations import Location
-from raycap.runs.folder import flatten
-from raycap.runs.home import local_home, lock, source_fingerprint
 from raycap.runs.serving import as_mlflow_model
+from raycap.settings import flatten
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # read when MLflow is imported
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # so that a wrong address fails in seconds
@@ -39,12 +39,7 @@ class Tracker:
     """What a server does not take waits in `backlog`, so that training never waits for MLflow."""
 
     def __init__(
-        self,
-        job: str,
-        name: str,
-        run_id: str | None = None,
-        parent: str | None = None,
-        say: Callable[[str], None] = print,
+        self, job: str, name: str, run_id: str | None = None, parent: str | None = None, say: Say = print
     ) -> None:
         """Goes on with `run_id`, if the store has it."""
         self.uri = _store_uri()
@@ -66,9 +61,8 @@ class Tracker:
             return str(known.experiment_id)
         # Without this a database store would keep its artifacts under the working directory.
         own = not self._is_server and not self.uri.startswith("databricks")
-        return str(
-            self.client.create_experiment(name, str(local_home() / "mlflow-artifacts") if own else None)
-        )
+        artifacts = str(local_home() / "mlflow-artifacts") if own else None
+        return str(self.client.create_experiment(name, artifacts))
 
     def _reopened(self, run_id: str | None) -> Any:
         try:
@@ -95,9 +89,8 @@ class Tracker:
         if self._is_server:
             return self._shown_uri
         program = Path(sys.executable).with_name("mlflow")
-        return shlex.join(
-            [str(program) if program.exists() else "mlflow", "ui", "--backend-store-uri", self._shown_uri]
-        )
+        name = str(program) if program.exists() else "mlflow"
+        return shlex.join([name, "ui", "--backend-store-uri", self._shown_uri])
 
     def child(self, job: str, name: str, run_id: str | None) -> "Tracker":
         """Waits for the server, since a sweep must outlast its absence."""
@@ -195,11 +188,7 @@ class Tracker:
 
 @contextmanager
 def tracked(
-    job: str,
-    name: str,
-    run_id: str | None = None,
-    parent: str | None = None,
-    say: Callable[[str], None] = print,
+    job: str, name: str, run_id: str | None = None, parent: str | None = None, say: Say = print
 ) -> Iterator[Tracker]:
     """An MLflow run that ends as FINISHED, KILLED or FAILED."""
     tracker = Tracker(job, name, run_id, parent, say)
@@ -248,20 +237,14 @@ def _reason(error: Exception) -> str:
 
 
 def _code_version() -> dict[str, str]:
-    tags = {"raycap.version": raycap.__version__, "raycap.source": source_fingerprint()}
-    checkout = Path(raycap.__file__).parents[1]
+    root = Path(raycap.__file__).parent
+    sources = [(str(file.relative_to(root)), file_fingerprint(file)) for file in sorted(root.rglob("*.py"))]
+    tags = {"raycap.version": raycap.__version__, "raycap.source": fingerprint(sources)}
+    checkout = root.parent
     if (checkout / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
-            command = [
-                "git",
-                "-C",
-                str(checkout),
-                "describe",
-                "--always",
-                "--dirty",
-                "--abbrev=40",
-                "--exclude=*",
-            ]
-            commit, _, dirty = subprocess.check_output(command, text=True).strip().partition("-")
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            described = subprocess.check_output(command, text=True, cwd=checkout)
+            commit, _, dirty = described.strip().partition("-")
             tags |= {"mlflow.source.git.commit": commit, "mlflow.source.git.dirty": str(bool(dirty))}
     return tags

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
+from raycap.engine.request import Request, option_name, setting_fields
+from raycap.engine.settings import JobSettings
 from raycap.errors import InputError
 from raycap.files import check_format, read_yaml
 from raycap.locations import Location
-from raycap.recipes.launch import JOBS
-from raycap.recipes.request import Request, option_name, setting_fields
-from raycap.runs.folder import MAY_CHANGE, flatten
-from raycap.settings import Settings
+from raycap.runs.folder import MAY_CHANGE
+from raycap.settings import Settings, flatten
 from raycap.sweeps.trials import Trial
 
 FORMAT = 1
@@ -67,15 +67,10 @@ class Space(Settings):
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"][:2]))
             shape = " Write a list, or {low: 0.1, high: 0.9}." if first["loc"][:1] == ("space",) else ""
-            raise InputError(
-                f"{path}, {place}: {first['msg'].removeprefix('Value error, ')}.{shape}"
-            ) from None
-        return space.model_copy(
-            update={
-                "space": _with_underscores(space.space),
-                "settings": _with_underscores(flatten(space.settings)),
-            }
-        )
+            problem = first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{path}, {place}: {problem}.{shape}") from None
+        names, shared = _with_underscores(space.space), _with_underscores(flatten(space.settings))
+        return space.model_copy(update={"space": names, "settings": shared})
 
     @property
     def count(self) -> int:
@@ -84,22 +79,16 @@ class Space(Settings):
         size = math.prod(len(values) for values in self._ends().values())
         return min(self.trials or size, size)
 
-    def check(self, path: Location, asked: Request) -> None:
+    def check(self, path: Location, asked: Request, kind: type[JobSettings]) -> None:
         """Try each choice and each end of a range on the job's own checks."""
         known = _METRICS + {"ps3": _PS3_METRICS, "train": ("F1",)}.get(self.job, ())
         if unknown := [name for name in self.metric if name not in known]:
-            raise InputError(
-                f"{path}, metric: {self.job} has no {unknown[0]}; choose from {', '.join(known)}."
-            )
+            raise InputError(f"{path}, metric: {self.job} has no {unknown[0]}; choose {', '.join(known)}.")
         for name, values in self.space.items():
             if name in asked.options:
-                raise InputError(
-                    f"{path}: {name} is searched, and set too; drop it there or {option_name(name)}."
-                )
+                raise InputError(f"{path}: {name} is searched, and set too; drop it or {option_name(name)}.")
             if name == "preset" or name.partition(".")[0] in MAY_CHANGE:
-                raise InputError(
-                    f"{path}, space: {name} must be the same for all trials; move it to `settings`."
-                )
+                raise InputError(f"{path}, space: {name} must be the same for all trials; use `settings`.")
             if self.search == "grid" and isinstance(values, Range):
                 raise InputError(f"{path}, space.{name}: a grid needs a list of values, not a range.")
         if self.count > _LARGEST_GRID:
@@ -107,14 +96,12 @@ class Space(Settings):
         tried = []
         for corner in self._corners():
             try:
-                tried.append(replace(asked, options=asked.options | corner).resolve(JOBS[self.job]))
+                tried.append(replace(asked, options=asked.options | corner).resolve(kind))
             except InputError as error:
                 raise InputError(f"{path}, space: {error}") from None
         for name in self.space:
-            reasons = [
-                [why for why, own in one.unused().items() if {name, name.partition(".")[0]} & set(own)]
-                for one in tried
-            ]
+            names = {name, name.partition(".")[0]}
+            reasons = [[why for why, own in one.unused().items() if names & set(own)] for one in tried]
             if all(reasons):
                 raise InputError(f"{path}: {name} has no effect {reasons[0][0]}; leave it out.")
         semi = all(getattr(one, "captioned", None) or getattr(one, "unlabelled", None) for one in tried)
@@ -123,7 +110,7 @@ class Space(Settings):
                 if all(getattr(settings, beta) == 1 for settings in tried):
                     raise InputError(f"{path}: gamma has no effect while {beta} is 1; lower {beta}.")
 
-    def suggest(self, past: Sequence[Trial], seed: int) -> dict[str, Any]:
+    def suggest(self, past: Sequence[Trial], seed: int, kind: type[JobSettings]) -> dict[str, Any]:
         """The past trials alone decide, so a resumed sweep needs no other state."""
         if self.search == "grid":
             points = itertools.product(*self._ends().values())
@@ -131,34 +118,29 @@ class Space(Settings):
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        shapes = {name: self._distribution(name) for name in self.space}
-        sampler = optuna.samplers.TPESampler(
-            seed=(seed * 100_003 + len(past)) % 2**32, n_startup_trials=_RANDOM_TRIALS
-        )
+        shapes = {name: self._distribution(name, kind) for name in self.space}
+        seed = (seed * 100_003 + len(past)) % 2**32
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         worst = min((trial.score for trial in past if trial.score is not None), default=0.0)
         for trial in past:
             if trial.status != "running":  # an early score is not on the scale of the final ones
                 value = trial.score if trial.status == "finished" else worst
-                study.add_trial(
-                    optuna.trial.create_trial(params=trial.settings, distributions=shapes, value=value)
-                )
+                done = optuna.trial.create_trial(params=trial.settings, distributions=shapes, value=value)
+                study.add_trial(done)
         return {name: self._rounded(name, value) for name, value in study.ask(shapes).params.items()}
 
-    def _distribution(self, name: str) -> Any:
+    def _distribution(self, name: str, kind: type[JobSettings]) -> Any:
         from optuna import distributions
 
         values = self.space[name]
         if not isinstance(values, Range):
             return distributions.CategoricalDistribution(values)
-        if self._is_whole(name):
+        annotation: Any = dict(setting_fields(kind))[name].annotation
+        schema = TypeAdapter(annotation).json_schema()
+        if any(own.get("type") == "integer" for own in schema.get("anyOf", [schema])):
             return distributions.IntDistribution(int(values.low), int(values.high), values.log)
         return distributions.FloatDistribution(values.low, values.high, values.log)
-
-    def _is_whole(self, name: str) -> bool:
-        annotation: Any = dict(setting_fields(JOBS[self.job]))[name].annotation
-        schema = TypeAdapter(annotation).json_schema()
-        return any(kind.get("type") == "integer" for kind in schema.get("anyOf", [schema]))
 
     def _rounded(self, name: str, value: Any) -> Any:
         """Three digits can be read and typed."""

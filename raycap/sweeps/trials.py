@@ -46,6 +46,5 @@ class SweepFolder(RunFolder):
             raise InputError(f"{path}: is not a list of trials; restore it, or give another --out.") from None
 
     def write_trials(self, trials: list[Trial]) -> None:
-        write_json(
-            self.path / "trials.json", {"format": FORMAT, "trials": [trial.model_dump() for trial in trials]}
-        )
+        listed = [trial.model_dump() for trial in trials]
+        write_json(self.path / "trials.json", {"format": FORMAT, "trials": listed})

@@ -61,9 +61,7 @@ class WordForms:
             phrases = [text for text in re.split(r"[,;\t]", line) if tokenize(text)]
             if phrases and not line.lstrip().startswith("#"):
                 if len(phrases) < 2:
-                    raise InputError(
-                        f"{path}, line {number}: one phrase alone; write a group as `couch, sofa`."
-                    )
+                    raise InputError(f"{path}, line {number}: one phrase alone; write it as `couch, sofa`.")
                 groups.append(phrases)
         return cls(groups)
 
@@ -72,9 +70,6 @@ class WordForms:
         own = tuple(tokenize(label))
         if not own:
             raise InputError(f"{label!r} holds no word; give a word or a phrase.")
-        forms = (
-            detokenize([*first, form])
-            for *first, last in filter(None, (own, *self._synonyms.get(own, ())))
-            for form in (last, *plurals(last))
-        )
+        phrases = filter(None, (own, *self._synonyms.get(own, ())))
+        forms = (detokenize([*first, form]) for *first, last in phrases for form in (last, *plurals(last)))
         return list(dict.fromkeys(forms))

@@ -1,14 +1,20 @@
 """Labels as words: their names, their mentions in captions, and labels taken from captions."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import Stemmer
 
 from raycap.text.tokenizer import detokenize, tokenize
 
+Texts = Mapping[str, Sequence[str]]
+"""Several for each photo or label: captions, labels or phrases."""
+Phrases = tuple[str, ...]
+Forms = Mapping[str, Phrases]
+"""For each label, the phrases that name it."""
 _FUNCTION_WORDS = """
     a an the this that these those some any each every another both all no not and or but as if than so
     while when where which who what whose there here it its he she his her him they them their we our you
@@ -21,6 +27,12 @@ _FUNCTION_WORDS = """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 
+@lru_cache(maxsize=1 << 16)
+def label_key(name: str) -> str:
+    """What tells labels apart. `Maine_Coon` is `maine coon`, but `Crane (bird)` is no `Crane (machine)`."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").lower().split())
+
+
 def label_phrase(name: str) -> str:
     """How a caption would write a class name: "Orange (fruit)" is "orange". It may be empty."""
     return detokenize(tokenize(re.sub(r"\(.*?\)", " ", name).replace("&", " and ").replace("_", " ")))
@@ -29,13 +41,6 @@ def label_phrase(name: str) -> str:
 @cache
 def stem(word: str) -> str:
     return str(Stemmer.Stemmer("english").stemWord(word))
-
-
-def by_stem(words: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for word in words:
-        groups[stem(word)].append(word)
-    return dict(groups)
 
 
 class Mentions:
@@ -61,17 +66,8 @@ class Mentions:
         }
 
 
-def commonest_words(images: Iterable[Sequence[str]], count: int) -> list[str]:
-    """The content words that most images' captions hold, each stem once and in its shortest common form."""
-    stems: Counter[str] = Counter()
-    spellings: Counter[str] = Counter()
-    for captions in images:
-        words = {word for text in captions for word in tokenize(text) if word.isalpha()} - FUNCTION_WORDS
-        spellings.update(words)
-        stems.update({stem(word) for word in words})
-    groups = by_stem(spellings)
-    commonest = sorted(stems, key=lambda root: (-stems[root], root))[:count]
-    return [
-        min(groups[root], key=lambda word: (10 * spellings[word] < stems[root], len(word), word))
-        for root in commonest
-    ]
+def seldom_named(forms: Forms, captions: Iterable[Sequence[str]], below: int) -> tuple[str, ...]:
+    """The labels that the captions of fewer than `below` photos mention. Every job calls those new."""
+    mentions = Mentions(forms)
+    seen = Counter(label for group in captions for label in mentions(*group))
+    return tuple(label for label in forms if seen[label] < below)

@@ -10,8 +10,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from raycap.charsets import encoding_of
 from raycap.errors import InputError
+from raycap.files import encoding_of
 
 
 def read_vectors(path: Path, words: Container[str]) -> dict[str, NDArray[np.float32]]:

@@ -1,8 +1,9 @@
-"""The words that a model knows, and their ids."""
+"""Between text and ids: whole words, or the pieces of a pretrained model's tokenizer."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+from typing import Protocol
 
 from raycap.text.tokenizer import detokenize, tokenize
 
@@ -10,6 +11,26 @@ END = 0
 """Ends a caption. It also starts one and pads one, so a row of ids needs no separate length."""
 UNKNOWN = 1
 SPECIAL_WORDS = ("<end>", "<unk>")
+
+
+class Codec(Protocol):
+    """In every codec the id `END` closes a caption, starts one and pads one."""
+
+    def __len__(self) -> int: ...
+
+    def __contains__(self, word: object) -> bool:
+        """Whether it can write the word."""
+
+    def split(self, text: str) -> list[str]:
+        """The words that `encode` takes."""
+
+    def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
+        """At most `max_words` ids, and then END. A caption that is cut short gets no END."""
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        """The words before the first END."""
+
+    def text(self, ids: Iterable[int]) -> str: ...
 
 
 class Vocabulary:
@@ -45,3 +66,7 @@ class Vocabulary:
 
     def text(self, ids: Iterable[int]) -> str:
         return detokenize(self.decode(ids))
+
+
+def can_say(codec: Codec, phrase: str) -> bool:
+    return all(word in codec for word in tokenize(phrase))

@@ -6,7 +6,7 @@ import pytest
 from raycap.cli import main
 from raycap.runs.folder import RunFolder
 
-DAYS_UNUSED = {"data/old/train.parquet": 40, "features/net/a.parquet": 10, "stages/xe.safetensors": 1}
+DAYS_UNUSED = {"captions/old/a.parquet": 40, "features/net/a.parquet": 10, "stages/xe.safetensors": 1}
 NOT_THE_CACHES = {"runs/a/model.json", "cache/thesis/draft.tex"}
 
 
@@ -39,7 +39,7 @@ def test_trimming_takes_the_longest_unused_and_nothing_outside_the_cache(files, 
 
 
 def test_a_link_goes_and_what_it_leads_to_stays(files, tmp_path):
-    (link := tmp_path / "home/cache/data/linked").symlink_to(tmp_path / "home/runs")
+    (link := tmp_path / "home/cache/captions/linked").symlink_to(tmp_path / "home/runs")
     main(["cache", "--trim=0"])
     assert files() == NOT_THE_CACHES and not link.is_symlink()
 

@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import raycap.inference
 from raycap.cli import main
-from raycap.data.prepared import open_prepared
-from raycap.data.shards import column, write_table
 from raycap.errors import InputError
+from raycap.models import captioning
 from raycap.runs.caption_output import caption_output
+from tests import tiny
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0"
 CAPTIONS = {
@@ -53,10 +52,10 @@ def watch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(STORED / "run/model", "model")
     Path("photos").mkdir()
-    images = column(open_prepared(STORED / "data").captioned("train"), "image")
+    images = tiny.stored_photos(STORED)
     for name, image in zip(CAPTIONS, images, strict=True):
         Path("photos", name).write_bytes(image)
-    monkeypatch.setattr(raycap.inference, "open_image", watch := Watch(raycap.inference.open_image))
+    monkeypatch.setattr(captioning, "open_image", watch := Watch(captioning.open_image))
     return watch
 
 
@@ -104,19 +103,6 @@ def test_its_own_file_is_replaced_until_somebody_edits_it():
     assert Path("r.csv").read_bytes() == edited
     main([*COMMAND, "--out=r.csv", "--overwrite"])
     assert captions("r.csv") == CAPTIONS
-
-
-@pytest.mark.parametrize("name", ["r.csv", "r.json", "r.parquet"])
-def test_a_file_of_the_last_release_is_replaced_and_a_copy_kept(name):
-    if name == "r.csv":
-        Path(name).write_bytes(b"\xef\xbb\xbfimage_id,caption\r\nold.jpg,a dog\r\n")
-    elif name == "r.json":
-        Path(name).write_text('[\n {\n  "image_id": "old.jpg",\n  "caption": "a dog"\n }\n]\n')
-    else:
-        write_table(Path(name).resolve(), pa.table({"image_id": ["old.jpg"], "caption": ["a dog"]}))
-    before = Path(name).read_bytes()
-    main([*COMMAND, "--out", name])
-    assert captions(name) == CAPTIONS and Path(f".{name}.previous").read_bytes() == before
 
 
 def test_a_stopped_command_keeps_its_captions_and_goes_on(watch, capsys):

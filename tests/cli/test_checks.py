@@ -1,11 +1,14 @@
 """Bad input gets one line, before anything heavy is even imported."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests import tiny
+from raycap.engine.request import setting_fields
+from raycap.methods.settings import TrainSettings
+from tests import local, tiny
 
 SCRIPT = """
 import sys
@@ -52,7 +55,7 @@ def test_help_describes_the_settings_without_heavy_imports(tmp_path):
 
 
 def test_no_job_imports_ray_before_it_can_be_told_to_stay_on_loopback():
-    script = "import sys, raycap.cli, raycap.engine.driver, raycap.recipes.turbo, raycap.recipes.train"
+    script = "import sys, raycap.cli, raycap.engine.driver, raycap.papers.turbo, raycap.methods.loop"
     assert (
         subprocess.check_output([sys.executable, "-c", f"{script}; print('ray' in sys.modules)"])
         == b"False\n"
@@ -78,12 +81,18 @@ def test_output_that_is_closed_early_ends_the_command_with_one_line():
 )
 def test_prepare_caches_the_features_that_its_job_asks_for(monkeypatch, options, job):
     from raycap.cli import main
-    from raycap.recipes.launch import plan_job
-    from raycap.recipes.request import Request
+    from raycap.engine.request import Request
 
     asked = []
-    monkeypatch.setattr("raycap.engine.driver.prepare_data", lambda *arguments: asked.extend(arguments))
+    monkeypatch.setattr("raycap.engine.driver.store_features", lambda *arguments: asked.extend(arguments))
     main(["prepare", "scenes", "--max-images=40", *options])
     own = dict(option[2:].split("=") for option in options if "backbone" in option)
-    planned = plan_job(job, Request(own | {"max_images": 40}))
+    planned = local.plan_job(job, Request(own | {"max_images": 40}))
     assert (asked[0].backbone, asked[2]) == (planned.settings.backbone, planned.small_view)
+
+
+def test_train_shows_at_most_60_settings_and_the_default_model_uses_each(tmp_path):
+    shown = set(re.findall(r"^  --([\w.-]+)", raycap(tmp_path, "train", "--help-all").stdout, re.MULTILINE))
+    names = {name.replace("-", "_") for name in shown} & dict(setting_fields(TrainSettings)).keys()
+    unused = {name for own in TrainSettings().unused().values() for name in own} - {"trusted_share"}
+    assert 20 < len(names) <= 60 and not any({name, name.partition(".")[0]} & unused for name in names)

@@ -8,15 +8,14 @@ from pycocoevalcap.bleu.bleu import Bleu
 from scipy import stats
 
 from raycap.cli import main
-from raycap.data.results import write_results
-from raycap.evaluation.comparison import Scorer
-from raycap.evaluation.novel import NovelObjects, mean_f1
 from raycap.files import write_json
 from raycap.metrics.bootstrap import mean_of_ratios, paired_interval
 from raycap.metrics.captions import score_subsets
+from raycap.papers.novel import NovelObjects, Scorer, mean_f1
+from raycap.photos.results import write_results
 from raycap.runs.folder import RunFolder
 from raycap.text.tokenizer import tokenize
-from tests import tiny
+from tests import local, tiny
 
 REFERENCES = {
     str(number): record.captions for number, record in enumerate(tiny.scenes(44)[:44]) if number >= 4
@@ -47,7 +46,7 @@ def make_run(tmp_path):
             RunFolder(tmp_path / name),
             {"baseline": captions(seed, 0.2), "ps3": captions(seed, 0.9)},
         )
-        run.claim({"data": str(data), "seed": seed, "hold_out": "star,cross", **settings})
+        local.claim(run, {"data": str(data), "seed": seed, "hold_out": "star,cross", **settings})
         for model, own in models.items():
             write_results(run.captions(model), own)
         write_json(run.metrics, {model: scores(own) for model, own in models.items()})
@@ -115,7 +114,7 @@ def test_runs_that_do_not_compare_are_refused(make_run, tmp_path):
     refused("not a finished run", str(tmp_path / "coco"))
     refused("has the settings and seed of", make_run("again"))
     refused("choose from baseline, ps3", "--against=turbo")
-    refused("has no validation image", "--data=scenes")
+    refused("scenes has no image", "--data=scenes")
     write_results(tmp_path / "b/captions/ps3.json", captions(5, 0.5))
     refused("and the run reported", second)
     write_results(tmp_path / "b/captions/ps3.json", {"4": "a star"})

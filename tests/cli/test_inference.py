@@ -15,8 +15,8 @@ import raycap
 from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, gap
-from raycap.engine.context import Context, Networks
-from raycap.evaluation.validation import caption_shards
+from raycap.engine.context import Networks
+from raycap.engine.validation import caption_shards
 from raycap.models.trained import TrainedModel
 from raycap.runs.serving import as_mlflow_model
 from tests import tiny, tiny_ps3
@@ -30,7 +30,7 @@ def saved(tmp_path, monkeypatch):
     networks = tiny.networks(context).eval()
     networks.captioner.image[-1].weight.data *= 30  # so that photos get captions of their own
     networks.captioner.output.bias.data[0] = -99  # no empty captions
-    model = context.model(networks)
+    model = context.as_model(networks)
     model.save(tmp_path / "first")
     shutil.move(tmp_path / "first", tmp_path / "model")
     (tmp_path / "photos").mkdir()
@@ -125,7 +125,7 @@ def test_a_drawing_follows_its_seed_and_warns_of_unknown_words(saved, tmp_path, 
     [
         ("weights.safetensors", lambda old: old[:999], "cannot be read"),
         ("model.json", lambda old: old.replace(b'"hidden": 12', b'"hidden": 13'), "do not fit"),
-        ("model.json", lambda old: old.replace(b'"format": 2', b'"format": 99'), "upgrade raycap"),
+        ("model.json", lambda old: old.replace(b'"format": 3', b'"format": 99'), "upgrade raycap"),
         ("model.json", lambda old: b"[]", "does not describe"),
     ],
 )
@@ -182,12 +182,18 @@ def test_completion_says_none_for_just_the_photo_whose_automaton_cannot_be_met(s
 
 def up_down(folder, channels=None):
     context = tiny_ps3.context(folder, options={"captioner.kind": "updown", "backbone.grid": 2})
-    context = Context(context.settings, replace(context.corpus, channels=channels), tiny.CPU)
+    corpus = context.corpus
+    corpus = replace(
+        corpus,
+        setup=replace(corpus.setup, channels=channels),
+        config=corpus.config.model_copy(update={"channels": channels}),
+    )
+    context = tiny.Bench(context.settings, [replace(context.stages["ps3"], corpus=corpus)])
     networks = Networks()
     networks.captioner = context.build("captioner").eval()
-    model = context.model(networks)
-    search = model.blueprint.search.model_copy(update={"min_words": 4})
-    replace(model, blueprint=model.blueprint.model_copy(update={"search": search})).save(folder / "model")
+    model = context.as_model(networks)
+    search = model.config.search.model_copy(update={"min_words": 4})
+    replace(model, config=model.config.model_copy(update={"search": search})).save(folder / "model")
     return str(folder / "model")
 
 

@@ -10,15 +10,10 @@ import torch
 
 import raycap
 from raycap.cli import main
-from raycap.data.prepared import open_prepared
-from raycap.data.shards import column
 from raycap.decoding.sampling import fixed_samples
-from raycap.evaluation import review
-from raycap.metrics.agreement import agreement
-from raycap.recipes.archive.plan import TrainPlan
-from raycap.recipes.launch import following_start
-from raycap.recipes.request import Request
-from raycap.recipes.settings import TrainSettings
+from raycap.engine.request import Request
+from raycap.metrics.captions import agreement
+from raycap.plan import TrainPlan
 from tests import tiny
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0"
@@ -32,9 +27,7 @@ def photos(tmp_path, monkeypatch):
     shutil.copytree(STORED / "run/model", "model")
     Path("photos/deep").mkdir(parents=True)
     names = [ODD, "deep/1.jpg", *(f"{number}.jpg" for number in range(1, 10))]
-    for name, image in zip(
-        names, column(open_prepared(STORED / "data").captioned("train"), "image"), strict=False
-    ):
+    for name, image in zip(names, tiny.stored_photos(STORED), strict=False):
         Path("photos", name).write_bytes(image)
     return names
 
@@ -84,7 +77,7 @@ def test_a_photos_confidence_is_the_same_alone_in_a_folder_and_from_python(capsy
 
 
 def test_a_long_page_shows_the_least_trusted_and_score_reads_them_all(photos, monkeypatch, capsys):
-    monkeypatch.setattr(review, "MOST_SHOWN", 3)
+    monkeypatch.setattr("raycap.evaluation.report.MOST_SHOWN", 3)
     with Path("references.csv").open("w") as file:
         csv.writer(file).writerows([("image", "caption"), *((name, "a red circle") for name in photos)])
     scores = []
@@ -126,8 +119,8 @@ def test_corrections_made_in_a_browser_are_what_train_reads(page, photos, tmp_pa
     assert "\"'=A" in table.read_text()
 
     shutil.copy("photos/9.jpg", "Downloads/2.jpg") if saved_in == "Downloads" else None  # another photo
-    plan = TrainPlan.of(*following_start(Request({"data": str(table), "start": "model"}), TrainSettings))
-    read = {own.image: own.captions for own in plan.found.parts[0].given.data.records if own.captions}
+    plan = TrainPlan.of(Request({"data": str(table), "start": "model"}))
+    read = {own.image: own.captions for own in plan.table.photos if own.captions}
     assert (
         read == {tmp_path / "photos" / name: (text,) for name, text in expected.items()} and not plan.problem
     )

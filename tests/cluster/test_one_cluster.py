@@ -15,21 +15,18 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from raycap.cli import main
 from raycap.cluster import nodes
 from raycap.cluster.connection import connected
-from raycap.cluster.devices import Gpu
-from raycap.cluster.failures import own_words
-from raycap.cluster.plan import Node, plan_slots
+from raycap.cluster.nodes import Gpu
+from raycap.cluster.peers import average_in_place, wait_for_all
 from raycap.cluster.ray_private import draining_nodes, pause_between_steps
-from raycap.cluster.settings import ClusterSettings, PoolSettings
+from raycap.cluster.slots import ClusterSettings, Node, PoolSettings, plan_slots
 from raycap.cluster.streams import numbered
-from raycap.data.prepared import open_prepared
-from raycap.data.shards import column
-from raycap.errors import InputError
-from raycap.models.damsm import ImageEncoder, TextEncoder
+from raycap.errors import InputError, own_words
+from raycap.models.painter import TextEncoder
 from raycap.models.settings import TextEncoderSettings
-from raycap.objectives.matching import matching_loss
-from raycap.objectives.settings import MatchingSettings
+from raycap.papers.damsm import ImageEncoder, matching_loss
+from raycap.papers.settings import MatchingSettings
 from raycap.runs.caption_output import CaptionOutput
-from raycap.training.peers import average_in_place, wait_for_all
+from tests import tiny
 
 pytestmark = pytest.mark.ray
 without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that torch cannot use")
@@ -184,9 +181,7 @@ def test_a_worker_waits_for_another_beyond_the_groups_timeout(peers):
 def test_captioning_with_workers_goes_on_where_it_stopped(tmp_path, monkeypatch, capfd):
     stored = ROOT / "tests/stored/0.2.0"
     (photos := tmp_path / "photos").mkdir()
-    for number, image in enumerate(
-        2 * list(column(open_prepared(stored / "data").captioned("train"), "image"))
-    ):
+    for number, image in enumerate(2 * list(tiny.stored_photos(stored))):
         (photos / f"{number:02d}.jpg").write_bytes(image)
     out, added, add = tmp_path / "r.json", [], CaptionOutput.add
 

@@ -11,11 +11,10 @@ import ray
 import torch
 
 from raycap.cluster.connection import connected
-from raycap.cluster.plan import Slots
-from raycap.cluster.pool import Pool, complete_all
-from raycap.models.trained import new_captioner
-from raycap.terms.completions import completer_of
-from raycap.training.completion import COLUMNS, OnlineCompletions
+from raycap.cluster.pool import Pool, complete_on_actors
+from raycap.cluster.slots import Slots
+from raycap.engine.context import NewCaptioner
+from raycap.methods.completion import COLUMNS, OnlineCompletions, _captioner_on, complete_shard
 from tests import tiny, tiny_ps3
 
 pytestmark = pytest.mark.ray
@@ -28,9 +27,9 @@ def parts(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(folder))
         context = tiny_ps3.context(folder)
-    build = partial(new_captioner, context.config, len(context.codec), context.channels)
+    build = partial(_captioner_on, NewCaptioner(context.corpus.config.captioner), context.setup)
     with connected():
-        yield build, completer_of(context, context.settings.search), context.corpus.labelled
+        yield build, tiny_ps3.completer_of(context), context.shards("labelled")
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +93,8 @@ def test_an_actor_that_hangs_or_is_gone_for_good_hangs_nothing(parts, pool, monk
 def test_ray_data_stores_the_in_process_completions(parts, tmp_path):
     build, completer, shards = parts
     model = build(tiny.CPU)
-    for name, slots in (("here", Slots(0, 0, 0, 1)), ("there", SLOTS)):
-        complete_all(model, build, completer, slots, shards, 0, tmp_path / name)
-    (here,), (there,) = (list((tmp_path / name).iterdir()) for name in ("here", "there"))
+    work, here, there = partial(complete_shard, completer, 0), tmp_path / "here", tmp_path / "there"
+    assert list(complete_on_actors(model, build, work, [(shards[0], there)], SLOTS)) == [
+        work(model, (shards[0], here))
+    ]
     assert here.read_text() == there.read_text() and here.read_text().count("\n") == shards[0].rows

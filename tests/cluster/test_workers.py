@@ -9,18 +9,17 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from raycap.cluster import peers
 from raycap.cluster.connection import connected
-from raycap.cluster.plan import plan_slots
-from raycap.cluster.settings import ClusterSettings
+from raycap.cluster.slots import ClusterSettings, plan_slots
 from raycap.cluster.trainer import fit
-from raycap.data.stream import Stream
-from raycap.engine.context import Context
-from raycap.evaluation.validation import caption_shards
+from raycap.engine.features import Batch
+from raycap.engine.loop import Alarm, TrainingLoop
+from raycap.engine.validation import caption_shards
 from raycap.files import read_json, write_json
-from raycap.objectives.batch import Batch
+from raycap.papers.turbo import turbo
+from raycap.photos.shards import Stream
 from raycap.runs.events import Progress
-from raycap.training import averaging
-from raycap.training.loop import Alarm, TrainingLoop
 from tests import tiny
 
 pytestmark = pytest.mark.ray
@@ -28,7 +27,7 @@ OPTIONS = {"captioner.dropout": 0, "captioner.feature_dropout": 0, "shrunk_share
 
 
 def set_up(corpus):
-    context = Context(tiny.settings(OPTIONS), corpus, tiny.CPU)
+    context = tiny.Bench(settings := tiny.settings(OPTIONS), turbo(settings, corpus))
     torch.manual_seed(0)
     return context, tiny.networks(context)
 
@@ -53,7 +52,7 @@ def sent_during_the_backward_pass(rank):
     first, last, exchanges = torch.nn.Parameter(torch.ones(99)), torch.nn.Parameter(torch.ones(99)), []
     hidden = first * 4 if rank == 0 else torch.full((99,), 2.0, requires_grad=True)
     with mock.patch("torch.distributed.all_reduce", wraps=torch.distributed.all_reduce) as exchange:
-        with averaging.averaging([first, last]):
+        with peers.averaging([first, last]):
             (hidden * last).sum().backward(inputs=[first, last])
             exchanges.append(exchange.call_count)
         exchanges.append(exchange.call_count)
@@ -61,7 +60,7 @@ def sent_during_the_backward_pass(rank):
 
 
 def program(corpus, folder, worker):
-    averaging.BUCKET_BYTES = 256
+    peers.BUCKET_BYTES = 256
     write_json(folder / f"sent-{worker.rank}", sent_during_the_backward_pass(worker.rank))
     save_file(xe_step(corpus, slice(worker.rank, None, 2)), folder / f"xe-{worker.rank}")
 
@@ -84,7 +83,7 @@ def program(corpus, folder, worker):
         {name: value.contiguous() for name, value in networks.state_dict().items()},
         folder / f"turbo-{worker.rank}",
     )
-    model = context.model(networks.eval())
+    model = context.as_model(networks.eval())
     captions = [
         list(caption_shards(model, shards, context.collate))
         for shards in (corpus.validation.captioned, corpus.captioned + corpus.validation.captioned)

@@ -5,7 +5,7 @@ import torch
 from raycap.decoding.once import naming_once
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
-from raycap.objectives.captioning import log_probabilities
+from raycap.methods.rewards import log_probabilities
 from raycap.text.vocabulary import Vocabulary
 from tests import tiny
 

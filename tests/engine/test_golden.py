@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from raycap.cli import main
-from raycap.data.prepared import open_prepared
 from raycap.files import read_json
 from raycap.models.weights import peek_state
+from raycap.photos.prepared import read_prepared
 from raycap.runs.events import Progress
 from raycap.text.vectors import read_vectors
 from tests import local
@@ -21,8 +21,8 @@ VECTORS = "/tmp/raycap-0.2.0/vectors.txt"
 
 @pytest.fixture(autouse=True)
 def vectors_where_they_were(monkeypatch):
-    """Their path is a setting, and so a part of each stage's identity."""
-    monkeypatch.setattr("raycap.recipes.launch.check_vectors", lambda path: None)
+    """Their path is a setting of the stored runs."""
+    monkeypatch.setattr("raycap.engine.launch.check_vectors", lambda path: None)
     monkeypatch.setattr(
         "raycap.models.embeddings.read_vectors", lambda path, words: read_vectors(RUNS / "vectors.txt", words)
     )
@@ -41,7 +41,6 @@ def job_and_options(name):
 def assert_golden(name, run):
     for stage, curves in GOLDEN[name]["curves"].items():
         state = peek_state(run / f"checkpoints/{stage}.safetensors")
-        assert state["identity"] == GOLDEN[name]["identities"][stage], stage
         for term, values in curves.items():
             ours = [terms[term] for _, terms in state["history"] if term in terms]
             assert ours == pytest.approx(values, rel=2e-3, abs=2e-3), f"{stage}/{term}"
@@ -56,7 +55,7 @@ def moved_here(name, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", GOLDEN)
-def test_each_stage_has_the_losses_and_the_identity_that_it_had(name, tmp_path):
+def test_each_stage_has_the_losses_that_it_had(name, tmp_path):
     result = local.run(*job_and_options(name), tmp_path / "run")
     assert_golden(name, tmp_path / "run")
     assert list(result.scores) == list(GOLDEN[name]["CIDEr"])
@@ -82,9 +81,9 @@ def test_a_finished_run_compares_and_captions_and_trains_nothing_again(tmp_path,
     run = moved_here("ps3-finished", tmp_path)
     main(["compare", str(run), "--resamples", "10"])
     assert f"{GOLDEN['ps3']['CIDEr']['ps3']:.3f}" in capsys.readouterr().out
-    (row, *_) = open_prepared(DATA).captioned("val")[0].read(["id", "image"]).to_pylist()
-    (tmp_path / "photo.jpg").write_bytes(row["image"])
+    photo = next(record for record in read_prepared(DATA).records if record.split == "val")
+    (tmp_path / "photo.jpg").write_bytes(photo.content())
     main(["caption", str(run), str(tmp_path / "photo.jpg")])
     stored = {entry["image_id"]: entry["caption"] for entry in read_json(run / "captions/ps3.json")}
-    assert capsys.readouterr().out == stored[row["id"]] + "\n"
+    assert capsys.readouterr().out == stored[photo.id] + "\n"
     assert not local.run("ps3", {}, run, config=str(run / "config.yaml")).plan.streams

@@ -1,34 +1,26 @@
 from dataclasses import replace
 
-from raycap.data.shards import SCHEMA, write_shard, write_table
 from raycap.decoding.settings import SearchSettings
-from raycap.evaluation.examples import examples
-from raycap.evaluation.report import report_page
-from raycap.evaluation.validation import Validation
+from raycap.evaluation.report import examples, report_page
+from raycap.evaluation.truth import Truth
 from raycap.models.backbone import Backbone
+from raycap.models.folder import ModelConfig
 from raycap.models.settings import BackboneSettings, CaptionerSettings
-from raycap.models.trained import ModelConfig, TrainedModel, build_captioner
+from raycap.models.trained import TrainedModel, build_captioner
 from raycap.text.vocabulary import Vocabulary
-from raycap.training.features import Extractor, FeatureRecipe
 from tests import tiny
 
 
 def test_the_report_ranks_photos_and_keeps_text_as_text(tmp_path):
     own = BackboneSettings(name="test_convnext.r160_in1k", size=64, pretrained=False, grid=2)
     sizes = CaptionerSettings(kind="updown", embedding=4, hidden=4, attention=4)
-    blueprint = ModelConfig(backbone=own, captioner=sizes, search=SearchSettings(), precision="float32")
+    config = ModelConfig(backbone=own, captioner=sizes, search=SearchSettings(), precision="float32")
     backbone = Backbone(own.name, False)
-    model = TrainedModel(blueprint, Vocabulary("ab"), backbone, build_captioner(sizes, 4, backbone.channels))
+    model = TrainedModel(config, Vocabulary("ab"), backbone, build_captioner(sizes, 4, backbone.channels))
     texts = {"<script>": "a <b>dog</b>", 'it\'s "x"': "two red birds fly", "{{ 7 * 7 }}": "one cat"}
     records = [replace(tiny.scenes(1)[0], id=name, captions=(text,)) for name, text in texts.items()]
-    photos, _ = write_shard(tmp_path / "photos", records)
-    features = replace(photos, path=tmp_path / "features")
-    extract = Extractor(FeatureRecipe(backbone=own, precision="float32"), tiny.CPU)
-    write_table(features.path, extract(photos.read(SCHEMA.names)))
-
     said = dict(zip(texts, ("", "two red birds fly", "one owl"), strict=True))
-    model.save(tmp_path / "model")
-    shown = examples(tmp_path / "model", "ours", {"ours": said}, Validation((features,), photos=(photos,)))
+    shown = examples("ours", {"ours": said}, Truth.of(records, {}), records, model)
     assert [[example.id for example in group] for group in shown.values()] == [
         ['it\'s "x"'],
         ["{{ 7 * 7 }}"],

@@ -131,18 +131,18 @@ def test_a_path_that_a_node_lacks_is_refused_at_the_start(cluster):
         cluster.folder, env, "jobs/turbo.py", *harness.tiny_turbo(), "--out", cluster.private / "run"
     ) as job:
         output = job.wait(1)
-    assert "private/run: the node 127.0.0.2 lacks this path" in output and "shards" not in output
+    assert "private/run: the node 127.0.0.2 lacks this path" in output and "features" not in output
 
 
-def test_turbo_outlasts_a_minute_without_mlflow_whose_data_outlasts_its_disk(cluster):
+def test_turbo_outlasts_a_time_without_mlflow_whose_data_outlasts_its_disk(cluster):
     job = cluster.submit("jobs/turbo.py", *harness.tiny_turbo(), "--workers=2", "--out=s3://raycap/turbo")
     job.until(lambda: "2 workers" in job.output)
     cluster.server.process.send_signal(signal.SIGTERM)
     cluster.server.wait()
     shutil.rmtree(cluster.folder / "raycap/mlflow-server")
-    time.sleep(50)  # and it takes over 10 s to start
+    job.until(lambda: "MLflow does not answer" in job.output)
     cluster.mlflow()
-    assert "MLflow does not answer" in job.wait()
+    job.wait()
 
     client, (record,) = mlflow_runs(cluster.store, "turbo")
     assert record.info.status == "FINISHED" and record.data.params["workers"] == "2"
@@ -150,7 +150,7 @@ def test_turbo_outlasts_a_minute_without_mlflow_whose_data_outlasts_its_disk(clu
     assert location(f"{HOME}/mlflow/artifacts").is_dir()
     run = location("s3://raycap/turbo")
     assert len(read_json(run / "captions/turbo.json")) == 7 and (run / "ray.log").exists()
-    assert TrainedModel.load(run / "model").draw(["a red star"], ["0"]).shape == (1, 16, 16, 3)
+    assert TrainedModel.load(run / "model").pixels(["a red star"], ["0"]).shape == (1, 16, 16, 3)
 
 
 def test_train_with_a_base_on_two_nodes_outlasts_a_lost_worker(cluster):
@@ -168,7 +168,7 @@ def test_train_with_a_base_on_two_nodes_outlasts_a_lost_worker(cluster):
 
     assert "trying again" in output and "Resuming: xe" in output and "2 workers" in output
     assert {"zero_shot", "baseline", "final"} <= read_json(run / "metrics.json").keys()
-    assert TrainedModel.load(run).blueprint.names.keys() == {"shiba inu", "zebra"}
+    assert TrainedModel.load(run).config.names.keys() == {"shiba inu", "zebra"}
     _, (record,) = mlflow_runs(cluster.store, "train")
     assert record.info.status == "FINISHED" and record.data.params["revision"] != "None"
 

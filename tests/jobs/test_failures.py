@@ -36,11 +36,11 @@ def battered(tmp_path_factory):
     def start(*more):
         return python(folder, environment(home) | traps.environment, *seen.command, *more)
 
-    traps.set(shard := "val-00000.parquet")
+    traps.set(pack := ".parquet")
     with start() as job:
-        traps.caught(job, shard)
-    traps.release(shard)
-    seen.manifests = list(home.glob("cache/data/*/raycap-data.json"))
+        traps.caught(job, pack)
+    traps.release(pack)
+    seen.packs = list(home.glob("cache/features/*/*.parquet"))
     (run,) = (home / "runs").iterdir()
 
     for name in (worker := checkpoint("gan", 4), driver := checkpoint("baseline", 6)):
@@ -96,8 +96,8 @@ def unbroken(battered):
     return folder
 
 
-def test_a_kill_while_preparing_leaves_no_data_set_that_counts(battered):
-    assert not battered.manifests and "40 training and 6 validation" in battered.worker_killed
+def test_a_kill_while_storing_features_leaves_none_that_count(battered):
+    assert not battered.packs and "46/46" in battered.worker_killed
 
 
 def test_a_worker_killed_while_writing_a_checkpoint_is_replaced_and_takes_the_one_before(battered):
@@ -138,8 +138,7 @@ def test_mlflow_has_one_run_with_each_step_once(battered):
     assert steps["baseline"] == steps["turbo"] == {every, quarters, final}
 
 
-def test_two_jobs_at_once_share_one_prepared_data_set_and_one_store(unbroken):
-    assert len(list((unbroken / "new/cache/data").iterdir())) == 1
+def test_two_jobs_at_once_share_one_store(unbroken):
     for job in ("turbo", "ps3"):
         assert [run.info.status for run in mlflow_runs(f"sqlite:///{unbroken}/new/mlflow.db", job)[1]] == [
             "FINISHED"

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import json
+import re
 import sys
 import time
 from types import SimpleNamespace
@@ -65,7 +66,8 @@ def turbo(tmp_path_factory):
 def test_the_job_prints_little_and_ends_with_what_to_do_next(turbo):
     lines = turbo.output.splitlines()
     assert len(lines) < 60 and "preset smoke" in lines[0] and "pid=" not in turbo.output
-    assert "58 training and 7 validation images with captions; 2 skipped" in turbo.output
+    assert "Skipped 1, no such file: 1" in lines and re.search(r"\nSkipped 1, .*: 0\n", turbo.output)
+    assert {entry["id"] for entry in read_json(turbo.run / "skipped.json")} == {"0", "1"}
     assert lines[-2] == f"Model:  {turbo.run / 'model'}" and "ui --backend-store-uri" in lines[-1]
     assert "pid=" in (turbo.run / "ray.log").read_text()
 
@@ -159,7 +161,7 @@ def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_dat
         tmp_path / "run",
     ]
     job = run(home, "jobs/pretrain.py", "--data", prepared, *flags)
-    assert job.status == 0 and "shards" not in job.output, job.output
+    assert job.status == 0 and "\nfeatures" not in job.output, job.output
     assert read_json(tmp_path / "run/model/model.json")["settings"]["captioner"]["embedding"] == 50
     assert (
         read_json(tmp_path / "run/metrics.json")["scst"]["CIDEr"] > 0.12

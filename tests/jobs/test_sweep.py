@@ -6,9 +6,9 @@ import signal
 import pytest
 import yaml
 
+from raycap.engine.request import Request
 from raycap.files import read_json
-from raycap.recipes.request import Request
-from raycap.recipes.settings import PretrainSettings
+from raycap.papers.settings import PretrainSettings
 from tests import tiny
 from tests.jobs.harness import environment, mlflow_runs, options, python
 

@@ -64,8 +64,8 @@ def test_a_teacher_captions_the_unlabelled_photos_on_the_actor_pool(photos, monk
     with python(photos, environment(photos / "home"), "jobs/train.py", *options(own)) as job:
         assert "Learning from 4 of 6 photos that it captioned" in job.wait()
     rows = pd.concat(map(pd.read_parquet, photos.glob("home/cache/captions/*/*.parquet")))
-    files = [photos / "bare" / name.partition("/")[2] for name in rows["id"]]
-    assert [captions[0] for captions in rows["captions"]] == raycap.load(teacher).caption(files)
+    said = raycap.load(teacher).caption(sorted(photos.glob("bare/*")))
+    assert sorted(captions[0] for captions in rows["written"]) == sorted(said)
 
 
 def test_a_sweep_ranks_its_trials_against_the_captions_alone(photos):

@@ -9,11 +9,11 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from raycap.data.results import read_scored_pairs
 from raycap.metrics.captions import score_captions
 from raycap.metrics.cider import DocumentFrequencies
 from raycap.metrics.ngrams import NGrams
 from raycap.metrics.reward import Reward
+from raycap.photos.results import read_scored
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
 
@@ -57,7 +57,8 @@ def test_scores_equal_pycocoevalcaps(corpus):
 def test_real_scores_equal_pycocoevalcaps_on_the_same_tokens_and_from_raw_text(real_data, files):
     if not shutil.which("java"):
         pytest.skip("Stanford's tokenizer needs Java")
-    captions, references = read_scored_pairs(*(real_data / "results" / name for name in files))
+    captions, known, _ = read_scored(*(real_data / "results" / name for name in files))
+    references = known.captions
     ours = score_captions(captions, references).values
     same_tokens = pycocoevalcap(
         {key: " ".join(tokenize(text)) for key, text in captions.items()},

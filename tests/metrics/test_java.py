@@ -6,7 +6,7 @@ import pytest
 
 from raycap.metrics import java
 from raycap.metrics.captions import score_captions
-from raycap.metrics.java import MetricUnavailableError, java_score
+from raycap.metrics.java import MetricUnavailableError, java_scores
 
 CAPTIONS, REFERENCES = [["a", "dog"]], [[["a", "dog"]]]
 
@@ -33,13 +33,13 @@ def test_without_java_the_other_scores_survive(tmp_path, monkeypatch):
 def test_a_java_that_exits_is_reported(fake_java):
     fake_java("exit 1")
     with pytest.raises(MetricUnavailableError, match="`java` failed"):
-        java_score("METEOR", CAPTIONS, REFERENCES)
+        java_scores("METEOR", CAPTIONS, REFERENCES, [[0]])
 
 
 def test_a_java_that_never_answers_is_ended(fake_java, tmp_path):
     fake_java(f"echo $$ > '{tmp_path}/pid'; exec sleep 600")
     with pytest.raises(MetricUnavailableError, match="no answer"):
-        java_score("METEOR", CAPTIONS, REFERENCES, timeout=3)
+        java_scores("METEOR", CAPTIONS, REFERENCES, [[0]], timeout=3)
     pid = int((tmp_path / "pid").read_text())
     try:
         process = psutil.Process(pid)
@@ -53,4 +53,4 @@ def test_a_java_that_never_answers_is_ended(fake_java, tmp_path):
 def test_spice_without_its_download_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setattr(java, "_spice_models", lambda: tmp_path / "absent.jar")
     with pytest.raises(MetricUnavailableError, match="not downloaded; run: python -c"):
-        java_score("SPICE", CAPTIONS, REFERENCES)
+        java_scores("SPICE", CAPTIONS, REFERENCES, [[0]])

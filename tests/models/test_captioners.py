@@ -3,15 +3,16 @@ import pytest
 import torch
 from PIL import Image
 
-from raycap.decoding.ids import word_mask
+from raycap.decoding.protocol import word_mask
 from raycap.decoding.settings import SearchSettings
 from raycap.errors import InputError
-from raycap.evaluation.attention import attention_maps, attention_picture
+from raycap.evaluation.report import attention_maps, attention_picture
 from raycap.models.backbone import Backbone, View
 from raycap.models.captioner import next_word_distribution
 from raycap.models.embeddings import joined_vectors
+from raycap.models.folder import ModelConfig
 from raycap.models.settings import DEFAULT_VECTORS, BackboneSettings, CaptionerSettings
-from raycap.models.trained import ModelConfig, TrainedModel, build_captioner
+from raycap.models.trained import TrainedModel, build_captioner
 from raycap.text.vocabulary import END, Vocabulary
 
 CAPTIONS = torch.tensor([[[2, 3, 4, 0], [5, 0, 0, 0]], [[4, 4, 0, 0], [3, 2, 5, 2]]])
@@ -75,9 +76,9 @@ def test_an_up_down_model_is_stored_whole_and_maps_each_word(tmp_path):
     own = BackboneSettings(name="test_convnext.r160_in1k", size=64, pretrained=False, grid=2)
     backbone, photo = Backbone(own.name, False), Image.effect_noise((50, 40), 90).convert("RGB")
     search = SearchSettings(min_words=3, max_words=3)
-    blueprint = ModelConfig(backbone=own, captioner=settings(tied=True), search=search, precision="float32")
-    captioner = build_captioner(blueprint.captioner, 6, backbone.channels)
-    model = TrainedModel(blueprint, Vocabulary("abcd"), backbone, captioner)
+    config = ModelConfig(backbone=own, captioner=settings(tied=True), search=search, precision="float32")
+    captioner = build_captioner(config.captioner, 6, backbone.channels)
+    model = TrainedModel(config, Vocabulary("abcd"), backbone, captioner)
     model.save(tmp_path / "model")
     loaded = TrainedModel.load(tmp_path / "model")
     (caption,) = model.caption([photo])

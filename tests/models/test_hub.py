@@ -30,13 +30,11 @@ def test_the_pinned_commit_beats_the_main_branch_and_a_named_one_beats_both(stor
     assert whereabouts(MODEL) == "on disk"
 
 
-def test_without_a_network_an_older_download_serves_with_a_warning(store, capsys):
+def test_without_a_network_another_commit_never_stands_in(store):
     with pytest.raises(
         InputError, match=f"hf download {MODEL} model.safetensors --revision {COMMITS[MODEL]}"
     ):
         fetch(MODEL, "model.safetensors")
     store(NEWER)
-    assert fetch(MODEL, "model.safetensors").read_text() == NEWER
-    assert "cannot download" in capsys.readouterr().err
     with pytest.raises(InputError, match="Cannot download"):
-        fetch(f"{MODEL}@{'b' * 40}", "model.safetensors")
+        fetch(MODEL, "model.safetensors")

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from raycap.errors import InputError
-from raycap.models.attngan import Damsm, Gan
-from raycap.models.backbone import Backbone, check_network
-from raycap.models.folding import folded
-from raycap.models.generator import ConditioningAugmentation
+from raycap.models.backbone import Backbone, check_network, folded
+from raycap.models.painter import ConditioningAugmentation
 from raycap.models.settings import DrawingSettings, TextEncoderSettings
+from raycap.papers.attngan import Gan
+from raycap.papers.damsm import Damsm
 from raycap.text.vocabulary import Vocabulary
 from tests import tiny
 

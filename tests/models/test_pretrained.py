@@ -14,17 +14,18 @@ from transformers import AutoModelForImageTextToText
 from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, never
-from raycap.decoding.ids import encode_captions
+from raycap.decoding.protocol import encode_captions
 from raycap.decoding.search import _with_fixed_rows, beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import read_json
+from raycap.methods.rewards import log_probabilities
 from raycap.models.attention import _head_by_head
 from raycap.models.base import chat_text, checked_base, codec_of, fetch_base, processor_of
+from raycap.models.folder import ModelConfig
 from raycap.models.settings import DEFAULT_BASE, Base
-from raycap.models.trained import ModelConfig, TrainedModel
-from raycap.objectives.captioning import log_probabilities
+from raycap.models.trained import TrainedModel
 from raycap.text.tokenizer import tokenize
 from tests import tiny, tiny_bases
 
@@ -54,7 +55,7 @@ def pair(request, tmp_path_factory):
 @torch.no_grad()
 def test_log_probabilities_equal_those_of_transformers_for_the_whole_exchange(pair):
     ours, theirs, photos, features = pair
-    base, codec = ours.blueprint.base, ours.vocabulary
+    base, codec = ours.config.base, ours.vocabulary
     texts = [["A red star.", "Two Shiba Inu, on a café's wall!"], ["A", "The dog"], ["A pug.", "A pug."]][
         : len(photos)
     ]
@@ -136,7 +137,7 @@ def test_a_stored_model_holds_the_adapter_alone_and_exports_for_plain_transforme
     with torch.no_grad():
         merged = AutoModelForImageTextToText.from_pretrained(tmp_path / "plain")(**inputs).logits
         torch.testing.assert_close(merged[:, -1], theirs(**inputs).logits[:, -1], atol=2e-3, rtol=1e-3)
-    if ours.blueprint.base.name == DEFAULT_BASE:
+    if ours.config.base.name == DEFAULT_BASE:
         photos[0].save(tmp_path / "photo.png")
         (code,) = re.findall(r"```python\n(.*?)```", (tmp_path / "plain/README.md").read_text(), re.DOTALL)
         without = (

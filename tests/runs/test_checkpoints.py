@@ -3,16 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raycap.cluster.plan import Slots
-from raycap.data.stream import Stream
+from raycap.cluster.slots import Slots
+from raycap.engine.agenda import RunPlan
 from raycap.engine.context import Context
-from raycap.engine.plan import RunPlan
-from raycap.engine.stage_run import StageRun
-from raycap.engine.worker import stage_networks
+from raycap.engine.worker import StageRun, stage_networks
 from raycap.errors import InputError, TrainingError
 from raycap.models.weights import peek_state
+from raycap.photos.shards import Stream
 from raycap.runs.checkpoints import Checkpoints
-from raycap.runs.folder import RunFolder, RunRecord
+from raycap.runs.folder import RunFolder
 from tests import local, tiny, tiny_ps3
 
 NETWORK = {"network": torch.nn.Linear(2, 2)}
@@ -74,9 +73,9 @@ def ps3_run(folder, listen=lambda event: None):
     options = {"ps3.learning_rate": 0.1, "completion.staleness": 5}
     job, stages = tiny_ps3.job_and_stages(folder.parent, options=options)
     plan = RunPlan.of([replace(stages[-1], after=())], job.settings, RunFolder(folder), "ps3")
-    own, context = plan.stages["ps3"], Context(job.settings, stages[-1].corpus, tiny.CPU)
+    own, context = plan.stages["ps3"], Context(stages[-1].corpus.setup, tiny.CPU)
     worker = local.LocalWorker(tiny.CPU, 0, listen, Slots(1, 1, 0, 1), streams=plan.streams)
-    return StageRun(own, context, stage_networks(plan, own, context), worker, plan.run)
+    return StageRun(plan, own, context, stage_networks(plan, own, context), worker)
 
 
 def test_ps3_resumes_exactly_with_completions_under_way_and_never_saves_a_nan(tmp_path, monkeypatch):
@@ -103,11 +102,11 @@ def test_ps3_resumes_exactly_with_completions_under_way_and_never_saves_a_nan(tm
 def test_only_a_stopped_run_with_the_same_settings_is_taken_up():
     run = RunFolder.choose(None, "job", settings := {"beta1": 0.5, "workers": 1})
     with run.held(settings):
-        run.write_record(RunRecord("id"))
+        run.record(mlflow_run_id="id")
         assert RunFolder.choose(None, "job", settings) != run
         with pytest.raises(InputError, match="another job is using it"), run.held(settings):
             pass
     assert RunFolder.choose(None, "job", settings | {"workers": 2}) == run
     assert RunFolder.choose(None, "job", settings | {"beta1": 0.6}) != run
-    run.write_record(RunRecord("id", finished=True))
+    run.record(mlflow_run_id="id", finished=True)
     assert RunFolder.choose(None, "job", settings) != run

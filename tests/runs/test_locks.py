@@ -2,9 +2,9 @@ import pytest
 from filelock import Timeout
 
 from raycap.errors import InputError
+from raycap.home import lock
 from raycap.locations import location
 from raycap.runs.folder import RunFolder
-from raycap.runs.home import lock
 
 
 def test_a_run_folder_is_held_against_a_job_with_another_home(tmp_path, monkeypatch):

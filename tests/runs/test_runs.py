@@ -8,22 +8,23 @@ from raycap.runs.events import Progress
 from raycap.runs.folder import RunFolder
 from raycap.runs.terminal import Terminal
 from raycap.runs.tracking import tracked
+from tests import local
 
 
 def test_a_run_with_other_settings_is_refused_and_left_whole(tmp_path):
     run = RunFolder(tmp_path / "run")
-    run.claim({"captioner": {"hidden": 8}})
-    run.claim({"captioner": {"hidden": 8}})
+    local.claim(run, {"captioner": {"hidden": 8}})
+    local.claim(run, {"captioner": {"hidden": 8}})
     before = run.config.read_text()
     with pytest.raises(InputError, match=r"captioner\.hidden is 8, not 9"):
-        run.claim({"captioner": {"hidden": 9}})
+        local.claim(run, {"captioner": {"hidden": 9}})
     assert run.config.read_text() == before
 
 
 def test_a_folder_of_other_files_is_refused(tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(InputError, match="not an empty folder"):
-        RunFolder(tmp_path).claim({})
+        local.claim(RunFolder(tmp_path), {})
 
 
 def test_output_may_not_go_where_ray_will_delete_it(tmp_path, monkeypatch):

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from raycap.cli import main
-from raycap.recipes.request import Request
-from raycap.sweeps.ranking import ranking_rows, write_csv
+from raycap.cli.jobs import JOBS
+from raycap.engine.request import Request
+from raycap.papers.settings import TurboSettings
 from raycap.sweeps.space import Space
+from raycap.sweeps.sweep import ranking_rows, write_csv
 from raycap.sweeps.trials import Trial
 from tests import tiny
 
@@ -16,7 +18,7 @@ SHIPPED = sorted((Path(__file__).parents[2] / "tune_spaces").iterdir())
 def search(space, score, count):
     trials = []
     for number in range(count):
-        values = space.suggest(trials, seed=0)
+        values = space.suggest(trials, 0, JOBS[space.job].settings)
         trials.append(Trial(name=str(number), settings=values, status="finished", score=score(values)))
     return trials
 
@@ -24,7 +26,7 @@ def search(space, score, count):
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
 def test_the_shipped_spaces_pass_their_checks_and_never_repeat_a_start(path):
     space = Space.read(path)
-    space.check(path, Request(space.settings))
+    space.check(path, Request(space.settings), JOBS[space.job].settings)
     assert len({str(trial.settings) for trial in search(space, lambda values: 0, 4)}) == 4
 
 
@@ -83,5 +85,5 @@ def test_a_value_stays_text_in_the_table(tmp_path):
 
 def test_a_range_gives_whole_numbers_only_to_a_setting_that_takes_no_others():
     ranges = {"control_learning_rate": {"low": 1e-4, "high": 1e-3}, "captioned": {"low": 10, "high": 99}}
-    values = Space(job="turbo", space=ranges).suggest([], seed=0)
+    values = Space(job="turbo", space=ranges).suggest([], seed=0, kind=TurboSettings)
     assert 1e-4 <= values["control_learning_rate"] <= 1e-3 and type(values["captioned"]) is int

@@ -1,7 +1,7 @@
 import pytest
 
 from raycap.errors import InputError
-from raycap.models.dictionary import english_words
+from raycap.models.hub import english_words
 from raycap.text.wording import label_forms, read_wording
 
 

@@ -1,6 +1,7 @@
 """Lets a test stop any of a job's processes in the middle of writing a chosen file.
 
-A file in the folder TRAPS is named for the file to catch. The writer notes its process id, and waits
+A file in the folder TRAPS is named for the file to catch, or `.parquet` for any such.
+The writer notes its process id, and waits
 until the trap is gone. A trap that says `full` makes the write fail as on a full disk.
 """
 
@@ -14,7 +15,8 @@ _fsync = os.fsync
 
 def fsync(descriptor):
     name = Path(f"/proc/self/fd/{descriptor}").readlink().name
-    trap = Path(os.environ["TRAPS"], name[1:].rsplit(".", 2)[0])
+    target = name[1:].rsplit(".", 2)[0]
+    trap = Path(os.environ["TRAPS"], ".parquet" if target.endswith(".parquet") else target)
     if name.endswith(".partial") and trap.is_file():
         if trap.read_text() == "full":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -1,1 +1,0 @@
-"""Fetch the official data sets."""

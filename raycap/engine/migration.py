@@ -1,0 +1,76 @@
+"""Runs of 0.3.0 and before. They knew their photos by name, and hashed their stages in another way."""
+
+import unicodedata
+from typing import TYPE_CHECKING
+
+from raycap.engine.job import Job
+from raycap.files import fingerprint
+from raycap.locations import Location, location, stamps
+from raycap.photos.readers.folders import Folder
+from raycap.photos.record import DataSet
+from raycap.photos.split import KEYS, MOST_VALIDATION, NAMES, NO_SIDES, Sides, read_sides
+from raycap.runs.folder import SIZED, RunFolder
+
+if TYPE_CHECKING:
+    from raycap.engine.agenda import RunPlan
+
+
+def _knows_no_keys(run: Location) -> bool:
+    return (run / "checkpoints").is_dir() and not (run / KEYS).exists()
+
+
+def inherited_sides(out: str | None, data: DataSet) -> Sides:
+    """The split that such a run began with, which it must keep. Any other run makes its split anew."""
+    if not out:
+        return NO_SIDES
+    run = (
+        control if (control := location(out) / "trials" / "control").is_dir() else location(out)
+    )  # of a sweep
+    if not _knows_no_keys(run):
+        return sides if (run / KEYS).exists() and (sides := read_sides(run)).inherited else NO_SIDES
+    if (run / NAMES).exists():
+        return read_sides(run)._replace(inherited=True)
+    records = [] if data.names_validation else data.records
+    names = [one.id for one in records if one.captions and one.split == "train"]
+    names.sort(key=lambda name: fingerprint(["validation", unicodedata.normalize("NFC", name)]))
+    marked, count = [f"/{name}" for name in names], min(max(len(names) // 10, 1), MOST_VALIDATION)
+    return Sides(frozenset(marked[count:]), frozenset(marked[:count]), inherited=True) if names else NO_SIDES
+
+
+def adopt_checkpoints(job: Job, agenda: "RunPlan") -> None:
+    """Give such a run's checkpoints today's identities, unless its settings, data or stages have changed."""
+    from raycap.models.weights import peek_state, read_tensors, replace_state
+    from raycap.runs.checkpoints import CHECKPOINT_FORMAT
+
+    run, adopted = agenda.run, set[str]()
+    if not _knows_no_keys(run.path) or run.changed(job.config | {SIZED: []}) or _has_other_data(job, run):
+        return
+    for name, own in agenda.stages.items():
+        stage, words = own.stage, own.stage.corpus.setup.words
+        for file in own.files.every() if all(other.name in adopted for other in stage.after) else ():
+            if (state := peek_state(file)) is None:
+                continue
+            tensors = (item for network in stage.trains for item in read_tensors(file, network).items())
+            sizes = {len(part) for key, part in tensors if key.endswith("embedding.weight")}
+            if words and sizes - {len(words.vocabulary)}:
+                return
+            for worker in state.get("workers", ()):  # completions under way were for rows in another order
+                worker["feed"] = {"orders": []}
+            identity = {"format": CHECKPOINT_FORMAT, "identity": own.files.identity, "key": "adopted"}
+            replace_state(file, {"step": stage.schedule.steps} | state | identity)
+            adopted.add(name)
+
+
+def _has_other_data(job: Job, run: RunFolder) -> bool:
+    """Whether a photo has gone, or a file was written after the run last began."""
+    raw = [data for data in job.table.sources if data.records[0].path or location(data.source).is_file()]
+    sources = [location(data.source) for data in raw]
+    files = [file for source in sources for file in (source, *Folder(source).files.values())]
+    files += [record.path for data in raw for record in data.records if record.path]
+    began = run.config.stat().st_mtime_ns
+    names = {f"/{one.id}" for data in job.table.sources for one in data.records}
+    goes_on_from_another = getattr(job.settings, "start", None) or getattr(job.settings, "learn_from", None)
+    lost_one = (
+        not goes_on_from_another and read_sides(run.path).trained_on - names
+    )  # else they may be the other's
+    return bool(lost_one) or any(stamp.st_mtime_ns > began for stamp in stamps(files).values())

@@ -1,0 +1,78 @@
+"""A job's validation photos: captioned exactly once whatever the number of workers, and scored."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, Self
+
+import pyarrow as pa
+
+from raycap.cluster.peers import gather, worker_count, worker_rank
+from raycap.engine.features import Collator
+from raycap.evaluation.truth import Truth
+from raycap.metrics.captions import Scores
+from raycap.models.captioning import caption_photos
+from raycap.models.trained import TrainedModel
+from raycap.photos.shards import SHARD_ROWS, Shards, column
+from raycap.text.labels import Texts
+
+LABELLED = "-labelled"
+"""Ends the name of a file with captions of photos that have labels alone."""
+MERIT = "merit"
+"""The quick score by which a stage's best weights are chosen: the sum of those that are sound."""
+_BATCH = 32
+ByLabel = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A photo shows what its labels say."""
+
+    captioned: Shards
+    labelled: Shards = ()
+    """Photos that are scored by their labels alone."""
+    forms: Texts = field(default_factory=dict)
+    """The labels that are scored, with the phrases that name each."""
+    quick_photos: int = SHARD_ROWS
+    """How many of each kind a quick score takes."""
+
+    def truth(self) -> Truth:
+        labels = {name: own for name, own in by_id(self.captioned + self.labelled, "labels").items() if own}
+        return Truth(by_id(self.captioned, "captions"), labels, self.forms)
+
+    def scores(self, captions: Mapping[str, str], java: bool = False) -> tuple[Scores, ByLabel]:
+        truth = self.truth()
+        return truth.scores(captions, java), truth.by_label(captions)
+
+    def quick_part(self) -> Self:
+        def first(shards: Shards) -> Shards:
+            room = accumulate((-shard.rows for shard in shards), initial=self.quick_photos)
+            pairs = zip(shards, room, strict=False)
+            return tuple(replace(one, rows=min(one.rows, left)) for one, left in pairs if left > 0)
+
+        return replace(self, captioned=first(self.captioned), labelled=first(self.labelled))
+
+    def quick(self, model: TrainedModel, collate: Collator) -> dict[str, float]:
+        """During a stage. All workers call this."""
+        part = self.quick_part()
+        values = part.scores(caption_shards(model, part.captioned + part.labelled, collate))[0].values
+        return values | {MERIT: sum(values[name] for name in part.truth().sound)}
+
+
+def by_id(shards: Shards, name: str) -> dict[str, Any]:
+    return dict(zip(column(shards, "id"), column(shards, name), strict=True))
+
+
+def own_batches(shards: Shards, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """This worker's share of the batches, which may be none. Ray Train's equal split would drop rows."""
+    batches = [(shard, start) for shard in shards for start in range(0, shard.rows, _BATCH)]
+    return (shard.read(columns, start, _BATCH) for shard, start in batches[worker_rank() :: worker_count()])
+
+
+def caption_shards(model: TrainedModel, shards: Shards, collate: Collator) -> dict[str, str]:
+    """Captions by image id, on every worker."""
+    captions = []
+    for rows in own_batches(shards, ["id", "features"]):
+        photos = zip(rows["id"].to_pylist(), collate.regions(rows, "features"), strict=True)
+        captions += [(answer.name, answer.text) for answer in caption_photos(model, photos)]
+    return dict(sorted(gather(captions)))

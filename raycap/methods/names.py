@@ -1,0 +1,227 @@
+"""PS3: the captioner learns names from captions that constrained search makes of its photos' labels."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from raycap.decoding.labels import LabelConstraints
+from raycap.decoding.protocol import encode_captions, word_mask
+from raycap.engine.context import Context, Networks
+from raycap.engine.features import Batch
+from raycap.engine.loop import Loss
+from raycap.engine.stage import PLAIN, Corpus, Source, Stage, Term
+from raycap.methods.completion import COLUMNS, Completed, Completing
+from raycap.methods.finetune import AnchoredCrossEntropy, CrossEntropy, cross_entropy
+from raycap.methods.settings import LabelTeachingSettings, TrainSettings
+from raycap.models.captioner import Captioner
+from raycap.photos.record import Record, Records
+from raycap.photos.shards import Shards
+from raycap.photos.store import Store
+from raycap.text.labels import Forms, Mentions
+from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import END, Codec
+
+_LOOK_ALIKES = 2
+_MOST_REPEATS = 8
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The labels to teach, and the photos that show them."""
+
+    shards: Shards
+    labels: LabelConstraints
+    unmentioned: tuple[str, ...]
+    """Those of the labels that the captions seldom name."""
+
+
+def names_stage(
+    settings: LabelTeachingSettings,
+    corpus: Corpus,
+    lesson: Lesson,
+    captioned: Shards,
+    after: Sequence[Stage] = (),
+) -> Stage:
+    """The `captioned` photos keep the language sound meanwhile."""
+    own = settings.ps3
+    captions = Source("captioned", captioned, own.captioned_size, (*PLAIN, "labels"))
+    plain_loss = CrossEntropy(captions, settings.label_smoothing)
+    keeping = AnchoredCrossEntropy(captions, settings.anchor) if settings.base else plain_loss
+    teaching = completions(settings, lesson, captions if captioned else None)
+    terms = [keeping, teaching] if captioned else [teaching]
+    # What concerns the labels is in their term, so that it does not decide the control.
+    plain = {"batch_size": own.captioned_size, "contrast": 0.0, "balance": False, "name_weight": 1.0}
+    return Stage("ps3", corpus, own.model_copy(update=plain), terms, after=tuple(after), compared=True)
+
+
+def completions(settings: LabelTeachingSettings, lesson: Lesson, look_alikes: Source | None) -> "Completions":
+    own, maker = settings.ps3, Completing(lesson.labels, settings.completion, settings.seed)
+    size = own.partial_size if look_alikes else own.batch_size
+    source = Source("labelled", lesson.shards, size, COLUMNS, maker)
+    return Completions(source, look_alikes, lesson, own.contrast, own.name_weight, settings.label_smoothing)
+
+
+def balanced(photos: Records, labels: Collection[str]) -> list[Record]:
+    """With each photo so often that each of these labels gets a like share."""
+    counts = Counter(label for photo in photos for label in photo.labels if label in labels)
+    commonest, shown = max(counts.values(), default=0), []
+    for photo in photos:
+        rarest = min((counts[label] for label in photo.labels if label in counts), default=0)
+        shown += [photo] * (min(round(commonest / rarest), _MOST_REPEATS) if rarest else 1)
+    return shown
+
+
+def lesson_of(
+    settings: TrainSettings,
+    photos: Records,
+    forms: Forms,
+    new: tuple[str, ...],
+    captioned: Records,
+    store: Store,
+) -> Lesson | None:
+    """A base completes each photo once, with one label. So there a photo has a row for each of its labels."""
+    own_words = {word for one in new for form in forms[one] for word in tokenize(form) if not settings.base}
+    for photo in captioned if own_words else ():
+        own_words.difference_update(*map(tokenize, photo.captions))
+    if settings.base and settings.rule.drawn == 1:
+        photos = [replace(one, labels=(label,)) for one in photos for label in one.labels if label in forms]
+    photos = [replace(photo, captions=()) for photo in photos]
+    shards = store.shards(balanced(photos, forms if settings.ps3.balance else ()))
+    labels = LabelConstraints(forms, frozenset(forms), settings.rule, frozenset(own_words))
+    return Lesson(shards, labels, new) if shards else None
+
+
+@dataclass(frozen=True)
+class Completions(Term):
+    """A photo whose constraints cannot be satisfied is left out of the update, and counted."""
+
+    look_alikes: Source | None
+    """Captioned photos, on which the contrast punishes the new words."""
+    lesson: Lesson
+    contrast: float
+    name_weight: float
+    smoothing: float
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return (self.source, self.look_alikes) if self.look_alikes else (self.source,)
+
+    def bind(self, context: Context, networks: Networks) -> Callable[..., Loss]:
+        model = networks.captioner
+        punish = self._contrast(context, model) if self.look_alikes and self.contrast else None
+        weights = None if self.name_weight == 1 else self._weights(context)
+
+        def loss(completed: Completed, captioned: Batch | None = None) -> Loss:
+            kept = [row for row, words in enumerate(completed.captions) if words is not None]
+            captions = [words for words in completed.captions if words is not None]
+            features = context.collate.regions(completed.rows, "features")[kept]
+            ids = encode_captions(captions, context.codec, context.setup.max_words).to(features.device)
+            value = contrast = features.new_zeros(()).requires_grad_()
+            if kept:
+                value = cross_entropy(model, features, ids[:, None], self.smoothing, weights)
+            if kept and captioned and punish:
+                contrast = punish(captioned, features, ids)
+            covered = len(kept) / len(completed.captions)
+            counts = {
+                "unsatisfied_share": 1 - covered,
+                "completion_words": sum(map(len, captions)) / max(len(captions), 1),
+                "staleness": completed.staleness,
+                "completion_wait_seconds": completed.waited,
+                "redone_share": completed.redone,
+            }
+            logged = {name: value.new_tensor(count) for name, count in counts.items()}
+            logged |= {"completion_cross_entropy": value, "contrast": contrast}
+            return Loss(value + self.contrast * contrast, logged, covered)
+
+        return loss
+
+    def _contrast(self, context: Context, model: Captioner) -> Callable[[Batch, Tensor, Tensor], Tensor]:
+        """From the captioned photos, the labelled ones' features and their completions."""
+        labels, table = self.lesson.labels, context.setup.words
+        forms = {label: labels.forms[label] for label in self.lesson.unmentioned}
+        mentions, phrases = Mentions(forms), {form for own in forms.values() for form in own}
+        names = set() if table else _spellings(context.codec, phrases)
+        new_words = word_marks(context, phrases | labels.own_words)  # a phrase's other words have other uses
+
+        def punish(others: Batch, features: Tensor, ids: Tensor) -> Tensor:
+            photos = zip(others.references, others.labels, strict=True)
+            show_one = [any(map(mentions.places, said)) or forms.keys() & own for said, own in photos]
+            lacking = others.features[[not shows for shows in show_one]]
+            if not len(lacking):
+                return features.new_zeros(())
+            if table:
+                return contrast_loss(model, lacking, features, ids, new_words)
+            return name_contrast_loss(model, lacking, ids, names)
+
+        return punish
+
+    def _weights(self, context: Context) -> Tensor:
+        """(vocab,). A name is one word in a dozen, and the model would sooner learn the others by heart."""
+        labels, codec = self.lesson.labels, context.codec
+        weights = torch.full((len(codec),), 1 / self.name_weight, device=context.device)
+        for name in _spellings(codec, (form for label in labels.new for form in labels.forms[label])):
+            weights[list(name)] = 1.0
+        return weights
+
+
+def word_marks(context: Context, words: Collection[str]) -> Tensor:
+    """(vocab,): True for these words of the small captioner."""
+    known = context.setup.words.vocabulary.words if context.setup.words else ()
+    return torch.tensor([word in words for word in known], dtype=torch.bool, device=context.device)
+
+
+def _spellings(codec: Codec, forms: Iterable[str]) -> set[tuple[int, ...]]:
+    """At a caption's start and inside it, which a tokenizer may tell apart."""
+
+    def ids(text: str) -> tuple[int, ...]:
+        return tuple(codec.encode(codec.split(text), len(text.encode()) + 1)[:-1])
+
+    texts = {text for form in forms for text in (form, form.title(), form.capitalize())}
+    return {own for text in texts for own in (ids(text), ids(f"a {text}")[len(ids("a")) :])}
+
+
+def contrast_loss(
+    model: Captioner, features: Tensor, partial_features: Tensor, completions: Tensor, new_words: Tensor
+) -> Tensor:
+    """-log p(no new word) along each completion, for the images of `features` that look most like its own.
+
+    Those images lack the new objects. Without this, a sentence's start is cue enough for a new word, and
+    the model never learns to look. `new_words` is (vocab,), True for the words that name those objects.
+    """
+    ours, theirs = (F.normalize(part.mean(dim=1), dim=1) for part in (partial_features, features))
+    alike = (ours @ theirs.T).topk(min(_LOOK_ALIKES, len(features))).indices  # (completions, look-alikes)
+    captions = completions.repeat_interleave(alike.shape[1], dim=0)[:, None]
+    logits = model(features[alike.flatten()], captions).float()
+    other = logits.masked_fill(new_words, -math.inf).logsumexp(dim=1)
+    return (logits.logsumexp(dim=1) - other).sum() / len(captions)
+
+
+def name_contrast_loss(
+    model: Captioner, features: Tensor, completions: Tensor, names: Collection[Sequence[int]]
+) -> Tensor:
+    """The same on pieces: -log p(no name starts) where each completion's does, for each image of `features`.
+
+    A name's first piece may start other words too, so it is punished at that place alone.
+    """
+    starts = [row[:place] for row in completions.tolist() if (place := _first_name(row, names)) is not None]
+    if not starts or not len(features):
+        return features.new_zeros(())
+    width = max(map(len, starts)) + 1
+    captions = completions.new_tensor([own + [END] * (width - len(own)) for own in starts])
+    captions = captions.expand(len(features), -1, -1)
+    logits = model(features, captions)[captions[word_mask(captions)] == END].float()
+    other = logits.index_fill(1, captions.new_tensor([name[0] for name in names]), -math.inf)
+    return (logits.logsumexp(dim=1) - other.logsumexp(dim=1)).mean()
+
+
+def _first_name(ids: list[int], names: Collection[Sequence[int]]) -> int | None:
+    """The place at which it starts."""
+    for place in range(len(ids)):
+        if any(tuple(ids[place : place + len(name)]) == name for name in names):
+            return place
+    return None

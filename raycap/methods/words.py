@@ -1,0 +1,62 @@
+"""What a model can say: the small captioner's vocabulary, and the phrases that name labels."""
+
+from collections.abc import Iterable, Sequence
+
+from raycap.errors import InputError
+from raycap.locations import location
+from raycap.methods.settings import LabelTeachingSettings, TrainSettings
+from raycap.models.base import fetch_base
+from raycap.models.embeddings import WordTable, caption_vocabulary
+from raycap.models.folder import model_folder, read_description
+from raycap.photos.record import Record, Records, some_names
+from raycap.text.labels import Forms
+from raycap.text.tokenizer import tokenize
+from raycap.text.vocabulary import Vocabulary, can_say
+
+
+def word_table(settings: LabelTeachingSettings, known: Vocabulary, wanted: Sequence[str]) -> WordTable:
+    table = WordTable.of(known, settings.captioner, wanted)
+    if settings.start and table.vectors and table.width != settings.captioner.embedding:
+        raise InputError(
+            f"{settings.start}: its embeddings are {settings.captioner.embedding} wide, and the vectors "
+            f"{table.width}; give --captioner.vectors those that it was trained with."
+        )
+    return table
+
+
+def vocabulary_of(run: str | None) -> Vocabulary | None:
+    return read_description(model_folder(location(run)))[1] if run else None
+
+
+def words_for(settings: TrainSettings, photos: Iterable[Record], forms: Forms) -> WordTable | None:
+    """Those of the start, of the captions and of the labels. A base brings its own."""
+    if settings.base:
+        return None
+    earlier, tied = vocabulary_of(settings.start), settings.captioner.tied
+    if earlier and not tied:  # its output layer cannot grow
+        return WordTable(earlier, {})
+    known = caption_vocabulary((photo.captions for photo in photos), settings.captioner.min_count)
+    wanted = [word for own in forms.values() for form in own for word in tokenize(form) if tied]
+    return word_table(settings, Vocabulary([*earlier.words, *known.words]) if earlier else known, wanted)
+
+
+def sayable(settings: TrainSettings, forms: Forms, captioned: Records) -> Forms:
+    """Refuses, before Ray starts, a label that the model which completes it cannot say."""
+    if run := settings.learn_from:
+        config, words = read_description(model_folder(location(run)))
+        if config.channels:
+            raise InputError(f"{run}: needs bottom-up features; give --learn-from a run that sees photos.")
+        if config.base:
+            fetch_base(config.base)
+            return forms
+        who, fix = f"{run}: has no word", "give --learn-from a run on a pretrained base"
+    elif table := words_for(settings, captioned, forms):
+        words, who = table.vocabulary, "The small captioner has no word vector"
+        fix = "train with tied embeddings from a hub model, as by default"
+    else:
+        return forms
+    known = {form for own in forms.values() for form in own if can_say(words, form)}
+    forms = {label: tuple(form for form in own if form in known) for label, own in forms.items()}
+    if lacking := [label for label, own in forms.items() if not own]:
+        raise InputError(f"{who} for {some_names(lacking)}; reword them with --wording, or {fix}.")
+    return forms

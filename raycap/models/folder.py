@@ -1,0 +1,70 @@
+"""A model's folder: `model.json` and `weights.safetensors`. Reading the first needs no torch."""
+
+from typing import NamedTuple
+
+from pydantic import Field, ValidationError
+
+from raycap.decoding.settings import SearchSettings
+from raycap.errors import InputError
+from raycap.files import check_format, file_fingerprint, fingerprint, read_json
+from raycap.locations import Location, location
+from raycap.models.settings import (
+    BackboneSettings,
+    Base,
+    CaptionerSettings,
+    DrawingSettings,
+    TextEncoderSettings,
+)
+from raycap.settings import Precision, Settings
+from raycap.text.vocabulary import Vocabulary
+
+FORMAT = 3
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+class ModelConfig(Settings):
+    """All that it takes to build a model's networks again. A captioner alone has no drawing parts."""
+
+    backbone: BackboneSettings = BackboneSettings()
+    captioner: CaptionerSettings = CaptionerSettings()
+    search: SearchSettings
+    precision: Precision
+    text_encoder: TextEncoderSettings | None = None
+    drawing: DrawingSettings | None = None
+    channels: int | None = None
+    """Of bottom-up features, which take the place of a backbone."""
+    base: Base | None = None
+    """A pretrained model, which takes the place of the backbone and the captioner."""
+    names: dict[str, tuple[str, ...]] = Field(default={})
+    """The labels that it was taught, each with the phrases that name it."""
+    names_once: bool = False
+
+
+def model_folder(folder: Location) -> Location:
+    return folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
+
+
+def read_description(folder: Location) -> tuple[ModelConfig, Vocabulary]:
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
+    description = read_json(path)
+    try:
+        check_format(path, description["format"], FORMAT)
+        config, vocabulary = ModelConfig(**description["settings"]), Vocabulary(description["words"])
+    except (KeyError, TypeError, ValidationError):
+        raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
+    return config, vocabulary
+
+
+class StoredModel(NamedTuple):
+    folder: str
+    version: str
+    """Changes with its weights or its description."""
+
+    @classmethod
+    def of(cls, run: str) -> "StoredModel":
+        folder = model_folder(location(run))
+        files = [file_fingerprint(folder / name) for name in (DESCRIPTION, WEIGHTS)]
+        return cls(str(folder), fingerprint(files))

@@ -1,1 +1,0 @@
-"""Losses: a batch in, named losses out."""

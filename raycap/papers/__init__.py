@@ -1,0 +1,1 @@
+"""What only the experiments of the two papers use. Nothing but the command line imports it."""

@@ -1,0 +1,205 @@
+"""What a stage with a drawing model shows: a sheet of drawings, and their scores on the validation images."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from raycap.cluster.peers import gather
+from raycap.engine.context import Context, Networks
+from raycap.engine.features import Collator
+from raycap.engine.stage import PLAIN, Review
+from raycap.engine.validation import own_batches
+from raycap.errors import InputError
+from raycap.metrics.captions import Scores
+from raycap.models.backbone import Backbone, Observer, to_pictures
+from raycap.models.painter import Painter
+from raycap.models.trained import TrainedModel
+from raycap.papers.attngan import observer_of
+from raycap.papers.damsm import Damsm
+from raycap.papers.equations import divergence
+from raycap.papers.validation import PaperValidation, has_colour
+from raycap.photos.shards import Shards
+
+_MEASURED = ["id", "captions", "labels", "small_pixels", "small_regions", "small_log_posterior"]
+_IMAGES = 12
+_COLUMNS = 4
+_TILE, _MARGIN, _LINE = 128, 8, 14
+Matrix = NDArray[np.floating]
+R_PRECISION_RIVALS = 99
+
+
+@dataclass(frozen=True)
+class Drawings(Review):
+    validation: PaperValidation
+    judge: str
+
+    def painter(self, networks: Networks) -> Painter:
+        return Painter(networks.damsm.text, networks.gan.average)
+
+    def picture(self, context: Context, model: TrainedModel) -> Image.Image:
+        """The first photos, each with the drawings of its reference and of the model's caption."""
+        rows = self.validation.captioned[0].read(["id", *PLAIN, "small_pixels"], count=_IMAGES)
+        ids, references = rows["id"].to_pylist(), [group[0] for group in rows["captions"].to_pylist()]
+        captions = model.caption_features(context.collate.regions(rows, "features"))
+        pictures = [context.collate.pixels(rows), model.pixels(references, ids), model.pixels(captions, ids)]
+        return _grid(
+            "Left to right: photo, drawing of the reference, drawing of the model's caption",
+            np.stack([own.cpu().numpy() for own in pictures], axis=1),
+            [(f"Reference: {ours}", f"Model: {its}") for ours, its in zip(references, captions, strict=True)],
+        )
+
+    def scores(self, context: Context, networks: Networks, model: TrainedModel) -> Scores:
+        judge = Backbone(self.judge, context.setup.features.backbone.pretrained).to(context.device)
+        scenes = self.validation.is_scenes
+        score = DrawingScorer(observer_of(context), judge, networks.damsm, context.collate, scenes)
+        return score(model, self.validation.captioned)
+
+
+class _Measured(NamedTuple):
+    """One image. The photo is shrunk to the drawing's size, so both meet each network alike."""
+
+    id: str
+    caption: str
+    right_colour: bool
+    alpha: NDArray[np.float32]
+    classifier_posterior: NDArray[np.float32]
+    judge_posterior: NDArray[np.float32]
+    judge_features: NDArray[np.float32]
+    photo_judge_features: NDArray[np.float32]
+    code: NDArray[np.float32]
+    photo_code: NDArray[np.float32]
+    sentence: NDArray[np.float32]
+
+
+class DrawingScorer(NamedTuple):
+    observer: Observer
+    judge: Backbone
+    damsm: Damsm
+    collate: Collator
+    scenes: bool
+
+    def __call__(self, model: TrainedModel, shards: Shards) -> Scores:
+        own = [image for rows in own_batches(shards, _MEASURED) for image in self._measure(model, rows)]
+        images = sorted(gather(own), key=lambda image: image.id)
+
+        def every(field: str) -> NDArray[np.float32]:
+            return np.stack([getattr(image, field) for image in images])
+
+        captions = [image.caption for image in images]
+        judge, classifier = self.judge.name, self.observer.classifier.name
+        measures: dict[str, Callable[[], float]] = {
+            "alpha": lambda: float(every("alpha").mean()),
+            f"IS_{classifier}": lambda: inception_score(every("classifier_posterior")),
+            f"IS_{judge}": lambda: inception_score(every("judge_posterior")),
+            f"FID_{judge}": lambda: frechet_distance(every("judge_features"), every("photo_judge_features")),
+            "R_precision": lambda: r_precision(every("code"), every("sentence"), captions),
+            "R_precision_photos": lambda: r_precision(every("photo_code"), every("sentence"), captions),
+        }
+        if self.scenes:
+            measures["drawn_colour"] = lambda: float(every("right_colour").mean())
+        scores = Scores({}, [])
+        for name, measure in measures.items():
+            try:
+                scores.values[name] = float(measure())
+            except InputError as too_few_images:
+                scores.notes.append(str(too_few_images))
+        return scores
+
+    @torch.no_grad()
+    def _measure(self, model: TrainedModel, rows: pa.Table) -> list[_Measured]:
+        ids, captions = rows["id"].to_pylist(), [group[0] for group in rows["captions"].to_pylist()]
+        batch, pixels = self.collate(rows), model.pixels(captions, ids)
+        with model.autocast():
+            view = self.observer(to_pictures(pixels))
+            judged = self.judge(to_pictures(pixels), self.observer.size)
+            arrays = [
+                divergence(batch.small_log_posterior, view.log_posterior),
+                view.log_posterior,
+                judged.log_posterior,
+                judged.pooled[:, 0],
+                self.judge(batch.small_pictures, self.observer.size).pooled[:, 0],
+                self.damsm.image(view.regions).whole,
+                self.damsm.image(batch.small_regions).whole,
+                self.damsm.text(model.encode(captions)).sentence,
+            ]
+        labelled = zip(pixels.cpu().numpy(), rows["labels"].to_pylist(), strict=True)
+        colours = [self.scenes and has_colour(drawing, labels) for drawing, labels in labelled]
+        return list(map(_Measured, ids, captions, colours, *(array.cpu().numpy() for array in arrays)))
+
+
+def _grid(title: str, pictures: NDArray[np.uint8], texts: Sequence[Sequence[str]]) -> Image.Image:
+    """A cell for each row of (cells, tiles, side, side, 3) pictures, with its texts below."""
+    width, height = pictures.shape[1] * _TILE + _MARGIN, _TILE + 4 * _LINE + _MARGIN
+    top = _LINE + 2 * _MARGIN
+    sheet = Image.new("RGB", (_COLUMNS * width + _MARGIN, top + -(-len(texts) // _COLUMNS) * height), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    pen.text((_MARGIN, _MARGIN), title, "black", font)
+    for cell, (tiles, paragraphs) in enumerate(zip(pictures, texts, strict=True)):
+        x, y = _MARGIN + cell % _COLUMNS * width, top + cell // _COLUMNS * height
+        for place, tile in enumerate(tiles):
+            sheet.paste(Image.fromarray(tile).resize((_TILE, _TILE)), (x + place * _TILE, y))
+        lines = [line for text in paragraphs for line in textwrap.wrap(text, width // 7, max_lines=2)]
+        for number, line in enumerate(lines):
+            pen.text((x, y + _TILE + number * _LINE), line, "black", font)
+    return sheet
+
+
+def inception_score(log_posteriors: Matrix, splits: int = 10, seed: int = 0) -> float:
+    """exp E KL(p(y|x) ‖ p(y)), averaged over splits (Salimans et al. 2016).
+
+    Rows are shuffled first: a split of images sorted by class would have a narrow p(y).
+    """
+    if len(log_posteriors) < splits:
+        raise InputError(
+            f"The Inception score needs an image for each of its {splits} splits and got "
+            f"{len(log_posteriors)}; use more images or fewer splits."
+        )
+    shuffled = np.random.default_rng(seed).permutation(log_posteriors.astype(np.float64))
+    scores = []
+    for part in np.array_split(shuffled, splits):
+        log_marginal = np.logaddexp.reduce(part) - np.log(len(part))
+        scores.append(np.exp((np.exp(part) * (part - log_marginal)).sum(1).mean()))
+    return float(np.mean(scores))
+
+
+def frechet_distance(first: Matrix, second: Matrix) -> float:
+    """The Fréchet distance between Gaussians fitted to two sets of features (Heusel et al. 2017).
+
+    With covariances AᵀA and BᵀB, the trace of the root of their product is the nuclear norm of ABᵀ.
+    That needs no matrix root, so it stays exact with fewer images than dimensions.
+    """
+    if min(len(first), len(second)) < 2:
+        raise InputError("FID needs at least 2 images on each side; use more images.")
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    a, b = _covariance_factor(first), _covariance_factor(second)
+    spread = (a**2).sum() + (b**2).sum() - 2 * np.linalg.norm(a @ b.T, "nuc")
+    return float(((first.mean(0) - second.mean(0)) ** 2).sum() + spread)
+
+
+def _covariance_factor(rows: Matrix) -> Matrix:
+    return np.asarray(np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r"))
+
+
+def r_precision(images: Matrix, texts: Matrix, captions: Sequence[str], seed: int = 0) -> float:
+    """The share of images nearer to their own caption than to 99 others (Xu et al. 2018).
+
+    A rival is never the same text as the true caption, and a tie is a miss. Chance is 0.01.
+    """
+    _, text_ids = np.unique(np.array(captions), return_inverse=True)
+    if len(captions) - np.bincount(text_ids).max() < R_PRECISION_RIVALS:
+        raise InputError(f"R-precision needs {R_PRECISION_RIVALS} other captions for each image; add images.")
+    texts = texts / np.linalg.norm(texts, axis=1, keepdims=True).clip(min=1e-12)
+    chance = np.random.default_rng(seed)
+    hits = 0
+    for index, image in enumerate(images):
+        rivals = chance.choice(np.flatnonzero(text_ids != text_ids[index]), R_PRECISION_RIVALS, replace=False)
+        similarity = texts[[index, *rivals]] @ image
+        hits += similarity[0] > similarity[1:].max()
+    return hits / len(images)

@@ -1,0 +1,213 @@
+"""The settings of the papers' jobs. The defaults are the `laptop` preset."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from raycap.engine.settings import CaptionLossSettings, DecayedSchedule, JobSettings, Schedule
+from raycap.methods.settings import BaseModelSettings, LabelSettings, LabelTeachingSettings, TeacherSettings
+from raycap.models.settings import (
+    DINOV2,
+    BackboneSettings,
+    DrawingSettings,
+    JudgingSettings,
+    TextEncoderSettings,
+)
+from raycap.papers.presets import FEATURE_PRESETS, PRESETS, PS3_PRESETS
+from raycap.photos.settings import SCENES
+from raycap.settings import Rate, Settings, Share, flatten
+
+Names = Annotated[
+    str | None, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)
+]
+_SELF_CRITICAL = ("gamma", "reward", "samples")
+_PIXELS = ("alpha", "left_sees", "beta1", "beta2", "control", "shrunk_share", "turbo.drawing_learning_rate")
+_DRAWING_NETWORKS = ("text_encoder", "drawing", "judging", "matching", "adversarial", "damsm", "gan")
+Distance = Literal["classes", "pixels", "damsm"]
+LeftPicture = Literal["drawing", "shrunk", "photo"]
+
+
+class RewardSettings(CaptionLossSettings):
+    reward: Literal["cider", "bleu"] = "cider"
+    """The reward for a sampled caption: CIDEr-D or BLEU-4."""
+
+
+class LoopSettings(Settings):
+    beta1: Share = 0.5
+    """Alpha's share of the supervised loss; the caption loss has the rest."""
+    beta2: Share = 0.5
+    """The share of the loop's feedback, alpha - r; the supervised loss has the rest."""
+    alpha: Distance = "classes"
+    """How far a drawing is from its photo: by a classifier's posteriors, the pixels, or DAMSM's codes."""
+    left_sees: LeftPicture = "drawing"
+    """What the captioner learns from in the left step: the generator's drawing, as in the paper; the photo
+    shrunk to that size, which is a perfect drawing; or the photo itself."""
+
+
+class MatchingSettings(Settings):
+    gamma1: PositiveFloat = 4.0
+    """Sharpness of a word's attention over the regions."""
+    gamma2: PositiveFloat = 5.0
+    """How far the best-matched word rules a caption's score."""
+    gamma3: PositiveFloat = 10.0
+    """Sharpness of the posterior over the batch."""
+    weight: NonNegativeFloat = 1.0
+    """Weight of the DAMSM loss in the generator's loss."""
+    every: PositiveInt = 1
+    """GAN pre-training adds the DAMSM loss on every n-th step alone, since it costs a backbone pass."""
+
+
+class AdversarialSettings(Settings):
+    loss: Literal["logistic", "hinge"] = "hinge"
+    """AttnGAN's logistic loss, or the hinge loss, which is steadier in short runs."""
+    weight: PositiveFloat = 10.0
+    """Weight of the GAN, KL and layout terms in the generator's loss. Gradients through a frozen network are
+    far larger than a discriminator's, and in a short run they drown it at a weight of 1."""
+    kl_weight: NonNegativeFloat = 0.02
+    """Weight of conditioning augmentation's KL divergence, beside the GAN term."""
+    layout_weight: NonNegativeFloat = 10.0
+    """Weight of the error in a drawing's 4 by 4 colour layout, beside the GAN term. AttnGAN has no such
+    term; it teaches a short run that beaches are blue long before a discriminator can."""
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
+    """Pictures are shifted by up to this share of a side before a discriminator sees them."""
+    average_decay: Rate = 0.99
+    """Decay of the generator's weight average, which is the model that draws in the end."""
+    discriminator_speed: PositiveFloat = 1.0
+    """The discriminators' learning rate, as a multiple of the generator's."""
+
+
+class LoopSchedule(DecayedSchedule):
+    drawing_learning_rate: PositiveFloat = 2e-4
+    """The generator's learning rate; `learning_rate` is the captioner's."""
+
+
+class CaptionLabelSettings(LabelSettings):
+    source: Literal["auto", "objects", "captions"] = "auto"
+    """What labels the images of `data`. `auto` takes their objects, or with `hold_out` and no labels anywhere
+    the words of their captions."""
+    words: str | None = None
+    """A file of the caption words that are labels. By default the commonest content words."""
+    count: PositiveInt = 471
+    """How many of the commonest words are labels."""
+    stems: bool = True
+    """Any word with a familiar label's stem mentions it, beside its plural and its synonyms."""
+
+
+class PaperSettings(RewardSettings, JobSettings):
+    @classmethod
+    def of_preset(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
+        values = flatten(PRESETS[preset])
+        values |= flatten(PS3_PRESETS.get(preset, {})) if cls is PS3Settings else {}
+        values |= flatten(FEATURE_PRESETS[preset]) if given.get("draws") == "features" else {}
+        return values | ({"beta1": 0.85} if given.get("captioned") or given.get("unlabelled") else {})
+
+
+class PretrainSettings(BaseModelSettings, PaperSettings):
+    gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
+    baseline: Literal["mean", "greedy"] = "mean"
+    """What a sample's reward is judged against: the image's other samples, or its greedy caption."""
+    backbone: BackboneSettings = BackboneSettings(name=DINOV2)
+    xe: DecayedSchedule = Field(
+        default=DecayedSchedule(steps=2000, batch_size=64, learning_rate=3e-3),
+        description=JobSettings.model_fields["xe"].description,
+    )
+    scst: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=32, learning_rate=3e-4)
+    """Self-critical training, after XE."""
+
+
+class TurboSettings(LoopSettings, PaperSettings):
+    samples: int = Field(default=3, ge=2, description=CaptionLossSettings.model_fields["samples"].description)
+    control: Literal["reward", "supervised"] = "reward"
+    """The baseline captioner's loss: turbo's without alpha, or the caption loss alone as in the paper."""
+    captioned: PositiveInt | None = None
+    """Keep the captions of this many training images, and learn from all others as unlabelled photos."""
+    unlabelled: str | None = None
+    """A folder of more photos to learn from. With this or `captioned`, beta1 is 0.85 by default."""
+    draws: Literal["pixels", "features"] = "pixels"
+    """What closes the loop for unlabelled photos: the AttnGAN, or a linear map from a caption to features.
+    `features` brings defaults of its own."""
+    control_learning_rate: PositiveFloat | None = None
+    """With unlabelled photos, the control's own: it has fewer photos, and overfits them sooner."""
+    teacher: TeacherSettings = TeacherSettings()
+    """What predicts a caption's reward, with --draws features."""
+    shrunk_share: Share = 0.2
+    """The share of photos that XE pre-training sees at a drawing's size."""
+    text_encoder: TextEncoderSettings = TextEncoderSettings()
+    drawing: DrawingSettings = DrawingSettings()
+    judging: JudgingSettings = JudgingSettings()
+    matching: MatchingSettings = MatchingSettings(every=2)
+    adversarial: AdversarialSettings = AdversarialSettings()
+    damsm: DecayedSchedule = DecayedSchedule(steps=800, batch_size=48, learning_rate=2e-3)
+    """Pre-training of DAMSM."""
+    gan: Schedule = Schedule(steps=2000, batch_size=16, learning_rate=6e-4)
+    """Pre-training of the generator and discriminators."""
+    turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=16, learning_rate=2e-4)
+    """The loop, and its control. Each step updates each model twice."""
+
+    def unused(self) -> dict[str, tuple[str, ...]]:
+        if self.draws == "features":
+            return {"with --draws features": (*_PIXELS, *_DRAWING_NETWORKS)}
+        unused: dict[str, tuple[str, ...]] = {"with --draws pixels": ("teacher",)}
+        if self.captioned or self.unlabelled:
+            others = ("beta2", "control", "left_sees", "turbo.drawing_learning_rate")
+            return unused | {"with unlabelled photos": others}
+        return unused | {"without unlabelled photos": ("control_learning_rate",)}
+
+    @model_validator(mode="after")
+    def _networks_fit_the_loop(self) -> Self:
+        if self.draws == "features":
+            if not (self.captioned or self.unlabelled):
+                raise ValueError("--draws features needs bare photos; give --captioned or --unlabelled")
+            if self.backbone.features:
+                raise ValueError("--draws features needs a backbone; leave out --backbone.features")
+            if self.reward != "cider":
+                raise ValueError("--draws features predicts CIDEr; leave out --reward")
+            return self
+        if "/" in self.backbone.name and not self.backbone.name.startswith("facebook/dinov2"):
+            raise ValueError("the pixel loop needs a timm or DINOv2 backbone; give one, or --draws features")
+        if self.backbone.features or self.backbone.grid > 1:
+            raise ValueError("the loop shows whole drawings; leave out --backbone.grid and .features")
+        if self.judging.judge in (self.backbone.name, self.judging.classifier):
+            raise ValueError(f"training would see the judge, {self.judging.judge}; change --judging.judge")
+        return self
+
+
+class PS3Settings(LabelTeachingSettings, PaperSettings):
+    labelled: str | None = None
+    """A second data set, used for its labels alone: Open Images, COCO instances, or a prepared one."""
+    classes: Names = None
+    """The labels to teach, such as Apple,Bird. In Open Images these and the classes below them."""
+    hold_out: Names = None
+    """Objects whose captions are hidden: `coco`, `flickr8k`, or words such as bike/bicycle,boat, where a
+    slash joins synonyms. On the scenes it is `star` by default."""
+    labels: CaptionLabelSettings = CaptionLabelSettings()
+    table: bool = False
+    """Score all seven rows of the paper's Table 1, which takes a label predictor and a second captioner."""
+    backbone: BackboneSettings = BackboneSettings(name=DINOV2)
+    predictor: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=128, learning_rate=5e-3)
+    """Training of the table's linear label predictor."""
+
+    @property
+    def class_names(self) -> list[str]:
+        return [name.strip() for name in (self.classes or "").split(",") if name.strip()]
+
+    def unused(self) -> dict[str, tuple[str, ...]]:
+        offline = self.completion.mode == "offline"
+        unused = super().unused() | {"in PS3": _SELF_CRITICAL}
+        other = "completion.staleness" if offline else "completion.rounds"
+        unused[f"in {self.completion.mode} mode"] = (other,)
+        return unused if self.table else unused | {"without --table": ("predictor",)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scenes_hold_a_shape_out(cls, values: dict[str, Any]) -> dict[str, Any]:
+        chosen = any(values.get(name) for name in ("hold_out", "labelled", "classes"))
+        return values | {"hold_out": "star"} if values.get("data") == SCENES and not chosen else values
+
+    @model_validator(mode="after")
+    def _can_teach(self) -> Self:
+        if not self.captioner.tied:
+            raise ValueError("PS3 needs tied embeddings to say new words; leave out --captioner.tied")
+        if self.table and not self.hold_out:
+            raise ValueError("--table compares with the hidden captions; give --hold-out too")
+        return self

@@ -1,0 +1,56 @@
+"""How raycap knows what it wrote itself, which is nobody's captions and nobody's photos."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+
+from raycap.files import read_bytes
+from raycap.home import local_home
+from raycap.locations import Files, Location, is_out_of_reach
+
+_FOLDER_MARKS = dict.fromkeys(("config.yaml", "sweep.yaml"), b"format: ")
+_FOLDER_MARKS |= {"evaluation.json": b'{\n "format": ', "raycap-data.json": b"{"}
+"""Each starts a file that makes its folder a run, a sweep, an evaluation or a prepared data set."""
+_OF_A_HOME = re.compile(r"(^|/)(mlflow-artifacts|cache/(captions|features|shards))/")
+
+
+def without_runs(files: Files) -> Files:
+    """Those files below a folder that lie in none of raycap's own folders."""
+    marks = (name for name, file in files.items() if "/" in name and _is_mark(file))
+    marked = tuple(name.removesuffix(files[name].name) for name in marks)
+    others = (name for name in files if not (name.startswith(marked) or _OF_A_HOME.search(name)))
+    return {name: files[name] for name in others}
+
+
+def _is_mark(file: Location) -> bool:
+    start = _FOLDER_MARKS.get(file.name)
+    return start is not None and not is_out_of_reach(file) and read_bytes(file).startswith(start)
+
+
+def receipt_of(output: Location) -> Location:
+    return output.with_name(f".{output.name}.raycap")
+
+
+def read_receipt(path: Location) -> dict[str, str]:
+    """For each hash, whether that file was `whole` or a `part`."""
+    try:
+        return dict(json.loads(path.read_bytes())["written"]) if path.is_file() else {}
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def remember(digest: str) -> None:
+    """A receipt stays behind when its file is copied or moved, so the home lists all of them too."""
+    with suppress(OSError):
+        local_home().mkdir(parents=True, exist_ok=True)
+        with (local_home() / "outputs.txt").open("a") as file:
+            file.write(f"{digest}\n")
+
+
+def is_output(file: Location) -> bool:
+    """Whether `raycap caption` wrote exactly this."""
+    known = set(read_receipt(receipt_of(file)))
+    with suppress(OSError):
+        known.update((local_home() / "outputs.txt").read_text().split())
+    return bool(known) and hashlib.sha256(read_bytes(file)).hexdigest() in known

@@ -1,0 +1,217 @@
+"""The one way to read a user's table: CSV with any usual separator, JSON, JSON Lines or Parquet."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from raycap.errors import InputError
+from raycap.files import decode, numbered_lines, parse_json, read_bytes
+from raycap.locations import Location
+from raycap.photos.readers.cells import is_header, role_of
+from raycap.photos.readers.coco import OUTLINES
+from raycap.photos.readers.delimited import find_layout, lines_of, split_rows
+from raycap.photos.readers.descriptions import NotUnderstoodError
+from raycap.photos.readers.entries import Entry
+from raycap.photos.readers.flickr import TOKEN_LINE, token_lines
+from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
+
+TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".token")
+JSON_LINES = (".jsonl", ".ndjson")
+TABLES = (*TEXT_TABLES, ".json", *JSON_LINES, ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_GUARDED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
+
+
+class Row(NamedTuple):
+    place: str
+    cells: list[Any]
+    """A typed row may have fewer or more cells than the table has columns."""
+
+
+@dataclass
+class Table:
+    path: Location
+    columns: list[str]
+    """A table without a header has numbers from 1."""
+    rows: list[Row]
+    has_header: bool = True
+    separator: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def column(self, place: int) -> list[Any]:
+        return [row.cells[place] if place < len(row.cells) else None for row in self.rows]
+
+
+def read_annotations(path: Location, names: PhotoNames) -> Table | Entry:
+    """A table, or a JSON document that may be one. `names` shows where an unusual table's rows begin."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        raise NotUnderstoodError(path, "is a workbook; save its sheet as CSV")
+    if suffix == ".parquet":
+        return _parquet_table(path)
+    content = read_bytes(path)
+    try:
+        decoded = decode(content, path)
+    except InputError as error:
+        raise NotUnderstoodError(path, _reason(error, path), about_photos=suffix != ".txt") from None
+    text = decoded.text
+    if suffix in JSON_LINES or _is_json_lines(text):
+        table = _from_objects(path, list(_json_lines(path, text)))
+    elif suffix == ".json" or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        try:
+            return Entry(parse_json(text, path, OUTLINES), path, doubt=decoded.doubt())
+        except InputError as error:
+            raise NotUnderstoodError(path, _reason(error, path)) from None
+    elif _is_token_file(text):
+        rows = [Row(f"line {number}", [name, caption]) for number, name, caption in token_lines(text, path)]
+        table = Table(path, ["image", "caption"], rows)
+    else:
+        table = _delimited_table(path, text, names)
+    table.notes += filter(None, [decoded.doubt()])
+    return table
+
+
+def _reason(error: InputError, path: Location) -> str:
+    return str(error).removeprefix(str(path)).strip(",:. ")
+
+
+def _is_json_lines(text: str) -> bool:
+    return bool(re.match(r'\s*\{"[^\r\n]*\}\s*[\r\n]\{"', text))
+
+
+def _is_token_file(text: str) -> bool:
+    first = re.match(r"\s*([^\r\n]*)", text)
+    found = TOKEN_LINE.fullmatch(first[1]) if first else None
+    return found is not None and is_file_name(found[1])
+
+
+def _delimited_table(path: Location, text: str, names: PhotoNames) -> Table:
+    lines = lines_of(text)
+    if not (layout := find_layout(lines, lambda cell: bool(names.candidates(cell)[0]))):
+        if not text.strip():
+            raise NotUnderstoodError(path, "is empty; save it again", about_photos=False)
+        problem = "has no columns; put a comma or a tab between each photo and its text"
+        names_one = any(is_file_name(word) for line in lines[:5] for word in line.split()[:1])
+        raise NotUnderstoodError(path, problem, about_photos=names_one)
+    header = [name.strip() for name in layout.header or ()]
+    while header and not header[-1]:
+        header.pop()
+    rows = [
+        Row(f"line {number}", [_GUARDED_FORMULA.sub("", cell) for cell in cells])
+        for number, cells in split_rows(lines, layout)
+        # Files that were joined end to end repeat their header.
+        if any(map(str.strip, cells)) and not (header and [cell.strip() for cell in cells] == header)
+    ]
+    if not header:
+        # A cell that starts with a space goes on with the sentence before it.
+        width = max((sum(bool(cell[:1].strip()) for cell in row.cells) for row in rows), default=0)
+        header = [str(number + 1) for number in range(max(width, 2))]
+    return Table(path, header, rows, layout.header is not None, layout.separator)
+
+
+def json_table(document: Entry) -> Table:
+    """A list of rows, or an object that holds such a list, or one for each split, column or photo."""
+    value, path = document.value, document.path
+    fields = value if isinstance(value, dict) else {}
+    lists = [key for key, items in fields.items() if isinstance(items, list) and _all_objects(items[:1])]
+    if isinstance(value, list) and _all_objects(value[:1]):
+        table = _from_objects(path, list(_objects(document.entries())))
+    elif isinstance(value, list) and value and all(isinstance(cells, list) for cells in value):
+        rows = [Row(entry.place, entry.value) for entry in document.entries()]
+        table = Table(path, [str(at + 1) for at in range(max(map(len, value)))], rows, has_header=False)
+    elif is_header(fields) and all(isinstance(cells, list | dict) for cells in fields.values()):
+        table = _from_columns(path, fields)
+    elif lists and all(map(split_named, lists)):
+        objects = ((at, {"split": key} | row) for key in lists for at, row in _objects(document.entries(key)))
+        table = _from_objects(path, list(objects))
+    elif fields and (all(map(is_file_name, fields)) or not lists):
+        table = _from_keys(path, fields)
+    elif len(lists) == 1:
+        table = _from_objects(path, list(_objects(document.entries(lists[0]))))
+    else:
+        problem = "is no COCO file, Karpathy file or list with an object for each photo; check the format"
+        raise NotUnderstoodError(path, problem, about_photos=bool(lists))
+    table.notes += filter(None, [document.doubt])
+    return table
+
+
+def _all_objects(values: list[Any]) -> bool:
+    return bool(values) and all(isinstance(value, dict) for value in values)
+
+
+def _objects(entries: Iterator[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for entry in entries:
+        if not isinstance(entry.value, dict):
+            raise entry.error("expected an object; correct the entry.")
+        yield entry.place, entry.value
+
+
+def _from_columns(path: Location, fields: dict[str, Any]) -> Table:
+    """As pandas writes a table unless it is told otherwise."""
+    columns = [cells if isinstance(cells, dict) else dict(enumerate(cells)) for cells in fields.values()]
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return Table(path, list(fields), [Row(f"row {key}", [one.get(key) for one in columns]) for key in keys])
+
+
+def _from_keys(path: Location, fields: dict[str, Any]) -> Table:
+    if _all_objects(list(fields.values())):
+        return _from_objects(path, [(repr(key), {"key": key} | value) for key, value in fields.items()])
+    rows = [Row(repr(key), [key, value]) for key, value in fields.items()]
+    return Table(path, ["1", "2"], rows, has_header=False)
+
+
+def _json_lines(path: Location, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in numbered_lines(text):
+        try:
+            values = json.loads(line)
+        except (ValueError, RecursionError):
+            values = None
+        if not isinstance(values, dict):
+            raise InputError(f"{path}, line {number}: expected one JSON object; correct the line.")
+        yield f"line {number}", values
+
+
+def _from_objects(path: Location, objects: list[tuple[str, dict[str, Any]]]) -> Table:
+    flat = [(place, dict(_fields(values))) for place, values in objects]
+    columns = list(dict.fromkeys(name for _, values in flat for name in values))
+    return Table(path, columns, [Row(place, list(map(values.get, columns))) for place, values in flat])
+
+
+def _fields(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """An object that merely groups fields gives a column for each, such as `data.image`."""
+    for name, value in values.items():
+        if isinstance(value, dict) and "bytes" not in value and role_of(name) not in ("caption", "label"):
+            yield from ((f"{name}.{inner}", item) for inner, item in value.items())
+        else:
+            yield name, value
+
+
+def _parquet_table(path: Location) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        stored = pq.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False)
+        objects = stored.to_pylist()
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"{path}: not a whole Parquet file ({error}); download it again.") from None
+    for column, names in _class_names(stored.schema.metadata or {}).items():
+        for values in objects:
+            number = values.get(column)
+            if isinstance(number, list):
+                values[column] = [names.get(item) for item in number]
+            elif isinstance(number, int):
+                values[column] = [names.get(number)]
+    return _from_objects(path, [(f"row {number}", values) for number, values in enumerate(objects, start=1)])
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
+    """Hugging Face stores classes as numbers, and their names with the schema."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        kinds = {name: kind.get("feature", kind) for name, kind in features.items() if isinstance(kind, dict)}
+        return {name: dict(enumerate(kind["names"])) for name, kind in kinds.items() if "names" in kind}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}

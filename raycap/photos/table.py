@@ -1,0 +1,103 @@
+"""The one table of a run's photos. A photo is its file's bytes, under whatever names it was given."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from raycap.locations import location
+from raycap.photos.readers.descriptions import Described
+from raycap.photos.record import (
+    DataSet,
+    Record,
+    Skipped,
+    Split,
+    each_readable,
+    key_of,
+    skipped_lines,
+    some_names,
+)
+from raycap.photos.settings import SCENES
+from raycap.photos.split import NO_SIDES, Sides, SplitRule, split_photos
+
+
+@dataclass(frozen=True)
+class PhotoTable:
+    photos: list[Record]
+    """One for each key, in the order of the data sets."""
+    sources: list[DataSet]
+    """Their records have keys."""
+    earlier: Sides
+    notes: list[str]
+
+    @classmethod
+    def of(cls, sources: Sequence[DataSet], rule: SplitRule, earlier: Sides = NO_SIDES) -> "PhotoTable":
+        """Reads every file. A size and a time would not show that a photo was turned or swapped."""
+        keyed = [_keyed(data, is_later=number > 0) for number, data in enumerate(sources)]
+        records, ids = defaultdict(list), set[str]()
+        for number, data in enumerate(keyed, start=1):
+            for record in data.records:
+                while record.key not in records and record.id in ids:  # two data sets may use one id
+                    record = replace(record, id=f"{number}/{record.id}")
+                records[record.key].append(record)
+                ids.add(records[record.key][0].id)
+        merged = list(map(_merged, records.values()))
+        photos = split_photos(merged, keyed, rule, earlier)
+        repeated = [own for own in records.values() if len(own) > 1]
+        cases = {
+            "are given more than once, and count once": [own[0] for own in repeated],
+            "are given for training and held out too, so they are held out": [
+                own[0] for own in repeated if len({record.split == "train" for record in own}) > 1
+            ],
+            "have a corrected caption in place of their earlier ones": [
+                photo for photo in merged if photo.corrected
+            ],
+            "are no validation photos, since an earlier run learnt from them": [
+                old
+                for old, new in zip(merged, photos, strict=True)
+                if (old.split, new.split) == ("val", "train")
+            ],
+        }
+        names = {what: [one.id for one in own] for what, own in cases.items() if own}
+        notes = [f"{len(own):,} photos {what}: {some_names(own)}" for what, own in names.items()]
+        return cls(photos, keyed, earlier, notes)
+
+    def of_split(self, split: Split) -> list[Record]:
+        return [photo for photo in self.photos if photo.split == split]
+
+    def captioned(self, split: Split) -> list[Record]:
+        return [photo for photo in self.of_split(split) if photo.captions]
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return [entry for data in self.sources for entry in data.unlisted + data.missing]
+
+    def lines(self) -> list[str]:
+        """What the readers made of the files, and which photos are not simply one row."""
+        read = [f"{data.source}: {note}" for data in self.sources for note in data.notes]
+        return [*read, *skipped_lines(self.skipped), *self.notes]
+
+
+def _keyed(data: DataSet, is_later: bool) -> DataSet:
+    """A table that is given by itself after other data corrects the photos that it shares with that."""
+    records, unreadable = each_readable(data.records, lambda one: replace(one, key=key_of(one.content())))
+    if is_later and data.source != SCENES and location(data.source).is_file():
+        records = [replace(record, corrected=bool(record.captions)) for record in records]
+    return replace(data, records=records, missing=data.missing + unreadable)
+
+
+def _merged(records: list[Record]) -> Record:
+    """Captions and labels add up, but for a correction. Whatever is held out anywhere is held out."""
+    if len(records) == 1:
+        return replace(records[0], corrected=False)
+    corrections, said = [record for record in records if record.corrected], Described()
+    for record in corrections[-1:] or records:
+        said.add_captions(record.captions)
+    return replace(
+        records[0],
+        split=max((record.split for record in records), key=get_args(Split).index),
+        captions=tuple(said.captions),
+        labels=tuple(sorted({label for record in records for label in record.labels})),
+        rotation=max(record.rotation for record in records),
+        corrected=any(set(record.captions) - set(said.captions) for record in records),
+    )

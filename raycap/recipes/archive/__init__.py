@@ -1,1 +1,0 @@
-"""What `raycap train` makes of a user's photos before any long work. It needs neither torch nor Ray."""

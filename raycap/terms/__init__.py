@@ -1,1 +1,0 @@
-"""The terms of a stage's loss. Each says which photos it reads and which settings decide it."""

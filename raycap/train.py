@@ -1,0 +1,107 @@
+"""`raycap train`, top to bottom: read, split, encode, fine-tune, learn names, loop, evaluate and publish.
+
+`engine.driver.run_job` runs the stages, scores them and publishes the model. The functions here import
+what they need as they go, so that a mistake in the user's files is reported before torch has loaded.
+"""
+
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from raycap.errors import InputError, Say
+
+if TYPE_CHECKING:
+    from raycap.engine.job import Job
+    from raycap.engine.loader import Loader
+    from raycap.engine.request import Request
+    from raycap.engine.stage import Stage
+    from raycap.plan import TrainPlan
+
+_QUICK_PHOTOS = {True: 96, False: 512}  # scored during a stage, by whether there is a base
+
+
+def train_job(asked: "Request", say: Say) -> "Job":
+    from raycap.engine.job import Job
+    from raycap.engine.launch import check_files, with_networks
+    from raycap.plan import TrainPlan
+
+    # Read the photos into one table, and split it.
+    plan = TrainPlan.of(asked)
+    if plan.problem:
+        raise InputError(plan.problem)
+    settings, sizes = plan.settings, plan.sizes
+    check_files(settings, chain(plan.training, *plan.validation))
+    lines = [*plan.table.lines(), *plan.lines(), *plan.asked.without_effect(settings)]
+    say("\n".join([f"raycap train: preset {settings.preset}", *lines]))
+
+    from raycap.methods import controls, words
+    from raycap.models.encoders import check_text_side, checked_matcher
+
+    # Fetch the networks, and refuse what they cannot do.
+    if settings.matcher:
+        checked_matcher(settings.matcher)
+    settings = with_networks(settings, plan.asked)
+    if settings.pick:
+        check_text_side(settings.backbone, "give --pick false")
+    plan = replace(plan, settings=settings, forms=words.sayable(settings, plan.forms, plan.captioned))
+
+    has_control = sizes.captioned and (sizes.labelled or sizes.unlabelled) and not settings.no_control
+    return Job(
+        "train",
+        settings,
+        plan.table,
+        lambda loader: controls.with_controls(settings, _stages(plan, loader)),
+        result=controls.FINAL,
+        control="baseline" if has_control else controls.FINAL,
+        sized=plan.sized,
+        trained_on=plan.training,
+        order=("zero_shot", "baseline", "no_unlabelled", controls.FINAL),
+        counts={f"{kind}_images": count for kind, count in zip(sizes._fields[:3], sizes, strict=False)},
+        conclude=partial(controls.conclude, settings, sizes),
+    )
+
+
+def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
+    from raycap.engine.loader import NOTHING_READABLE
+    from raycap.engine.validation import Validation
+    from raycap.methods import distil, finetune, loop, names, picks, words
+
+    # Encode the photos that the store has not seen.
+    settings, forms, (with_captions, with_labels) = plan.settings, plan.forms, plan.validation
+    store = loader.features([*plan.training, *with_captions, *with_labels])
+    quick = _QUICK_PHOTOS[bool(settings.base)]
+    validation = Validation(store.shards(with_captions), store.shards(with_labels), forms, quick)
+    uncaptioned = plan.labelled + plan.unlabelled
+    taught = distil.taught_photos(settings, uncaptioned, forms, loader) if settings.learn_from else []
+    table = words.words_for(settings, plan.captioned + taught, forms)
+    corpus = loader.corpus(table, validation, store.shards(plan.captioned), forms)
+    if settings.learn_from:
+        return [distil.student_stage(settings, corpus, taught, store)]
+    bare = store.shards(plan.unlabelled)
+    lesson = names.lesson_of(settings, plan.labelled, forms, plan.new, plan.captioned, store)
+    if not (corpus.captioned or (lesson and settings.base)):
+        raise InputError(NOTHING_READABLE)
+
+    # Fine-tune on the captions.
+    stages = [finetune.xe_stage(settings, corpus)] if corpus.captioned else []
+
+    # A base loops before it learns the names, which its rewards could wear away.
+    retrieves = settings.matcher and bare
+    retrieval = loop.Retrieval.of(settings, plan.unlabelled, store, loader) if retrieves else None
+    if settings.base and retrieval:
+        stages.append(loop.retrieval_stage(settings, corpus, retrieval))
+
+    # Learn the names. A caption that lacks its photo's name would teach the opposite, so it sits this out.
+    if lesson:
+        unnamed = {photo.key for photo in plan.labelled}
+        captioned = store.shards(photo for photo in plan.captioned if photo.key not in unnamed)
+        stages.append(names.names_stage(settings, corpus, lesson, captioned))
+
+    # The small captioner ends with the loop.
+    if settings.pick and bare:
+        stages.append(loop.self_critical_stage(settings, corpus, (), None, None))
+        stages += picks.pick_stages(settings, corpus, plan.captioned, bare, loader)
+    elif not settings.base:
+        stages.append(loop.self_critical_stage(settings, corpus, bare, retrieval, lesson))
+    return stages

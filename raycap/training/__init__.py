@@ -1,1 +1,0 @@
-"""Optimisers, and the update that each stage makes from one batch."""

@@ -1,0 +1,36 @@
+import pytest
+
+from raycap.evaluation.truth import Truth
+
+TRUTH = Truth(
+    references={"d": ["A man walks."], "e": ["A beagle runs."]},
+    labels={"a": ["pug"], "b": ["pug"], "c": ["beagle"]},
+    forms={"pug": ("pug", "pugs"), "beagle": ("beagle",), "fox": ("fox",)},
+)
+CAPTIONS = {
+    "a": "A pug and two Pugs.",
+    "b": "A pugnacious beagle.",
+    "c": "A beagle.",
+    "d": "A pug.",
+    "e": "A beagle.",
+}
+
+
+def test_names_are_counted_by_hand():
+    values = TRUTH.scores(CAPTIONS).values
+    expected = {"F1": 2 / 3, "named": 2 / 3, "named_twice": 1 / 3, "stray_names": 1 / 2}
+    assert {name: values[name] for name in expected} == pytest.approx(expected)
+    assert TRUTH.by_label(CAPTIONS) == {
+        "pug": {"photos": 2, "named": 1, "wrongly_named": 0, "F1": 2 / 3},
+        "beagle": {"photos": 1, "named": 1, "wrongly_named": 1, "F1": 2 / 3},
+    }
+
+
+def test_a_change_is_called_one_only_outside_its_interval():
+    truth = Truth({}, {str(number): ["pug"] for number in range(60)}, {"pug": ("pug",)})
+    none, one, every = (
+        {name: "a pug" if int(name) < count else "a dog" for name in truth.labels} for count in (0, 1, 60)
+    )
+    assert truth.change(none, every).startswith("F1 rose from 0.00 to 1.00")
+    assert truth.change(every, none).startswith("F1 fell") and "within noise" in truth.change(none, one)
+    assert not truth.cautions(every) and "F1 rests on 3 photos" in TRUTH.cautions(CAPTIONS)[0]

@@ -1,0 +1,122 @@
+import hashlib
+import io
+import json
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from raycap.cli import main
+from raycap.downloads import COCO_ARCHIVES
+from raycap.photos.readers.discovery import read_data
+from raycap.photos.settings import DataSettings
+from tests import tiny
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, name = self.server, self.path[1:]
+        if name not in server.files:
+            return self.send_error(404)
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
+        server.asked.append((name, start))
+        body = server.files[name][start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", len(body))
+        self.send_header("ETag", f'"{hashlib.md5(server.files[name]).hexdigest()}"')
+        self.send_header("x-amz-request-id", "1")
+        self.end_headers()
+        self.wfile.write(server.faults.pop(name, bytes)(body))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.faults, server.asked, server.ranges = {}, {}, [], True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def download(server, out, *arguments):
+    main(["download", *arguments, "--out", str(out), "--source", f"http://127.0.0.1:{server.server_port}/"])
+
+
+def serve_coco(server, folder, monkeypatch, extra=None):
+    root, sums = tiny.write_coco(folder / "original", train=90), {}
+    for name, inner in zip(COCO_ARCHIVES[2017], ("annotations", "val2017", "train2017"), strict=True):
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            for file in (root / inner).iterdir():
+                archive.write(file, file.relative_to(root))
+            if extra:
+                archive.writestr(extra, "")
+        server.files[name], sums[name] = content.getvalue(), hashlib.md5(content.getvalue()).hexdigest()
+    monkeypatch.setitem(COCO_ARCHIVES, 2017, sums)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_coco_resumes_a_broken_transfer_and_is_fetched_once(server, tmp_path, monkeypatch, ranges):
+    serve_coco(server, tmp_path, monkeypatch)
+    server.faults["zips/train2017.zip"], server.ranges = lambda body: body[:-5000], ranges
+    for _ in range(2):
+        download(server, tmp_path / "coco", "coco")
+    assert len(server.asked) == 4 and bool(server.asked[-1][1]) == ranges
+    records = read_data(str(tmp_path / "coco"), DataSettings()).records
+    assert {record.image.read_bytes() for record in records} == {
+        scene.image for scene in tiny.scenes(93)[:93]
+    }
+
+
+def test_a_damaged_archive_is_never_unpacked_and_a_damaged_part_is_fetched_anew(
+    server, tmp_path, monkeypatch
+):
+    serve_coco(server, tmp_path, monkeypatch)
+    server.faults["zips/val2017.zip"] = lambda body: body[::-1]
+    with pytest.raises(SystemExit, match=r"val2017\.zip: its MD5 is"):
+        download(server, tmp_path / "coco", "coco")
+    assert not (tmp_path / "coco/val2017").exists()
+    (tmp_path / "coco/.downloads/val2017.zip.part").write_bytes(b"junk")
+    download(server, tmp_path / "coco", "coco")
+    assert len(list((tmp_path / "coco/val2017").iterdir())) == 3
+
+
+def test_an_archive_cannot_write_outside_the_folder(server, tmp_path, monkeypatch):
+    serve_coco(server, tmp_path, monkeypatch, extra="../outside")
+    with pytest.raises(SystemExit, match="outside --out"):
+        download(server, tmp_path / "coco", "coco")
+    assert not (tmp_path / "outside").exists()
+
+
+def test_open_images_fetches_the_chosen_classes_alone(server, tmp_path, capsys):
+    header, photo = "ImageID,Source,LabelName,Confidence\n", tiny.scenes(4)[0].image
+    tree = {"LabelName": "/m/b", "Subcategory": [{"LabelName": "/m/o"}]}
+    texts = {
+        "v5/class-descriptions-boxable.csv": "/m/a,Apple\n/m/b,Bird\n/m/o,Owl\n",
+        "2018_04/bbox_labels_600_hierarchy.json": json.dumps(tree),
+        "v5/train-annotations-human-imagelabels-boxable.csv": header
+        + "01,v,/m/o,1\n02,v,/m/b,0\n03,v,/m/a,1\n04,v,/m/b,1\n",
+        "v5/validation-annotations-human-imagelabels-boxable.csv": header + "05,v,/m/b,1\n",
+    }
+    server.files = {name: text.encode() for name, text in texts.items()}
+    server.files |= dict.fromkeys(
+        ["train/01.jpg", "train/02.jpg", "train/03.jpg", "validation/05.jpg"], photo
+    )
+    server.faults["train/01.jpg"] = lambda body: body[:-9] + bytes(9)
+    download(server, tmp_path, "open-images", "--classes", "Bird")
+    assert "2 photos of Open Images" in (said := capsys.readouterr().out) and "1 are not to be had" in said
+    assert (tmp_path / "train/01.jpg").read_bytes() == photo
+
+    server.asked.clear()
+    download(server, tmp_path, "open-images", "--classes", "Bird,Apple")
+    assert server.asked == [("train/03.jpg", 0)]
+    records = read_data(str(tmp_path), DataSettings()).records
+    assert {record.id: record.labels for record in records} == {
+        "01": ("Owl",),
+        "03": ("Apple",),
+        "05": ("Bird",),
+    }

@@ -1,0 +1,292 @@
+"""`raycap train`, from its plan to its report, on scenes in a user's folders."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from raycap.cli import main
+from raycap.engine.request import Request
+from raycap.errors import InputError
+from raycap.files import read_json
+from raycap.methods.schedules import Sizes, sized_settings
+from raycap.models.trained import TrainedModel
+from raycap.models.weights import peek_state, read_tensors
+from raycap.photos.shards import column
+from raycap.plan import TrainPlan
+from raycap.runs.events import Progress
+from raycap.text.tokenizer import tokenize
+from tests import local, tiny, tiny_bases
+
+pytestmark = pytest.mark.slow
+SMALL = {
+    name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "captioner.h"))
+}
+SMALL |= {"base": "none", "max_images": None}
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    tiny.write_archive(folder)
+    tiny_bases.write_base(folder / "base")
+    return folder
+
+
+def kinds(photos):
+    return {
+        "data": [str(photos / "captioned")],
+        "labelled": [str(photos / "labelled")],
+        "unlabelled": [str(photos / "bare")],
+    }
+
+
+def on_base(photos):
+    return {"preset": "smoke", "precision": "float32", "base": str(photos / "base"), "search.max_words": 14}
+
+
+def trained(result):
+    return [event.stage for event in result.events if isinstance(event, Progress) and not event.step]
+
+
+@pytest.fixture(scope="module")
+def small(photos):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYCAP_HOME", str(photos / "home"))
+        return local.run("train", SMALL | kinds(photos), photos / "small")
+
+
+@pytest.fixture(scope="module")
+def adapted(photos):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYCAP_HOME", str(photos / "home"))
+        return local.run("train", on_base(photos) | kinds(photos), photos / "adapted")
+
+
+def test_one_run_uses_all_three_kinds_and_the_report_says_what_each_added(small):
+    assert trained(small) == ["xe", "ps3", "final", "no_unlabelled", "baseline_ps3", "baseline"]
+    sources = {name: {source.name for source in own.stage.sources} for name, own in small.plan.stages.items()}
+    assert sources["final"] == {"captioned", "labelled", "unlabelled"}
+    assert sources["no_unlabelled"] == {"captioned", "labelled"}
+    assert sources["baseline"] == sources["baseline_ps3"] == {"captioned"}
+    page = (small.folder / "report.html").read_text().partition("<h2>")[0]
+    assert all(text in page for text in ("18 captioned photos", "10 labelled photos", "6 unlabelled photos"))
+    assert "95% interval" in page and "rests on 2 photos" in page
+    assert all("F1" in small.scores[name] for name in ("baseline", "final"))
+
+
+def test_a_completion_may_not_hold_another_labels_phrase(small):
+    labels = small.plan.stages["ps3"].stage.terms[-1].lesson.labels
+    zebra, dog = (labels.automaton(labels.best([label])) for label in ("zebra", "shiba inu"))
+    assert zebra.accepts(["a", "zebra"]) and not zebra.accepts(["a", "zebra", "shiba", "inu"])
+    assert dog.accepts(["a", "shiba", "inu"])
+
+
+def test_the_users_model_is_there_before_any_control_trains_and_no_control_skips_them(photos, tmp_path):
+    def listen(event):
+        if isinstance(event, Progress) and event.stage == "baseline":
+            seen.append(TrainedModel.load(tmp_path / "run"))
+
+    seen, options = [], SMALL | {"data": kinds(photos)["data"], "unlabelled": kinds(photos)["unlabelled"]}
+    alone = local.run("train", options | {"no_control": True}, tmp_path / "run")
+    assert list(alone.scores) == ["final"] and "No control shows" in alone.text
+    assert trained(local.run("train", options, tmp_path / "run", listen=listen)) == ["baseline"] and seen
+
+
+def test_inspect_prints_the_plan_that_train_prints(photos, capsys):
+    options = [f"--{name}={path}" for name, (path,) in kinds(photos).items()]
+    main(["inspect", *options, "--base=none"])
+    plan = capsys.readouterr().out.partition("The plan of `raycap train`:\n")[2]
+    lines = []
+    with pytest.raises(KeyboardInterrupt):
+        local.plan_job(
+            "train", Request(kinds(photos) | {"base": "none"}), lambda text: (lines.append(text), interrupt())
+        )
+    assert lines[0].endswith(plan.strip()) and 'Shiba_Inu (5): "shiba inu"' in plan and "Time:" in plan
+
+
+def test_the_plan_says_why_it_sets_more_aside_than_the_datas_own_validation_photos(photos, tmp_path):
+    shutil.copytree(photos / "labelled", tmp_path / "train")
+    shutil.copytree(photos / "bare", tmp_path / "val/zebra")
+    lines = TrainPlan.of(Request({"labelled": [str(tmp_path)]})).lines()
+    assert "7 labelled photos are set aside" in lines[-3] and "1 of them come from `train`" in lines[-2]
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_going_on_keeps_the_validation_photos_and_the_weights_and_learns_new_words(photos, small, tmp_path):
+    more = shutil.copytree(photos / "captioned", tmp_path / "more")
+    with (more / "captions.csv").open("a") as file:
+        for number, record in enumerate(tiny.scenes(120)[60:100]):
+            (more / f"new-{number}.jpg").write_bytes(record.image)
+            file.write(f"new-{number}.jpg,A lighthouse at dawn.\n")
+    options = {
+        "preset": "smoke",
+        "precision": "float32",
+        "max_images": None,
+        "data": str(more),
+        "start": str(small.folder),
+    }
+    result = local.run("train", options, tmp_path / "run")
+    before, after = (read_json(run / "split.json") for run in (small.folder, tmp_path / "run"))
+    assert before["references"].keys() <= after["references"].keys()
+    assert not set(before["trained_on"]) & after["references"].keys()
+    old, new = TrainedModel.load(small.folder), TrainedModel.load(tmp_path / "run")
+    assert (
+        new.vocabulary.words[: len(old.vocabulary)] == old.vocabulary.words and "lighthouse" in new.vocabulary
+    )
+    assert new.config.names == old.config.names and new.config.base is None
+    first = read_tensors(result.plan.stages["xe"].files.folder / "xe.safetensors", "captioner")[
+        "output.weight"
+    ]
+    assert torch.cosine_similarity(first.flatten(), old.captioner.output.weight.flatten(), dim=0) > 0.9
+    with pytest.raises(InputError, match="its base is none"):
+        local.plan_job("train", Request(options | {"base": str(photos / "base")}))
+
+
+def test_compare_and_evaluate_give_the_runs_own_scores(photos, small, tmp_path, capsys):
+    main(["compare", str(small.folder), "--resamples=10"])
+    assert f"{small.scores['final']['CIDEr']:.3f}" in capsys.readouterr().out
+    aside = shutil.copytree(photos / "captioned", tmp_path / "aside")
+    for name in read_json(small.folder / "split.json")["trained_on"]:
+        (aside / name).unlink(missing_ok=True)
+    main(
+        [
+            "evaluate",
+            str(small.folder),
+            str(aside),
+            f"--out={tmp_path / 'a'}",
+            "--controls",
+            "--max-skipped=1",
+        ]
+    )
+    scores = read_json(tmp_path / "a/metrics.json")
+    assert {name: scores[name]["CIDEr"] for name in ("baseline", "final")} == pytest.approx(
+        {name: small.scores[name]["CIDEr"] for name in ("baseline", "final")}
+    )
+    assert "learnt from" not in capsys.readouterr().out
+    main(["evaluate", str(small.folder / "model"), str(photos / "labelled"), f"--out={tmp_path / 'a'}"])
+    assert {label: row["photos"] for label, row in read_json(tmp_path / "a/mentions/final.json").items()} == {
+        "shiba inu": 6,
+        "zebra": 6,
+    }
+    printed = capsys.readouterr().out
+    assert "The model learnt from 10 of these photos" in printed
+    assert "12 photos, from all splits" in printed and "set aside" not in printed
+    assert "Each label" in (tmp_path / "a/report.html").read_text()
+    with pytest.raises(SystemExit, match="is there already"):
+        main(["evaluate", str(small.folder), str(photos / "labelled"), f"--out={photos / 'captioned'}"])
+
+
+def test_a_base_learns_completions_that_name_each_photos_label_and_stores_the_adapter_alone(adapted):
+    assert list(adapted.scores)[:3] == ["zero_shot", "baseline", "final"] and "are not used" in adapted.text
+    files = list(adapted.folder.glob("completions/final/round-1/*.jsonl"))
+    lines = [line for file in files for line in map(json.loads, file.read_text().splitlines())]
+    assert len(lines) == 10 and all(line["mention"] in " ".join(tokenize(line["caption"])) for line in lines)
+    for file in [adapted.folder / "model/weights.safetensors", *adapted.folder.glob("checkpoints/*")]:
+        assert all(".lora_" in name for name in read_tensors(file, "captioner"))
+
+
+def test_a_base_needs_no_caption_and_goes_on_from_a_run(photos, adapted, tmp_path):
+    labels = on_base(photos) | {"labelled": str(photos / "labelled")}
+    alone = local.run("train", labels, tmp_path / "alone")
+    assert trained(alone) == ["final", "complete"]
+    assert alone.scores["baseline"] == alone.scores["zero_shot"] and "CIDEr" not in alone.scores["final"]
+    del labels["base"]
+    later = local.run("train", labels | {"start": str(adapted.folder)}, tmp_path / "later")
+    start, baseline = (
+        read_tensors(folder / "weights.safetensors", "captioner")
+        for folder in (adapted.folder / "model", tmp_path / "later/model-baseline")
+    )
+    torch.testing.assert_close(baseline, start)
+    assert set(column(later.corpus.validation.labelled, "id")) == set(
+        column(adapted.corpus.validation.labelled, "id")
+    )
+    with pytest.raises(InputError, match="the small captioner needs captions"):
+        local.plan_job("train", Request(labels | {"base": "none"}))
+
+
+def test_a_base_resumes_to_the_unbroken_adapter(photos, tmp_path, monkeypatch):
+    def stop(event):
+        if isinstance(event, Progress) and (event.stage, event.step) == ("final", 3):
+            raise KeyboardInterrupt
+
+    options = on_base(photos) | kinds(photos) | {"no_control": True}
+    with pytest.raises(KeyboardInterrupt):
+        local.run("train", options, tmp_path / "broken", listen=stop)
+    resumed = local.run("train", options, tmp_path / "broken")
+    monkeypatch.setenv("RAYCAP_HOME", str(tmp_path / "other"))
+    whole = local.run("train", options, tmp_path / "whole")
+    assert resumed.plan.stages["final"].saved.step == 2
+
+    def losses(result):
+        return [
+            terms["loss"]
+            for _, terms in peek_state(result.plan.stages["final"].weights)["history"]
+            if "loss" in terms
+        ]
+
+    assert losses(resumed) == losses(whole) and len(losses(whole)) == 4
+
+
+@pytest.mark.parametrize(("job", "more"), [("pretrain", {"gamma": 0.5}), ("ps3", {"hold_out": "star"})])
+def test_the_papers_jobs_take_a_base(photos, tmp_path, job, more):
+    result = local.run(job, on_base(photos) | more | {"max_images": 24}, tmp_path / "run")
+    assert len(result.scores) == 2
+    assert any(
+        weight.any()
+        for name, weight in read_tensors(tmp_path / "run/model/weights.safetensors", "captioner").items()
+        if "lora_B" in name
+    )
+
+
+@pytest.mark.parametrize("model", ["small", "adapted", "base"])
+def test_tags_from_folders_or_a_table_are_in_each_photos_caption(photos, small, adapted, model, tmp_path):
+    main(
+        [
+            "caption",
+            str(photos / model),
+            str(photos / "labelled"),
+            "--tags=folders",
+            f"--out={tmp_path / 'a.json'}",
+        ]
+    )
+    rows = read_json(tmp_path / "a.json")
+    assert len(rows) == 12
+    for row in rows:
+        assert row["image_id"].partition("/")[0].lower().replace("_", " ") in " ".join(
+            tokenize(row["caption"])
+        )
+    first, second = (row["image_id"] for row in rows[:2])
+    (tmp_path / "tags.csv").write_text(f'file,tags\n{first},"zebra, wall"\n{second},red\n')
+    main(
+        [
+            "caption",
+            str(photos / model),
+            str(photos / "labelled"),
+            f"--tags={tmp_path / 'tags.csv'}",
+            f"--out={tmp_path / 'b.json'}",
+        ]
+    )
+    words = [
+        {word.removesuffix("s") for word in tokenize(row["caption"])}
+        for row in read_json(tmp_path / "b.json")
+    ]
+    assert {"zebra", "wall"} <= words[0] and "red" in words[1] and len(words) == 12
+    (tmp_path / "tags.csv").write_text(f'file,tags\n{first},"zebra, wall, red, blue, green, star"\n')
+    with pytest.raises(SystemExit, match="has 6 tags, and a caption can hold 5"):
+        main(["caption", str(photos / model), str(photos / "labelled"), f"--tags={tmp_path / 'tags.csv'}"])
+
+
+@pytest.mark.parametrize("on_base", [True, False])
+def test_more_photos_get_more_steps_and_fewer_passes(on_base):
+    plans = {
+        photos: sized_settings(Sizes(photos), on_base, smoke=False) for photos in (30, 1000, 6000, 118_000)
+    }
+    steps = [own["xe.steps"] for own in plans.values()]
+    passes = [own["xe.steps"] * own["xe.batch_size"] / photos for photos, own in plans.items()]
+    assert steps == sorted(set(steps)) and passes[0] > passes[-1] > 1.9
+    assert all(own["xe.batch_size"] <= photos / 3 for photos, own in plans.items())
