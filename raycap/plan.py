@@ -14,7 +14,7 @@ from raycap.errors import InputError
 from raycap.locations import location
 from raycap.methods.schedules import Sizes, estimate, sized_settings
 from raycap.methods.settings import TrainSettings
-from raycap.models.folder import ModelConfig, model_folder, read_description
+from raycap.models.folder import read_description
 from raycap.models.hub import english_words
 from raycap.models.settings import is_image_text_model
 from raycap.photos.readers.discovery import read_data
@@ -65,7 +65,7 @@ class TrainPlan:
         sizes = plan.sizes.captioned_by_a_model(settings.trusted_share) if settings.learn_from else plan.sizes
         sized = sized_settings(sizes, bool(settings.base), smoke) | {"pick": not _bars_picks(settings, sizes)}
         if settings.learn_from and not plan.captioned:
-            sized["search.max_words"] = _config_of(settings.learn_from).search.max_words
+            sized["search.max_words"] = read_description(settings.learn_from)[0].search.max_words
         sized = with_start(sized, defaults)
         settings = asked.resolve(TrainSettings, defaults=sized)
         return replace(plan, settings=settings, sized=sized.keys() - asked.given.keys())
@@ -86,11 +86,8 @@ class TrainPlan:
     def bare(self) -> list[Record]:
         """The training photos with neither a caption nor a label to teach."""
         photos = (one for one in self.table.of_split("train") if not one.captions)
-        return [
-            replace(one, labels=())
-            for one in photos
-            if self.forms.keys().isdisjoint(map(label_key, one.labels))
-        ]
+        others = (one for one in photos if self.forms.keys().isdisjoint(map(label_key, one.labels)))
+        return [replace(one, labels=()) for one in others]
 
     @property
     def unlabelled(self) -> list[Record]:
@@ -210,7 +207,7 @@ class TrainPlan:
 def _labels_to_teach(settings: TrainSettings, table: PhotoTable) -> tuple[Forms, tuple[str, ...]]:
     """A label is taught if it is new, and one of its photos has no caption that names it."""
     training, written = table.of_split("train"), _written_labels(table.photos)
-    earlier = map(_config_of, filter(None, (settings.learn_from, settings.start)))
+    earlier = [read_description(run)[0] for run in (settings.learn_from, settings.start) if run]
     taught = {label: own for config in earlier for label, own in config.names.items()}
     wording = read_wording(location(settings.wording), {*written, *taught}) if settings.wording else None
     synonyms = WordForms.read(location(settings.synonyms)) if settings.synonyms else None
@@ -236,10 +233,6 @@ def _written_labels(photos: Iterable[Record]) -> dict[str, str]:
 
 def _keyed_labels(photo: Record) -> Record:
     return replace(photo, labels=tuple(sorted(set(map(label_key, photo.labels))))) if photo.labels else photo
-
-
-def _config_of(run: str) -> ModelConfig:
-    return read_description(model_folder(location(run)))[0]
 
 
 def _most_validation(settings: TrainSettings) -> int:

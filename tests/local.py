@@ -9,7 +9,7 @@ import torch
 
 from raycap.cli.jobs import JOBS
 from raycap.cluster.trainer import Worker
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.engine.features import FeatureRecipe
 from raycap.engine.loader import Loader
 from raycap.engine.publishing import Publisher
@@ -72,7 +72,7 @@ def run(name, options, out, config=None, listen=lambda event: None):
     with folder.held(job.config):
         loading = loader(job.settings, job.small_view, publisher.terminal)
         publisher.begin(own := job.stages(loading), loading.skipped.values())
-        plan = RunPlan.of(own, job.settings, folder, job.result)
+        plan = Agenda.of(own, job.settings, folder, job.result)
         run_stages(plan, LocalWorker(CPU, 0, emit, streams=plan.streams))
         corpus = plan.stages[job.result].stage.corpus
         scores = publisher.score(corpus, concludes=True)

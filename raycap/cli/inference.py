@@ -49,7 +49,7 @@ def add_commands(commands: Commands) -> None:
     captioning.add_argument("photos", nargs="+", help="Photos, or folders of them; paths or URIs.")
     about = "Write .json (COCO results), .csv or .parquet; or .html, a page on which to correct the captions."
     captioning.add_argument("--out", metavar="FILE", help=about)
-    captioning.add_argument("--confidence", action="store_true", help="Add each caption's trust, 0 to 1.")
+    captioning.add_argument("--confidence", action="store_true", help="Add a confidence, from 0 to 1.")
     captioning.add_argument("--overwrite", action="store_true", help="Replace a file that is not raycap's.")
     captioning.add_argument("--workers", type=positive, help="Caption on Ray Data, with this many processes.")
     captioning.add_argument("--attention", metavar="FOLDER", help="For pictures of where Up-Down looks.")
@@ -60,11 +60,15 @@ def add_commands(commands: Commands) -> None:
     captioning.add_argument("--prompt", help="The instruction for a pretrained model that is used as it is.")
     about = "Put each photo's own tags into its caption: from a table, or its folder's name."
     captioning.add_argument("--tags", metavar="TABLE|folders", help=about)
-    captioning.add_argument("--wording", metavar="FILE", help="Lines such as `tenniscourt, tennis court`.")
+    captioning.add_argument("--wording", metavar="FILE", help="Rewords tags: `tenniscourt, tennis court`.")
     add_column_options(captioning, "photo", "label")
     group = captioning.add_argument_group("constraints", "A phrase stands for its plural and synonyms too.")
-    group.add_argument("--must", action="append", default=[], metavar="PHRASE", help="Mention this. Repeats.")
-    group.add_argument("--never", action="append", default=[], metavar="PHRASE", help="Avoid this. Repeats.")
+    group.add_argument(
+        "--must", action="append", default=[], metavar="PHRASE", help="Mention each such phrase."
+    )
+    group.add_argument(
+        "--never", action="append", default=[], metavar="PHRASE", help="Avoid each such phrase."
+    )
     group.add_argument("--pattern", help="A regular expression over all its words: 'two .* (dogs|cats) .*'")
     group.add_argument("--synonyms", metavar="FILE", help="A group of synonyms on each line: couch, sofa")
     drawing.add_argument("text", help="What to draw.")

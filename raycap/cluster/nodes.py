@@ -65,7 +65,7 @@ def plan_now(settings: ClusterSettings, jobs: int = 1) -> Plan:
         if problem := gpus.get(node["NodeID"], Gpu()).problem:
             hardware = f"torch cannot use the GPU of {node['NodeManagerAddress']}: {problem}"
             if names or settings.device == "cuda":  # Ray could put any GPU worker on that node
-                raise UnusableGpuError(f"{hardware}; fit torch and its driver to it, or give --device cpu.")
+                raise UnusableGpuError(f"{hardware}; install a torch that fits it, or give --device cpu.")
     return replace(plan_slots(usable_nodes(), settings, jobs), hardware=hardware)
 
 

@@ -34,7 +34,7 @@ class StagePlan:
 
 
 @dataclass(frozen=True)
-class RunPlan:
+class Agenda:
     settings: JobSettings
     run: RunFolder
     stages: dict[str, StagePlan]
@@ -50,7 +50,7 @@ class RunPlan:
         workers: int = 1,
         has_actors: bool = False,
         only: bool = False,
-    ) -> "RunPlan":
+    ) -> "Agenda":
         """With `only`, for the `result` stage alone and those that it needs."""
         plan = cls(settings, run, {}, result)
         pretraining = {other.name for stage in stages for other in (*stage.after, *stage.judged_with)}

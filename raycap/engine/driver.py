@@ -7,7 +7,7 @@ from pathlib import Path
 
 from raycap.cluster.connection import connected
 from raycap.cluster.slots import Plan
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.engine.features import FeatureRecipe, SmallView
 from raycap.engine.job import Job, ModelScores
 from raycap.engine.loader import Loader
@@ -109,7 +109,7 @@ def _fit_until_done(stages: Sequence[Stage], publisher: Publisher, part: SweepPa
         slots = wait_for_plan(job.settings, terminal.say, part.jobs, shrink=bool(failures))
         result, workers = part.only or job.result, slots.trainers.count
         has_actors, only = bool(slots.actors.count), bool(part.only)
-        plan = RunPlan.of(stages, job.settings, publisher.run, result, workers, has_actors, only)
+        plan = Agenda.of(stages, job.settings, publisher.run, result, workers, has_actors, only)
         starts = {name: stream.start for name, stream in plan.streams.items()}
         if starts != last_starts:  # the last try gained a checkpoint
             failures, last_starts = 0, starts
@@ -124,7 +124,7 @@ def _fit_until_done(stages: Sequence[Stage], publisher: Publisher, part: SweepPa
             terminal.say(f"{error}; trying again")
 
 
-def _announce(plan: RunPlan, slots: Plan, publisher: Publisher) -> None:
+def _announce(plan: Agenda, slots: Plan, publisher: Publisher) -> None:
     say, words = publisher.terminal.say, plan.stages[plan.result].stage.corpus.setup.words
     say(f"{len(words.vocabulary):,} words; {slots.describe()}" if words else slots.describe())
     publisher.tracker.tag("workers", slots.describe())

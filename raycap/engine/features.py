@@ -132,9 +132,7 @@ class Collator:
         return Batch(
             references=references,
             captions=ids.unflatten(0, (len(rows), -1)).to(self.device),
-            features=self.regions(rows, "features"),
-            small_features=self.regions(rows, "small_features"),
-            small_regions=self.regions(rows, "small_regions"),
+            **{name: self.regions(rows, name) for name in ("features", "small_features", "small_regions")},
             small_log_posterior=_array(rows, "small_log_posterior", self.device),
             small_pictures=to_pictures(self.pixels(rows)),
             labels=rows["labels"].to_pylist() if "labels" in rows.column_names else [[]] * len(rows),

@@ -75,7 +75,7 @@ def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, d
     """`--start` brings its networks' settings, which beat the user's, and defaults for the rest."""
     if not (start := getattr(asked.resolve(kind), "start", None)):
         return asked, {}
-    config, given = read_description(model_folder(location(start)))[0], asked.given
+    config, given = read_description(start)[0], asked.given
     own = config.base.name if config.base else None
     if "base" in given and getattr(asked.resolve(kind), "base", None) != own:
         raise InputError(f"{start}: its base is {own or 'none'}; leave out --base.")

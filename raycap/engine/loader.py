@@ -17,7 +17,6 @@ from raycap.engine.settings import JobSettings
 from raycap.engine.stage import Corpus
 from raycap.engine.validation import Validation
 from raycap.home import cache
-from raycap.locations import location
 from raycap.models.embeddings import WordTable
 from raycap.models.folder import ModelConfig, StoredModel, read_description
 from raycap.photos.bottom_up import BottomUp
@@ -93,7 +92,7 @@ class Loader:
         if words and words.vectors:
             values["captioner"] = settings.captioner.model_copy(update={"embedding": words.width})
         start = StoredModel.of(run) if (run := getattr(settings, "start", None)) else None
-        names = {**(read_description(location(start.folder))[0].names if start else {}), **(names or {})}
+        names = {**(read_description(start.folder)[0].names if start else {}), **(names or {})}
         values |= {"base": self.recipe.base, "channels": channels, "names": names}
         setup = Setup(self.recipe, words, settings.search.max_words, settings.captions_per_image, channels)
         return Corpus(setup, ModelConfig(**values), validation, captioned, start=start)

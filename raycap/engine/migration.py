@@ -12,7 +12,7 @@ from raycap.photos.split import KEYS, MOST_VALIDATION, NAMES, NO_SIDES, Sides, r
 from raycap.runs.folder import SIZED, RunFolder
 
 if TYPE_CHECKING:
-    from raycap.engine.agenda import RunPlan
+    from raycap.engine.agenda import Agenda
 
 
 def _knows_no_keys(run: Location) -> bool:
@@ -37,7 +37,7 @@ def inherited_sides(out: str | None, data: DataSet) -> Sides:
     return Sides(frozenset(marked[count:]), frozenset(marked[:count]), inherited=True) if names else NO_SIDES
 
 
-def adopt_checkpoints(job: Job, agenda: "RunPlan") -> None:
+def adopt_checkpoints(job: Job, agenda: "Agenda") -> None:
     """Give such a run's checkpoints today's identities, unless its settings, data or stages have changed."""
     from raycap.models.weights import peek_state, read_tensors, replace_state
     from raycap.runs.checkpoints import CHECKPOINT_FORMAT

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.engine.job import Job, ModelScores
 from raycap.engine.migration import adopt_checkpoints
 from raycap.engine.stage import Corpus, Stage
@@ -36,7 +36,7 @@ class Publisher:
     def begin(self, stages: Sequence[Stage], unreadable: Iterable[Skipped]) -> None:
         """Results of other data or stages make way, and the folder gets this job's settings and split."""
         job, run, table = self.job, self.run, self.job.table
-        agenda, version = RunPlan.of(stages, job.settings, run, job.result), version_of(table.photos)
+        agenda, version = Agenda.of(stages, job.settings, run, job.result), version_of(table.photos)
         adopt_checkpoints(job, agenda)
         results = fingerprint([version, agenda.stages[job.result].files.identity])
         if run.read_record().results != results and (folder := run.put_results_away()):

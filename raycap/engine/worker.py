@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from raycap.cluster.peers import gather, wait_for_all, worker_count
-from raycap.engine.agenda import RunPlan, StagePlan, seed_from
+from raycap.engine.agenda import Agenda, StagePlan, seed_from
 from raycap.engine.context import Context, Networks
 from raycap.engine.loop import Alarm, Logged, TrainingLoop, diverged, learners_in
 from raycap.engine.stage import BatchMaker, make_step
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from raycap.cluster.trainer import Worker
 
 
-def run_stages(plan: RunPlan, worker: "Worker") -> None:
+def run_stages(plan: Agenda, worker: "Worker") -> None:
     context_of = cache(lambda setup: Context(setup, worker.device))
     for own in plan.stages.values():
         context = context_of(own.stage.corpus.setup)
@@ -39,7 +39,7 @@ def run_stages(plan: RunPlan, worker: "Worker") -> None:
             _evaluate(plan, own, context, worker)
 
 
-def stage_networks(plan: RunPlan, own: StagePlan, context: Context, trained: bool = False) -> Networks:
+def stage_networks(plan: Agenda, own: StagePlan, context: Context, trained: bool = False) -> Networks:
     """The networks as the stage starts with them, or as it leaves them."""
     stage, networks = own.stage, Networks()
     finished = [*stage.judged_with, *stage.after]
@@ -57,7 +57,7 @@ def stage_networks(plan: RunPlan, own: StagePlan, context: Context, trained: boo
     return networks.to(context.device)
 
 
-def _adopt(plan: RunPlan, own: StagePlan, worker: "Worker") -> None:
+def _adopt(plan: Agenda, own: StagePlan, worker: "Worker") -> None:
     """Take a finished stage into the run, with its curves."""
     if own.weights != own.files.result:
         plan.run.keep_checkpoint(own.stage.name, own.weights)
@@ -65,7 +65,7 @@ def _adopt(plan: RunPlan, own: StagePlan, worker: "Worker") -> None:
         worker.emit(Measured(own.stage.name, step, terms))
 
 
-def _evaluate(plan: RunPlan, own: StagePlan, context: Context, worker: "Worker") -> None:
+def _evaluate(plan: Agenda, own: StagePlan, context: Context, worker: "Worker") -> None:
     stage, run, validation = own.stage, plan.run, own.stage.corpus.validation
     networks = stage_networks(plan, own, context, trained=True)
     model = stage.model(context, networks)
@@ -91,7 +91,7 @@ class StageRun:
     """`save` lists all that a resume needs. The streams need nothing: their order follows from the step."""
 
     def __init__(
-        self, agenda: RunPlan, plan: StagePlan, context: Context, networks: Networks, worker: "Worker"
+        self, agenda: Agenda, plan: StagePlan, context: Context, networks: Networks, worker: "Worker"
     ) -> None:
         self.plan, self.stage, self.context, self.networks = plan, plan.stage, context, networks
         self.worker, self.run, self.checkpoints = worker, agenda.run, agenda.settings.checkpoints

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from raycap.errors import InputError
-from raycap.locations import location
 from raycap.methods.settings import LabelTeachingSettings, TrainSettings
 from raycap.models.base import fetch_base
 from raycap.models.embeddings import WordTable, caption_vocabulary
-from raycap.models.folder import model_folder, read_description
+from raycap.models.folder import read_description
 from raycap.photos.record import Record, Records, some_names
 from raycap.text.labels import Forms
 from raycap.text.tokenizer import tokenize
@@ -25,7 +24,7 @@ def word_table(settings: LabelTeachingSettings, known: Vocabulary, wanted: Seque
 
 
 def vocabulary_of(run: str | None) -> Vocabulary | None:
-    return read_description(model_folder(location(run)))[1] if run else None
+    return read_description(run)[1] if run else None
 
 
 def words_for(settings: TrainSettings, photos: Iterable[Record], forms: Forms) -> WordTable | None:
@@ -43,7 +42,7 @@ def words_for(settings: TrainSettings, photos: Iterable[Record], forms: Forms) -
 def sayable(settings: TrainSettings, forms: Forms, captioned: Records) -> Forms:
     """Refuses, before Ray starts, a label that the model which completes it cannot say."""
     if run := settings.learn_from:
-        config, words = read_description(model_folder(location(run)))
+        config, words = read_description(run)
         if config.channels:
             raise InputError(f"{run}: needs bottom-up features; give --learn-from a run that sees photos.")
         if config.base:

@@ -184,7 +184,9 @@ def check_network(name: str, pretrained: bool, classifies: bool = False, size: i
     """Fail now, rather than in a worker, if the network cannot be had, classify, or see at this size."""
     config = timm_config(name)
     if classifies and not config.num_classes:
-        raise InputError(f"{name} has no classifier head; give --judging ImageNet models.")
+        raise InputError(
+            f"{name} has no classifier head; give --judging.classifier and --judging.judge ImageNet models."
+        )
     if name not in ARCHITECTURES and not name.startswith("resnet"):  # these take any size
         _check_regions(name, size)
     if pretrained:

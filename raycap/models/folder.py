@@ -45,8 +45,8 @@ def model_folder(folder: Location) -> Location:
     return folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
 
 
-def read_description(folder: Location) -> tuple[ModelConfig, Vocabulary]:
-    path = folder / DESCRIPTION
+def read_description(run: str | Location) -> tuple[ModelConfig, Vocabulary]:
+    path = (folder := model_folder(location(run))) / DESCRIPTION
     if not path.is_file():
         raise InputError(f"{folder}: has no {DESCRIPTION}; give the `model` folder of a run.")
     description = read_json(path)

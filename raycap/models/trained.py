@@ -168,7 +168,7 @@ class TrainedModel:
     @torch.no_grad()
     def features(self, photos: Sequence[Image.Image]) -> Tensor:
         if self.backbone is None:
-            raise InputError("This model learnt from bottom-up features; give the photos' with --features.")
+            raise InputError("This model learnt from bottom-up features; give them with --features.")
         with self.autocast():
             features = photo_features(self.backbone, photos, self.config.backbone)
         return features.half().float()  # rounded as the cache is

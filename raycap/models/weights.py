@@ -22,7 +22,8 @@ def save_weights(
     path: Location, networks: Mapping[str, nn.Module], state: Mapping[str, Any] | None = None
 ) -> None:
     """`state` is anything that JSON holds, with tensors anywhere inside it."""
-    tensors = nn.ModuleDict(networks).state_dict()
+    states = {name: network.state_dict() for name, network in networks.items()}
+    tensors = {f"{name}.{key}": value for name, own in states.items() for key, value in own.items()}
 
     def set_aside(tensor: Tensor) -> dict[str, str]:
         tensors[key := f"$state.{len(tensors)}"] = tensor
@@ -86,4 +87,4 @@ def _explained(path: Location) -> Iterator[None]:
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"{path}: cannot be read ({error}); restore it, or train again.") from None
     except RuntimeError:
-        raise InputError(f"{path}: its weights do not fit the model; restore both from one run.") from None
+        raise InputError(f"{path}: its weights do not fit the model; restore its whole folder.") from None

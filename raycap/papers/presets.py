@@ -74,11 +74,6 @@ PS3_PRESETS: dict[str, dict[str, Any]] = {
 
 # What `--draws features` changes on top. The schedule suits about 1,000 captioned photos.
 _FEATURE_LOOP: dict[str, Any] = {"gamma": 1.0, "samples": 5}
-FEATURE_PRESETS: dict[str, dict[str, Any]] = dict.fromkeys(PRESETS, _FEATURE_LOOP) | {
-    "laptop": _FEATURE_LOOP
-    | {
-        "backbone": {"name": DINOV2},
-        "xe": {"steps": 600},
-        "turbo": {"steps": 1200, "batch_size": 32, "learning_rate": 6e-4},
-    }
-}
+_SCHEDULES = {"xe": {"steps": 600}, "turbo": {"steps": 1200, "batch_size": 32, "learning_rate": 6e-4}}
+FEATURE_PRESETS: dict[str, dict[str, Any]] = dict.fromkeys(PRESETS, _FEATURE_LOOP)
+FEATURE_PRESETS["laptop"] = _FEATURE_LOOP | _SCHEDULES | {"backbone": {"name": DINOV2}}

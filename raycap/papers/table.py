@@ -157,11 +157,9 @@ def _departures(protocol: Protocol, runs: Mapping[str, Sequence[FinishedRun]]) -
 def _scores(table: Table, runs: Mapping[str, Sequence[FinishedRun]]) -> list[list[str]]:
     measured = {row.name: [run.metrics[str(row.model)] for run in runs[row.name]] for row in table.rows}
     keys = dict.fromkeys(key for seeds in measured.values() for values in seeds for key in values)
-    columns = {
-        key: place
-        for place, score in enumerate(table.scores)
-        for key in (score == "IS" and [key for key in keys if key.startswith("IS_")]) or [score]
-    }
+    inception = [key for key in keys if key.startswith("IS_")] or ["IS"]
+    groups = (inception if score == "IS" else [score] for score in table.scores)
+    columns = {key: place for place, group in enumerate(groups) for key in group}
 
     def cell(row: Row, key: str) -> str:
         values = [own[key] for own in measured[row.name] if key in own]

@@ -15,15 +15,8 @@ from raycap.runs.events import Progress
 
 _SECONDS_TO_FIRST_LINE = 5
 _SECONDS_BETWEEN_LINES = 60
-_HEADLINE_TERMS = (
-    "right/alpha",
-    "right/reward",
-    "reward",
-    "cross_entropy",
-    "completion_cross_entropy",
-    "sentence",
-    "generator",
-)
+_LOSSES = ("cross_entropy", "completion_cross_entropy", "sentence", "generator")
+_HEADLINE_TERMS = ("right/alpha", "right/reward", "reward", *_LOSSES)
 
 
 class Terminal:

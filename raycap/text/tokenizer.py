@@ -19,14 +19,8 @@ _DROPPED |= frozenset("¿¡‹›‚") | {
     for code in (*range(0x370, 0x2000), *range(0x3000, 0x3100), *range(0xFE10, 0xFF66))
     if unicodedata.category(chr(code))[0] == "P" and chr(code) not in "＃％＆＠"
 }
-_TWO_WORDS = {
-    "cannot": ("can", "not"),
-    "gimme": ("gim", "me"),
-    "gonna": ("gon", "na"),
-    "gotta": ("got", "ta"),
-    "lemme": ("lem", "me"),
-    "wanna": ("wan", "na"),
-}
+_PAIRS = ("can not", "gim me", "gon na", "got ta", "lem me", "wan na")
+_TWO_WORDS = {pair.replace(" ", ""): tuple(pair.split()) for pair in _PAIRS}
 _ABBREVIATIONS = "mrs?|ms|dr|prof|jr|sr|st|ave|blvd|rd|mt|ft|inc|co|corp|ltd|bros|dept|vs|etc"
 
 # `\w` leaves out combining marks, without which many scripts fall apart.

@@ -216,5 +216,5 @@ def test_a_model_of_bottom_up_features_captions_from_each_photos_own(saved, tmp_
     capsys.readouterr()
     main(["caption", folder, "photos", "--features=regions"])
     assert capsys.readouterr().out.splitlines() == expected
-    with pytest.raises(SystemExit, match="give the photos' own with --features"):
+    with pytest.raises(SystemExit, match="give them with --features"):
         main(["caption", folder, "photos"])

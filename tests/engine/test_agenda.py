@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.models.weights import save_weights
 from raycap.papers.turbo import turbo
 from raycap.runs.folder import RunFolder
@@ -17,7 +17,7 @@ def corpus(tmp_path_factory):
 
 
 def plan(corpus, settings, workers=1, run=None):
-    return RunPlan.of(
+    return Agenda.of(
         turbo(settings, corpus), settings, run or RunFolder.choose(None, "test"), "turbo", workers
     )
 
@@ -80,7 +80,7 @@ def test_actors_decide_only_the_stage_that_they_complete_for(tmp_path):
     def files(actors):
         job, stages = tiny_ps3.job_and_stages(tmp_path, options={"actors": actors})
         return weights(
-            RunPlan.of(stages, job.settings, RunFolder(tmp_path / "run"), "ps3", has_actors=actors > 0)
+            Agenda.of(stages, job.settings, RunFolder(tmp_path / "run"), "ps3", has_actors=actors > 0)
         )
 
     assert files(1) == files(4)

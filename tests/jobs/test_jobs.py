@@ -147,7 +147,8 @@ def test_a_later_run_reuses_stages_and_a_diverging_one_keeps_them(turbo, tmp_pat
 
 def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_data, tmp_path):
     home, prepared = tmp_path / "home", tmp_path / "prepared"
-    job = run(home, "-m", "raycap", "prepare", real_data / "flickr8k", "--preset", "smoke", "--out", prepared)
+    options = ["--preset", "smoke", "--job", "pretrain", "--out", prepared]
+    job = run(home, "-m", "raycap", "prepare", real_data / "flickr8k", *options)
     assert job.status == 0, job.output
     vectors = real_data / "vectors/glove.6B.50d.subset.txt"
     flags = [

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.engine.context import Networks
 from raycap.engine.stage import make_step
 from raycap.errors import InputError
@@ -53,8 +53,7 @@ def test_no_stage_that_saw_a_word_serves_a_run_that_holds_it_out(tmp_path):
     def files(options):
         job, stages = tiny_ps3.job_and_stages(tmp_path, options=options | {"table": True})
         weights = [
-            own.weights
-            for own in RunPlan.of(stages, job.settings, RunFolder(tmp_path), "ps3").stages.values()
+            own.weights for own in Agenda.of(stages, job.settings, RunFolder(tmp_path), "ps3").stages.values()
         ]
         return set(weights[:2]), set(weights[2:])
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from raycap.cli import main
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.engine.context import Networks
 from raycap.engine.stage import make_step
 from raycap.models.trained import TrainedModel
@@ -103,7 +103,7 @@ def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):
 
     def weights(options):
         settings, stages = semi_stages(records, options)
-        plan = RunPlan.of(stages, settings, RunFolder(tmp_path / "run"), "turbo")
+        plan = Agenda.of(stages, settings, RunFolder(tmp_path / "run"), "turbo")
         return {name: own.weights for name, own in plan.stages.items()}
 
     ours, theirs = weights(OPTIONS), weights({"captioner.min_count": 1})

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from raycap.cluster.slots import Slots
-from raycap.engine.agenda import RunPlan
+from raycap.engine.agenda import Agenda
 from raycap.engine.context import Context
 from raycap.engine.worker import StageRun, stage_networks
 from raycap.errors import InputError, TrainingError
@@ -72,7 +72,7 @@ class LocalPool:
 def ps3_run(folder, listen=lambda event: None):
     options = {"ps3.learning_rate": 0.1, "completion.staleness": 5}
     job, stages = tiny_ps3.job_and_stages(folder.parent, options=options)
-    plan = RunPlan.of([replace(stages[-1], after=())], job.settings, RunFolder(folder), "ps3")
+    plan = Agenda.of([replace(stages[-1], after=())], job.settings, RunFolder(folder), "ps3")
     own, context = plan.stages["ps3"], Context(stages[-1].corpus.setup, tiny.CPU)
     worker = local.LocalWorker(tiny.CPU, 0, listen, Slots(1, 1, 0, 1), streams=plan.streams)
     return StageRun(plan, own, context, stage_networks(plan, own, context), worker)

@@ -95,15 +95,12 @@ def _found_by_name(records: list[Record], document: Entry) -> Iterator[Record]:
 
 
 def karpathy_descriptions(document: Entry) -> list[Description]:
-    return [
-        Description(
-            f"{_inner_folder(image)}/{image.text('filename')}".lstrip("/"),
-            image.place,
-            karpathy_captions(image),
-            split=_split(image) if image.has("split") else None,
-        )
-        for image in document.entries("images")
-    ]
+    found = []
+    for image in document.entries("images"):
+        photo = f"{_inner_folder(image)}/{image.text('filename')}".lstrip("/")
+        split = _split(image) if image.has("split") else None
+        found.append(Description(photo, image.place, karpathy_captions(image), split=split))
+    return found
 
 
 def _inner_folder(image: Entry) -> str:

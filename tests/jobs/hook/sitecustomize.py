@@ -1,8 +1,8 @@
 """Lets a test stop any of a job's processes in the middle of writing a chosen file.
 
-A file in the folder TRAPS is named for the file to catch, or `.parquet` for any such.
-The writer notes its process id, and waits
-until the trap is gone. A trap that says `full` makes the write fail as on a full disk.
+A file in the folder TRAPS is named for the file to catch, or `.parquet` for any such. The writer notes
+its process id, and waits until the trap is gone. A trap that says `full` makes the write fail as on a full
+disk.
 """
 
 import errno
