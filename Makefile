@@ -3,11 +3,13 @@ BIN := .venv/bin
 # Put before each command that starts Ray or MLflow, for a sandbox.
 SANDBOX ?=
 FETCH_BASE := from raycap.models import base, settings; base.fetch_base(settings.Base(name=settings.DEFAULT_BASE))
+FETCH_TAGGER := from raycap.models import encoders, settings; encoders.checked_tagger(settings.SIGLIP2)
 
 .PHONY: demo test test-fast lint install weights
 
 demo: install
 	$(BIN)/python -c '$(FETCH_BASE)'
+	$(BIN)/python -c '$(FETCH_TAGGER)'
 	$(BIN)/python jobs/demo_photos.py build/demo
 	$(SANDBOX) $(BIN)/python jobs/train.py --data build/demo --ps3.steps 30
 
@@ -30,6 +32,7 @@ weights: install
 	$(BIN)/python -c 'from raycap.models.backbone import fetch_weights as get; get("resnet18.a1_in1k"); get("resnet50.a1_in1k"); get("facebook/dinov2-small")'
 	$(BIN)/python -c 'from raycap.models.embeddings import fetch_embeddings as get; get("sentence-transformers/all-MiniLM-L6-v2")'
 	$(BIN)/python -c '$(FETCH_BASE)'
+	$(BIN)/python -c '$(FETCH_TAGGER)'
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

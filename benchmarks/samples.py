@@ -57,10 +57,22 @@ def aerial(source, out):
     rows = list(dict.fromkeys(rows))
     write(out / "aerial", rows)
     write(out / "aerial-train", [row for row in rows if row[1] == "train" and any(row[2:])])
+    write(out / "aerial-val", [row for row in rows if row[1] != "train"])
     write(out / "aerial-named", [row for row in rows if row[1] != "train" and row[2]])
+
+
+def pets(source, out):
+    """The first 10 training photos of each breed, and a list of the breeds."""
+    breeds = sorted((source / "train").iterdir())
+    for breed in breeds:
+        (folder := out / "pets-10" / breed.name).mkdir(parents=True)
+        for photo in sorted(breed.iterdir())[:10]:
+            shutil.copyfile(photo, folder / photo.name)
+    (out / "breeds.txt").write_text("".join(f"{breed.name.replace('_', ' ')}\n" for breed in breeds))
 
 
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     flickr8k(data / "flickr8k", out)
     aerial(data / "aerial", out)
+    pets(data / "pets", out)

@@ -1,36 +1,42 @@
 """The plan of `raycap train`: what it found, and what it will do with each kind of photo."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
 from raycap.engine.launch import earlier_sides, following_start, with_start
+from raycap.engine.migration import inherited_schedule
 from raycap.engine.request import Request
 from raycap.engine.settings import Schedule
 from raycap.errors import InputError
-from raycap.locations import location
 from raycap.methods.schedules import Sizes, estimate, sized_settings
 from raycap.methods.settings import TrainSettings
+from raycap.methods.syllabus import Syllabus, in_turns, keyed_labels, written_labels
 from raycap.models.folder import read_description
-from raycap.models.hub import english_words
+from raycap.models.naming import Name
 from raycap.models.settings import is_image_text_model
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import Record, Use, some_names
 from raycap.photos.settings import SCENES
 from raycap.photos.split import MOST_VALIDATION, SplitRule
 from raycap.photos.table import PhotoTable
-from raycap.text.forms import WordForms
-from raycap.text.labels import Forms, Mentions, label_key, seldom_named
-from raycap.text.tokenizer import tokenize
-from raycap.text.wording import label_forms, read_wording
+from raycap.text.labels import Forms, Mentions, label_key
+from raycap.text.phrases import joined, named_in
+from raycap.text.style import Style
 
 _MOST_VALIDATION_OF_A_BASE = 256
 _SMOKE_PHOTOS = 24
 _SCENES_FOR_A_BASE = 60
 _LABELS_SHOWN = 40
+_EXAMPLES_EACH, _MOST_EXAMPLES, _MOST_UNNAMED = 200, 8000, 2000
+"""The tagger's time grows with the cube of its examples."""
+_ASKED_EACH = 4
+_COMPLETED_EACH, _FEWEST_COMPLETED, _MOST_COMPLETED = 6, 90, 4000
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class TrainPlan:
     """The labels to teach, by `label_key`."""
     new: tuple[str, ...]
     """Those of them that the captions seldom name."""
+    names: dict[str, Name]
+    """All of the tagger's."""
     sized: Collection[str] = ()
 
     @classmethod
@@ -60,27 +68,62 @@ class TrainPlan:
             raise InputError("No photo is given; give --data, --labelled or --unlabelled.")
         earlier = earlier_sides(settings, asked, sources[0])
         table = PhotoTable.of(sources, SplitRule(_most_validation(settings)), earlier)
-        plan = cls(asked, settings, table, *_labels_to_teach(settings, table))
+        plan = cls(asked, settings, table, *Syllabus.of(settings, table))
 
         sizes = plan.sizes.captioned_by_a_model(settings.trusted_share) if settings.learn_from else plan.sizes
         sized = sized_settings(sizes, bool(settings.base), smoke) | {"pick": not _bars_picks(settings, sizes)}
         if settings.learn_from and not plan.captioned:
             sized["search.max_words"] = read_description(settings.learn_from)[0].search.max_words
-        sized = with_start(sized, defaults)
+        sized = with_start(sized, defaults) | (inherited_schedule(asked.out) if plan.names else {})
         settings = asked.resolve(TrainSettings, defaults=sized)
         return replace(plan, settings=settings, sized=sized.keys() - asked.given.keys())
 
     @cached_property
     def captioned(self) -> list[Record]:
-        return list(map(_keyed_labels, self.table.captioned("train")))
+        return list(map(keyed_labels, self.table.captioned("train")))
 
     @cached_property
     def labelled(self) -> list[Record]:
         """The training photos with a label to teach that no caption of theirs names."""
-        mentions, photos = Mentions(self.forms), map(_keyed_labels, self.table.of_split("train"))
+        mentions, photos = Mentions(self.forms), map(keyed_labels, self.table.of_split("train"))
         shown = (one for one in photos if self.forms.keys() & one.labels)
         shown = (one for one in shown if not (one.captions and self.settings.learn_from))
         return [one for one in shown if (self.forms.keys() & one.labels) - mentions(*one.captions)]
+
+    @cached_property
+    def examples(self) -> list[Record]:
+        """The tagger's: labelled photos, and captioned ones with none of its names."""
+        if not self.names:
+            return []
+        photos, forms = (
+            sorted(map(keyed_labels, self.table.of_split("train")), key=attrgetter("key")),
+            self.scored,
+        )
+        others = (one for one in photos if one.captions and forms.keys().isdisjoint(one.labels))
+        unnamed = (one for one in others if not named_in(" / ".join(one.captions), forms))
+        return [*in_turns(photos, forms, _EXAMPLES_EACH)[:_MOST_EXAMPLES], *islice(unnamed, _MOST_UNNAMED)]
+
+    @cached_property
+    def asked_about(self) -> list[Record]:
+        """The photos from which the base says what a name is. They have that name alone."""
+        alone = (one for one in self.examples if len(self.names.keys() & one.labels) == 1)
+        return in_turns(alone, {key for key, name in self.names.items() if not name.instead}, _ASKED_EACH)
+
+    @cached_property
+    def completed(self) -> list[Record]:
+        """The labelled photos for PS3. With a tagger it teaches only how names are used, which a few show."""
+        if not self.names:
+            return self.labelled
+        if self.settings.start and not self.captioned:
+            return []
+        each = max(_COMPLETED_EACH, _FEWEST_COMPLETED // max(len(self.forms), 1))
+        return in_turns(sorted(self.labelled, key=attrgetter("key")), self.forms, each)[:_MOST_COMPLETED]
+
+    @cached_property
+    def style(self) -> Style:
+        if self.captioned and self.settings.base:
+            return Style.of(text for one in self.captioned[:_MOST_UNNAMED] for text in one.captions)
+        return read_description(self.settings.start)[0].style if self.settings.start else Style()
 
     @cached_property
     def bare(self) -> list[Record]:
@@ -101,18 +144,19 @@ class TrainPlan:
     @cached_property
     def validation(self) -> tuple[list[Record], list[Record]]:
         """The captioned and the labelled photos to score. Labels take turns, so that a limit drops none."""
-        photos, most = list(map(_keyed_labels, self.table.of_split("val"))), _most_validation(self.settings)
-        turns, ranked = Counter[str](), []
-        for photo in photos:
-            if not photo.captions and (taught := self.forms.keys() & photo.labels):
-                ranked.append((min(turns[label] for label in taught), photo))
-                turns.update(taught)
-        ranked.sort(key=lambda pair: pair[0])
-        return [one for one in photos if one.captions][:most], [photo for _, photo in ranked[:most]]
+        photos, most = list(map(keyed_labels, self.table.of_split("val"))), _most_validation(self.settings)
+        labelled = in_turns((one for one in photos if not one.captions), self.scored)
+        return [one for one in photos if one.captions][:most], labelled[:most]
+
+    @cached_property
+    def scored(self) -> Forms:
+        """The names that validation looks for."""
+        return {key: name.phrases for key, name in self.names.items()} or self.forms
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes.of([one.captions for one in self.captioned], len(self.labelled), len(self.unlabelled))
+        sizes = Sizes.of([one.captions for one in self.captioned], len(self.labelled), len(self.unlabelled))
+        return sizes._replace(completed=len(self.completed)) if self.names else sizes
 
     @property
     def problem(self) -> str | None:
@@ -121,6 +165,8 @@ class TrainPlan:
         for data in sources:
             if data.used_for == "labelled" and not any(one.labels for one in data.records):
                 return f"{data.source}: no photo has a label; put them in a folder for each label."
+        if settings.names and not self.names:
+            return "--names needs a pretrained base and no --learn-from; leave it out."
         if settings.pick and (reason := _bars_picks(settings, sizes)):
             return f"--pick {reason}; leave it out."
         where = ", ".join(data.source for data in sources)
@@ -128,7 +174,7 @@ class TrainPlan:
             if not sizes.labelled + sizes.unlabelled:
                 return f"{where}: every photo has a caption already; give --unlabelled, or no --learn-from."
             return None
-        if not sizes.captioned and not sizes.labelled:
+        if not (sizes.captioned or sizes.labelled or (settings.start and settings.names)):
             return f"{where}: no training photo has a caption or a label; add some."
         if not sizes.captioned and not settings.base:
             return f"{where}: the small captioner needs captions; add some, or leave out --base none."
@@ -174,13 +220,15 @@ class TrainPlan:
             rewards = "" if settings.base else f", then {settings.loop.steps:,} self-critical ones"
             steps = _steps(settings.xe) + rewards
             lines.append(f"Captioned:  {sizes.captioned:,} photos teach the style, in {steps}")
-        if self.forms:
+        if self.names:
+            lines += self._tagger_lines()
+        elif self.forms:
             kind = "new" if self.new else "familiar"
             names = f"{len(self.forms):,} {kind} name{'s' * (len(self.forms) > 1)}"
             lines.append(f"Labelled:   {sizes.labelled:,} photos teach {names}, in {_steps(settings.ps3)}")
             lines += self._wording_lines()
-        trained = _written_labels(self.table.of_split("train")).keys()
-        every = _written_labels(self.table.photos).keys()
+        trained = written_labels(self.table.of_split("train")).keys()
+        every = written_labels(self.table.photos).keys()
         if familiar := trained - self.forms.keys():
             lines.append(f"Not taught, since the captions name them already: {some_names(familiar)}")
         if held_out := every - trained:
@@ -196,43 +244,35 @@ class TrainPlan:
             use = "join the self-critical steps"
         return lines + [f"Unlabelled: {len(self.bare):,} photos {use}"] * bool(self.bare)
 
+    def _tagger_lines(self) -> list[str]:
+        named = sum(not self.names.keys().isdisjoint(one.labels) for one in self.examples)
+        earlier = f", beside {count:,} of the start" if (count := len(self.names) - len(self.forms)) else ""
+        photos = f"{named:,} labelled photos and {len(self.examples) - named:,} with no name"
+        lines = [f"Names:      the tagger learns {len(self.forms):,}{earlier}, from {photos}"]
+        if spare := len({one.key for one in self.labelled} - {one.key for one in self.examples}):
+            lines.append(
+                f"  {spare:,} more are past {_EXAMPLES_EACH} for a name or {_MOST_EXAMPLES:,} in all"
+            )
+        lines += self._wording_lines() if self.forms else []
+        if count := len(self.completed):
+            lines.append(
+                f"Labelled:   {count:,} photos teach how names are used, in {_steps(self.settings.ps3)}"
+            )
+        openings = ", ".join(f'"{joined(opening, "NAME")}"' for opening in self.style.openings)
+        sentences = (
+            f", and has {count} sentence{'s' * (count > 1)}" if (count := self.style.sentences) else ""
+        )
+        return [*lines, f"Style:      a caption opens with {openings}{sentences}"]
+
     def _wording_lines(self) -> list[str]:
-        counts = Counter(label for one in self.labelled for label in one.labels)
-        written = _written_labels(self.table.photos)
-        lines = [f'  {written[label]} ({counts[label]:,}): "{own[0]}"' for label, own in self.forms.items()]
+        counts = Counter(label for one in self.examples or self.labelled for label in one.labels)
+        written, lines = written_labels(self.table.photos), []
+        for key, own in self.forms.items():
+            name = self.names.get(key)
+            kind = f", a kind of {name.kind[0]}" if name and name.kind else ""
+            lines.append(f'  {written.get(key, own[0])} ({counts[key]:,}): "{own[0]}"{kind}')
         more = [f"  and {len(lines) - _LABELS_SHOWN:,} more"] * (len(lines) > _LABELS_SHOWN)
         return [*lines[:_LABELS_SHOWN], *more, "  --wording FILE changes how they are worded"]
-
-
-def _labels_to_teach(settings: TrainSettings, table: PhotoTable) -> tuple[Forms, tuple[str, ...]]:
-    """A label is taught if it is new, and one of its photos has no caption that names it."""
-    training, written = table.of_split("train"), _written_labels(table.photos)
-    earlier = [read_description(run)[0] for run in (settings.learn_from, settings.start) if run]
-    taught = {label: own for config in earlier for label, own in config.names.items()}
-    wording = read_wording(location(settings.wording), {*written, *taught}) if settings.wording else None
-    synonyms = WordForms.read(location(settings.synonyms)) if settings.synonyms else None
-    captions = [photo.captions for photo in training if photo.captions]
-    words = {word for group in captions for text in group for word in tokenize(text)} if written else ()
-    forms = label_forms(written.values(), english_words, words, wording, synonyms, taught)
-
-    mentions = Mentions(forms)
-    alone = _written_labels(one for one in training if not one.captions).keys() & forms
-    labelled = map(_keyed_labels, (one for one in training if one.labels))
-    unsaid = {label for one in labelled for label in set(one.labels) - mentions(*one.captions)}
-    wanted = {one: forms[one] for one in sorted(alone if settings.learn_from else unsaid & forms.keys())}
-    new = seldom_named(wanted, captions, settings.labels.rare_below)
-    if settings.learn_from or alone.isdisjoint(new):  # familiar labels beat none at all
-        return {label: own for label, own in wanted.items() if label in alone or label in new}, new
-    return {label: wanted[label] for label in new}, new
-
-
-def _written_labels(photos: Iterable[Record]) -> dict[str, str]:
-    """By `label_key`, as the user wrote them."""
-    return {label_key(name): name for name in sorted({name for photo in photos for name in photo.labels})}
-
-
-def _keyed_labels(photo: Record) -> Record:
-    return replace(photo, labels=tuple(sorted(set(map(label_key, photo.labels))))) if photo.labels else photo
 
 
 def _most_validation(settings: TrainSettings) -> int:

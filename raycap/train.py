@@ -36,11 +36,13 @@ def train_job(asked: "Request", say: Say) -> "Job":
     say("\n".join([f"raycap train: preset {settings.preset}", *lines]))
 
     from raycap.methods import controls, words
-    from raycap.models.encoders import check_text_side, checked_matcher
+    from raycap.models.encoders import check_text_side, checked_matcher, checked_tagger
 
     # Fetch the networks, and refuse what they cannot do.
     if settings.matcher:
         checked_matcher(settings.matcher)
+    if plan.names:
+        checked_tagger(settings.tagger)
     settings = with_networks(settings, plan.asked)
     if settings.pick:
         check_text_side(settings.backbone, "give --pick false")
@@ -64,22 +66,32 @@ def train_job(asked: "Request", say: Say) -> "Job":
 
 def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     from raycap.engine.loader import NOTHING_READABLE
+    from raycap.engine.stage import Stage
     from raycap.engine.validation import Validation
-    from raycap.methods import distil, finetune, loop, names, picks, words
+    from raycap.methods import completion, distil, finetune, loop, names, picks, tagging, words
 
     # Encode the photos that the store has not seen.
     settings, forms, (with_captions, with_labels) = plan.settings, plan.forms, plan.validation
-    store = loader.features([*plan.training, *with_captions, *with_labels])
+    scored = with_captions + with_labels
+    store = loader.features([*plan.captioned, *plan.completed, *plan.asked_about, *plan.unlabelled, *scored])
     quick = _QUICK_PHOTOS[bool(settings.base)]
-    validation = Validation(store.shards(with_captions), store.shards(with_labels), forms, quick)
+    validation = Validation(store.shards(with_captions), store.shards(with_labels), plan.scored, quick)
     uncaptioned = plan.labelled + plan.unlabelled
     taught = distil.taught_photos(settings, uncaptioned, forms, loader) if settings.learn_from else []
     table = words.words_for(settings, plan.captioned + taught, forms)
-    corpus = loader.corpus(table, validation, store.shards(plan.captioned), forms)
+    corpus = loader.corpus(table, validation, store.shards(plan.captioned), forms, plan.style)
     if settings.learn_from:
         return [distil.student_stage(settings, corpus, taught, store)]
+
+    # A base's tagger learns which photo has which name. A trained model needs no more to say them.
+    if plan.names:
+        photos = plan.examples, scored, store.shards(plan.asked_about)
+        corpus = tagging.with_tagger(corpus, settings.tagger, plan.names, *photos, loader)
+        if settings.start and not plan.captioned:
+            return [Stage("ps3", corpus, settings.ps3, [])]
+    voice = completion.Voice(corpus.config.naming, plan.style) if corpus.config.naming else None
     bare = store.shards(plan.unlabelled)
-    lesson = names.lesson_of(settings, plan.labelled, forms, plan.new, plan.captioned, store)
+    lesson = names.lesson_of(settings, plan.completed, forms, plan.new, plan.captioned, store, voice)
     if not (corpus.captioned or (lesson and settings.base)):
         raise InputError(NOTHING_READABLE)
 

@@ -163,9 +163,9 @@ def test_the_labels_of_captioned_photos_are_taught_each_one(photos, has_base):
     )
     assert TrainedModel.load(photos / "run").config.names.keys() == {"pug", "zebra"}
     if has_base:
-        assert Counter(line["mention"] for line in completions(photos / "run")) == dict.fromkeys(
-            ["pug", "zebra"], len(labelled)
-        )
+        assert Counter(line["mention"] for line in completions(photos / "run")) == {
+            "pug and zebra": len(labelled)
+        }
 
 
 def test_python_and_serving_take_tags(photos):

@@ -11,7 +11,7 @@ import pytest
 
 from raycap.cli import jobs, main
 from tests import local, tiny, tiny_bases
-from tests.test_train import SMALL
+from tests.test_train import SMALL, on_base
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
@@ -28,11 +28,11 @@ def user(tmp_path, monkeypatch):
     (home / "Downloads/corrections.csv").write_text(
         f"image,caption\n{min((home / 'archive').iterdir())},A wall.\n"
     )
-    tiny_bases.write_base(base := tmp_path / "base")
+    tiny_bases.write_base(tmp_path / "base")
 
     def launch(job, asked):
         quick = {"preset": "smoke", "search.max_words": 14, "no_control": asked.out != str(home / "runs/a")}
-        networks = SMALL if asked.options.get("base") == "none" else {"base": str(base)}
+        networks = SMALL if asked.options.get("base") == "none" else on_base(tmp_path)
         local.run(job.name, quick | networks | asked.options, Path(asked.out))
 
     monkeypatch.setattr(jobs, "launch", launch)
@@ -56,7 +56,7 @@ def test_the_demo_has_labelled_photos_to_learn_from_and_others_to_show(tmp_path,
     runpy.run_path(ROOT / "jobs/demo_photos.py")["main"](tmp_path / "demo")
     main(["inspect", str(tmp_path / "demo")])
     plan = capsys.readouterr().out
-    assert "36 photos teach 6 new names" in plan and "12 labelled photos are set aside" in plan
+    assert "learns 6, from 36 labelled photos" in plan and "12 labelled photos are set aside" in plan
     assert len({file.read_bytes() for file in tmp_path.glob("demo/*/*/*.jpg")}) == 48
 
 

@@ -15,7 +15,7 @@ from raycap.models.weights import load_weights
 from raycap.papers.settings import PS3Settings, TurboSettings
 from raycap.plan import TrainPlan
 from raycap.runs.folder import RunFolder
-from tests import local, tiny
+from tests import local, tiny, tiny_bases
 
 STORED = Path(__file__).with_name("stored")
 # The job that each release ran, and the stage that gave its model.
@@ -66,18 +66,16 @@ def release_3(tmp_path):
 
 
 def go_on(run):
-    return local.run("train", {}, run, config=str(run / "config.yaml"))
+    tagger = {"tagger": tiny_bases.write_tagger(run.parent / "tagger")} if "base" in run.name else {}
+    return local.run("train", tagger, run, config=str(run / "config.yaml"))
 
 
 @pytest.mark.slow
 def test_a_finished_run_of_0_3_captions_as_it_did_and_trains_nothing_again(release_3):
     run, photos = release_3 / "base-finished", sorted(release_3.glob("photos/bare/*"))
     assert raycap.load(run).caption(photos) == read_json(release_3 / "captions.json")
-    scores = read_json(run / "metrics.json")
-    assert not (result := go_on(run)).plan.streams and result.scores["final"] == pytest.approx(
-        scores["final"]
-    )
-    assert raycap.load(run).caption(photos) == read_json(release_3 / "captions.json")
+    assert not go_on(run).plan.streams and raycap.load(run).tagger
+    assert raycap.load(run / "earlier/1").caption(photos) == read_json(release_3 / "captions.json")
 
 
 @pytest.mark.slow

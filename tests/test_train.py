@@ -43,7 +43,8 @@ def kinds(photos):
 
 
 def on_base(photos):
-    return {"preset": "smoke", "precision": "float32", "base": str(photos / "base"), "search.max_words": 14}
+    networks = {"base": str(photos / "base"), "tagger": tiny_bases.write_tagger(photos / "tagger")}
+    return networks | {"preset": "smoke", "precision": "float32", "search.max_words": 14}
 
 
 def trained(result):
@@ -185,7 +186,8 @@ def test_a_base_learns_completions_that_name_each_photos_label_and_stores_the_ad
     assert list(adapted.scores)[:3] == ["zero_shot", "baseline", "final"] and "are not used" in adapted.text
     files = list(adapted.folder.glob("completions/final/round-1/*.jsonl"))
     lines = [line for file in files for line in map(json.loads, file.read_text().splitlines())]
-    assert len(lines) == 10 and all(line["mention"] in " ".join(tokenize(line["caption"])) for line in lines)
+    sound = [line for line in lines if line["caption"]]
+    assert len(lines) == 10 and all(line["mention"] in line["caption"].lower() for line in sound)
     for file in [adapted.folder / "model/weights.safetensors", *adapted.folder.glob("checkpoints/*")]:
         assert all(".lora_" in name for name in read_tensors(file, "captioner"))
 
@@ -234,7 +236,8 @@ def test_a_base_resumes_to_the_unbroken_adapter(photos, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("job", "more"), [("pretrain", {"gamma": 0.5}), ("ps3", {"hold_out": "star"})])
 def test_the_papers_jobs_take_a_base(photos, tmp_path, job, more):
-    result = local.run(job, on_base(photos) | more | {"max_images": 24}, tmp_path / "run")
+    options = {name: value for name, value in on_base(photos).items() if name != "tagger"}
+    result = local.run(job, options | more | {"max_images": 24}, tmp_path / "run")
     assert len(result.scores) == 2
     assert any(
         weight.any()

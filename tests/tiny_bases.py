@@ -136,3 +136,16 @@ def write_base(folder, family="smolvlm"):
     hub.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)
+
+
+def write_tagger(folder):
+    """A SigLIP with random weights, unless it is there."""
+    if not folder.exists():
+        words, square = tokenizer("bytes"), {"height": 32, "width": 32}
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        text = sizes | {"max_position_embeddings": 24, "vocab_size": len(words)}
+        config = hub.SiglipConfig(text_config=text, vision_config=sizes | {"image_size": 32, "patch_size": 8})
+        torch.manual_seed(0)
+        for part in (hub.AutoModel.from_config(config), hub.SiglipImageProcessor(size=square), words):
+            part.save_pretrained(folder)
+    return str(folder)

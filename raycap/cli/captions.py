@@ -65,7 +65,7 @@ def write_captions(arguments: Namespace, captioned: Captioning, files: Files, ou
                         if answer.problem:
                             terminal.say(_skipped(files[answer.name], answer.problem))
                         else:
-                            output.add(answer.name, _columns(answer))
+                            output.add(answer.name, _columns(answer) | {"names": list(answer.names)})
                         done += 1
                         terminal.show(Progress("captions", done, len(files)))
             finally:

@@ -66,7 +66,7 @@ def evaluate(arguments: Namespace) -> None:
     source = "all splits" if chosen == "all" else chosen
     print(*table.lines(), f"{len(photos):,} photos, from {source}", *warnings, sep="\n", flush=True)
 
-    from raycap.evaluation.report import examples, report_page
+    from raycap.evaluation.report import examples, lacking_photos, report_page
     from raycap.evaluation.truth import Truth
     from raycap.models.captioning import forms_for
 
@@ -80,6 +80,7 @@ def evaluate(arguments: Namespace) -> None:
     scores, by_label = {name: own.values for name, own in results.items()}, truth.by_label(ours)
     changes = {name: truth.change(own, ours) for name, own in captions.items() if name != "final"}
     findings = [f"Against {name}: {change}." for name, change in changes.items()] + truth.cautions(ours)
+    findings += lacking_photos(models["final"].config, by_label)
 
     splits = list(_SPLITS) if chosen == "all" else [chosen]
     what = {"model": arguments.model, "data": arguments.data, "splits": splits}
@@ -95,9 +96,10 @@ def evaluate(arguments: Namespace) -> None:
     write_text(folder.report, report_page(title, scores, {}, shown, warnings + findings, by_label))
     print(comparison_table(scores))
     if names := list(dict.fromkeys(name for row in by_label.values() for name in row)):
+        cells = {label: [row.get(name, "-") for name in names] for label, row in by_label.items()}
         rows = [
-            [label, *(round(row[name], 2) if name in row else "-" for name in names)]
-            for label, row in by_label.items()
+            [label, *(round(one, 2) if isinstance(one, float) else one for one in own)]
+            for label, own in cells.items()
         ]
         print("\n" + as_text([["label", *names], *rows]))
     print("\n".join([*results["final"].notes, *findings, f"Report: {folder.report}"]))
@@ -118,7 +120,7 @@ def _captions(
         while batch := list(islice(answers, _BATCH)):
             for answer in (answer for answer in batch if answer.problem):
                 terminal.say(f"raycap: skipped {answer.name}: {answer.problem}.")
-            seen = [(answer.name, answer.features) for answer in batch if answer.features is not None]
+            seen = [(answer.name, answer.encoded) for answer in batch if answer.encoded]
             for name, model in models.items():
                 wishes = model.wishes(beam_size=beam_size)
                 own = batch if model is ours else caption_photos(model, seen, wishes)

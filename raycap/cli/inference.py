@@ -29,6 +29,7 @@ from raycap.runs.terminal import quiet_terminal
 from raycap.text.forms import WordForms
 from raycap.text.labels import Texts
 from raycap.text.tokenizer import tokenize
+from raycap.text.wording import read_names
 
 if TYPE_CHECKING:
     from raycap.models.captioning import Answers, Tags, Wishes
@@ -60,6 +61,8 @@ def add_commands(commands: Commands) -> None:
     captioning.add_argument("--prompt", help="The instruction for a pretrained model that is used as it is.")
     about = "Put each photo's own tags into its caption: from a table, or its folder's name."
     captioning.add_argument("--tags", metavar="TABLE|folders", help=about)
+    about = "A name on each line. A photo gets one of them, or none, in place of the model's own names."
+    captioning.add_argument("--names", metavar="FILE", help=about)
     captioning.add_argument("--wording", metavar="FILE", help="Rewords tags: `tenniscourt, tennis court`.")
     add_column_options(captioning, "photo", "label")
     group = captioning.add_argument_group("constraints", "A phrase stands for its plural and synonyms too.")
@@ -89,6 +92,7 @@ def caption(arguments: Namespace) -> None:
         if arguments.sample:
             raise InputError("--sample cannot keep to constraints; leave it out.")
         rules = CaptionRules.of(arguments.must, arguments.never, arguments.pattern, forms)
+    arguments.listed = read_names(location(arguments.names)) if arguments.names else []
     captioned = partial(_captioned, arguments, rules, _read_tags(arguments, files))
     if out:
         count = write_captions(arguments, captioned, files, out)
@@ -124,6 +128,7 @@ def _captioned(arguments: Namespace, rules: CaptionRules | None, tags: Texts, fi
     from raycap.models.captioning import refusal, tag_forms
 
     model = _load(arguments, on_cpu=bool(arguments.workers))
+    model = model.with_names(arguments.listed) if arguments.listed else model
     wishes = model.wishes(rules, arguments.beam_size)
     wishes = wishes._replace(sampled=arguments.sample, confidence=arguments.confidence)
     forms = tag_forms(model, tags, arguments.wording) if tags else {}
@@ -141,7 +146,7 @@ def _here(
     import torch
 
     from raycap.evaluation.report import attention_maps, attention_picture
-    from raycap.models.captioning import Shown, caption_photos
+    from raycap.models.captioning import Encoded, Shown, caption_photos
 
     photos: Iterable[tuple[str, Shown]] = files.items()
     if arguments.features:
@@ -149,10 +154,10 @@ def _here(
             raise InputError("This model makes its own features; leave out --features.")
         source = BottomUp.open(local_path(arguments.features))
         regions = (source.place(name).read(model.config.channels) for name in files)
-        photos = zip(files, (torch.tensor(own).half().float() for own in regions), strict=True)
+        photos = zip(files, (Encoded(torch.tensor(own).half().float()) for own in regions), strict=True)
     for answer in caption_photos(model, photos, wishes, tags):
-        if arguments.attention and answer.features is not None:
-            maps = attention_maps(model, answer.features, answer.text)
+        if arguments.attention and answer.encoded:
+            maps = attention_maps(model, answer.encoded.features, answer.text)
             with writing(local_path(arguments.attention) / f"{answer.name}.png") as scratch:
                 attention_picture(open_image(files[answer.name]), answer.text, maps).save(scratch, "PNG")
         yield answer
@@ -163,11 +168,12 @@ def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") 
     from raycap.models.trained import load_model
 
     source = location(arguments.model) if location(arguments.model).exists() else arguments.model
-    prompt = arguments.prompt
+    prompt, listed = arguments.prompt, arguments.listed
 
     def build(device: str) -> Callable[[Any], object]:
         model = load_model(source, device, prompt)
-        return lambda part: [answer[:4] for answer in caption_photos(model, part[0], wishes, part[1])]
+        model = model.with_names(listed) if listed else model
+        return lambda part: [answer[:5] for answer in caption_photos(model, part[0], wishes, part[1])]
 
     settings = ClusterSettings(workers=arguments.workers, device=arguments.device, threads=arguments.threads)
     with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():

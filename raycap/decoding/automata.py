@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeVar
 
 from raycap.errors import InputError
@@ -74,10 +74,10 @@ class Automaton:
     def accepts(self, words: Iterable[str]) -> bool:
         if isinstance(words, str):
             raise TypeError("Give a caption's tokens, not its text: accepts(tokenize(text)).")
-        state = 0
-        for word in words:
-            state = self.after(state, word)
-        return self.accepting[state]
+        return self.accepting[self.run(words)]
+
+    def run(self, words: Iterable[str]) -> int:
+        return reduce(self.after, words, 0)
 
     def __invert__(self) -> "Automaton":
         return Automaton(self.classes, self.table, tuple(not accepts for accepts in self.accepting))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from raycap.decoding.automata import Automaton, explore
 from raycap.decoding.constraints import at_least, contains
-from raycap.decoding.settings import LabelRule
+from raycap.decoding.settings import MOST_NAMES_OF_A_PHOTO, LabelRule
 from raycap.text.labels import Forms, Phrases
 from raycap.text.tokenizer import tokenize
 
@@ -38,6 +38,12 @@ class LabelConstraints:
     def draw(self, labels: Sequence[str], seed: str) -> Demand:
         """Labels drawn at random. The seed alone decides, so any process draws the same."""
         return self.best(random.Random(seed).sample(sorted(labels), len(labels)))
+
+    def all_of(self, labels: Sequence[str], seed: str) -> Demand:
+        """Every label is required, or as many as a caption can hold."""
+        usable = sorted(self.forms.keys() & labels)
+        drawn = random.Random(seed).sample(usable, min(len(usable), MOST_NAMES_OF_A_PHOTO))
+        return Demand(tuple(sorted(drawn)), (), 0)
 
     def best(self, labels: Sequence[str]) -> Demand:
         """Labels taken from the front. An image with too few has to mention all that it has."""

@@ -7,35 +7,42 @@ from typing import Self
 
 from raycap.decoding import constraints, patterns
 from raycap.decoding.automata import Automaton
+from raycap.decoding.guide import Guide
 from raycap.errors import InputError
 from raycap.text.forms import WordForms
-from raycap.text.vocabulary import Codec, can_say
+from raycap.text.vocabulary import Codec, Vocabulary, can_say
 
 
 @dataclass(frozen=True)
 class CaptionRules:
     automaton: Automaton
-    required: dict[str, list[str]]
-    """Each phrase that must be there, with its forms."""
+    """For the small captioner, which writes words."""
+    guide: Guide
+    """The same for a base, which writes text."""
 
     @classmethod
     def of(cls, must: Sequence[str], never: Sequence[str], pattern: str | None, forms: WordForms) -> Self:
-        required = {text: forms.of(text) for text in must}
-        automaton = patterns.pattern(pattern) if pattern else constraints.gap()
-        for alternatives in required.values():
-            automaton &= constraints.contains(*alternatives)
+        words = patterns.pattern(pattern) if pattern else None
+        automaton = words or constraints.gap()
+        for text in must:
+            automaton &= constraints.contains(*forms.of(text))
         automaton &= constraints.never(*(form for text in never for form in forms.of(text)))
-        return cls(automaton, required)
+        required = tuple(tuple(forms.as_written(text)) for text in must)
+        barred = tuple(form for text in never for form in forms.as_written(text.lower()))
+        return cls(automaton, Guide(must=required, never=barred, words=words))
 
-    def within(self, vocabulary: Codec, max_words: int) -> Automaton:
-        """The automaton, once it is sure that this model can satisfy it."""
+    def check(self, codec: Codec, max_words: int) -> None:
+        """Refuses what this model cannot satisfy."""
+        from raycap.decoding.guided import fewest_ids
         from raycap.decoding.tables import fewest_words
 
-        sayable = partial(can_say, vocabulary)
-        if unknown := [repr(text) for text, forms in self.required.items() if not any(map(sayable, forms))]:
+        if unknown := [repr(own[0]) for own in self.guide.must if not any(map(partial(can_say, codec), own))]:
             lacking = ", ".join(unknown)
             raise InputError(f"The model's vocabulary lacks {lacking}; give other words, or --synonyms.")
-        shortest = fewest_words(self.automaton, vocabulary)
+        if isinstance(codec, Vocabulary):
+            shortest = fewest_words(self.automaton, codec)
+        else:
+            shortest = fewest_ids(self.guide, codec)
         if shortest is None:
             raise InputError(
                 "The constraints cannot be satisfied: they contradict each other, or need a word that the "
@@ -46,4 +53,3 @@ class CaptionRules:
                 f"The constraints cannot be satisfied: they need {shortest} words, and the model writes at "
                 f"most {max_words}; drop one."
             )
-        return self.automaton

@@ -5,7 +5,7 @@ acceptance in the words left or beat the best finished caption, which does not c
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -70,7 +70,7 @@ def beam_search(
     for every hypothesis would find likelier but useless captions, such as "a man".
     """
     tables = tables or Tables.unconstrained(len(features), features.device)
-    few_rows = tables.kinds is None and tables.states * settings.beam_size <= _MOST_FIXED_ROWS
+    few_rows = tables.states * settings.beam_size <= _MOST_FIXED_ROWS
     fixed = few_rows and not features.is_cpu
     return (_with_fixed_rows if fixed else _with_live_rows)(model, features, settings, tables, noise)
 
@@ -92,7 +92,7 @@ def _with_live_rows(
         words, targets, scores = _extensions(live, ids[:, :step], log_probabilities, settings, tables, noise)
         rows, _ = allowed = (scores > -math.inf).nonzero(as_tuple=True)
         grown = _Hypotheses(live.image[rows], targets[allowed], scores[allowed], words[allowed], rows)
-        beam = grown.image * tables.beams + tables.beam[tables.automaton[grown.image], grown.state]
+        beam = grown.image * tables.states + grown.state
         grown = grown.at(_best_of_each(beam, grown.score, settings.beam_size))
 
         ended = grown.at((grown.word == END).nonzero()[:, 0])
@@ -148,15 +148,15 @@ def _with_fixed_rows(
     return best
 
 
-def _banned(written: Tensor, settings: SearchSettings) -> list[Tensor]:
-    """Words that each row of (rows, words so far) may not take next."""
+def without_banned(log_probabilities: Tensor, written: Tensor, settings: SearchSettings) -> Tensor:
+    """-inf for the words that each row of (rows, words so far) may not take next."""
     banned = []
     if written.shape[1] < settings.min_words:
         banned.append(written.new_full((len(written), 1), END))
     if settings.block_repeats and written.shape[1]:
         last = written[:, -1:]
         banned += [last, torch.where(written[:, :-1] == last, written[:, 1:], last)]
-    return banned
+    return log_probabilities.scatter(1, torch.cat(banned, dim=1), -math.inf) if banned else log_probabilities
 
 
 def _extensions(
@@ -172,35 +172,25 @@ def _extensions(
     Gives each row's words, the states that they lead to, and their scores: -inf for a dead end.
     """
     beams, words_left = settings.beam_size, settings.max_words - written.shape[1]
-    if banned := _banned(written, settings):
-        log_probabilities = log_probabilities.scatter(1, torch.cat(banned, dim=1), -math.inf)
+    log_probabilities = without_banned(log_probabilities, written, settings)
     automaton = tables.automaton[live.image]
     at = (automaton, live.state)
     named = tables.words[automaton]  # (rows, named)
     end = named.new_full((len(named), 1), END)
     special = torch.cat([named, end], dim=1)
     offered = min(max(beams, _WORDS_UNDER_NOISE) if noise else beams, log_probabilities.shape[1])
-    others = _best_of_each_kind(log_probabilities.scatter(1, special, -math.inf), tables, offered)
+    others = log_probabilities.scatter(1, special, -math.inf).topk(offered)
 
-    # (rows, kinds * offered + named + 1)
-    words = torch.cat([*(kind.indices for kind in others), special], dim=1)
-    scores = torch.cat([*(kind.values for kind in others), log_probabilities.gather(1, special)], dim=1)
+    words = torch.cat([others.indices, special], dim=1)  # (rows, offered + named + 1)
+    scores = torch.cat([others.values, log_probabilities.gather(1, special)], dim=1)
     scores = live.score[:, None] + scores
     if noise:
         scores = noise.added_to(scores)
-    default = tables.default_target[at].repeat_interleave(offered, dim=1)
+    default = tables.default_target[at][:, None].expand(-1, offered)
     states = torch.cat([default, tables.named_target[at], live.state[:, None]], dim=1)
     allowed = (tables.distance[automaton[:, None], states] < words_left) & (words != END)
     allowed[:, -1] = tables.distance[at] == 0
     return words, states, torch.where(allowed, scores, -math.inf)
-
-
-def _best_of_each_kind(log_probabilities: Tensor, tables: Tables, count: int) -> list[Any]:
-    """For each default edge, the values and indices of its likeliest words."""
-    if tables.kinds is None:
-        return [log_probabilities.topk(count)]
-    edges = range(tables.default_target.shape[2])
-    return [log_probabilities.masked_fill(tables.kinds != kind, -math.inf).topk(count) for kind in edges]
 
 
 def _best_of_each(group: Tensor, score: Tensor, count: int) -> Tensor:

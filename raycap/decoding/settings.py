@@ -9,6 +9,8 @@ from raycap.settings import Settings
 MAX_BEAM_SIZE = 1000
 """Time and memory grow with the beams, and captions stop getting better at about ten."""
 BeamSize = Annotated[int, Field(gt=0, le=MAX_BEAM_SIZE)]
+MOST_NAMES_OF_A_PHOTO = 3
+"""Each doubles the beams of the search."""
 
 
 class SearchSettings(Settings):

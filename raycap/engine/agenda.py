@@ -86,7 +86,10 @@ def stage_identity(stage: Stage, seed: int, earlier: Sequence[str]) -> str:
     """The hash of all that its training is given, with the identities of the stages that it starts from."""
     corpus = stage.corpus
     choosing = [corpus.validation, corpus.config] if stage.keeps_best else None
-    given = [corpus.setup, stage.trains, stage.terms, stage.schedule, choosing, seed, earlier]
+    return identity_of([corpus.setup, stage.trains, stage.terms, stage.schedule, choosing, seed, earlier])
+
+
+def identity_of(given: object) -> str:
     return fingerprint(given, _as_json)
 
 

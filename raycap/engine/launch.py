@@ -82,6 +82,8 @@ def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, d
     search = flatten({"search": config.search.model_dump()})
     if base := config.base:
         fixed = {"base": base.name, "revision": base.revision, "lora": base.lora.model_dump()}
+        if config.naming and "tagger" in kind.model_fields:
+            fixed["tagger"] = config.naming.encoder.name
         return replace(asked, fixed=flatten(fixed)), search | {"prompt": base.prompt}
     fixed = flatten({"base": None, **config.model_dump(include={"backbone", "captioner"})})
     if given.get("captioner.vectors"):  # files may have moved since

@@ -20,11 +20,12 @@ from raycap.home import cache
 from raycap.models.embeddings import WordTable
 from raycap.models.folder import ModelConfig, StoredModel, read_description
 from raycap.photos.bottom_up import BottomUp
-from raycap.photos.record import Record, Records, Skipped, check_skipped, damaged, skipped_lines
+from raycap.photos.record import Records, Skipped, check_skipped, damaged, skipped_lines
 from raycap.photos.shards import SHARD_ROWS, Shards
 from raycap.photos.store import Store
 from raycap.runs.events import Progress
 from raycap.runs.terminal import Terminal
+from raycap.text.style import Style
 
 _PHOTOS_IN_A_TASK = (16, SHARD_ROWS)
 _TASKS_FOR_AN_ACTOR = 8
@@ -79,12 +80,27 @@ class Loader:
             self.terminal.show(Progress(title, done, len(work)))
         return store.holding(photos)
 
+    def once(self, title: str, work: Callable[[torch.device], None]) -> None:
+        """On one actor, since the driver's node may be too small for a network."""
+
+        def build(device: str) -> Callable[[object], int]:
+            def run(part: object) -> int:
+                work(torch.device(device))
+                return 1
+
+            return run
+
+        self.terminal.show(Progress(title, 0, 1))
+        for done in self._on_actors(build, [None]):
+            self.terminal.show(Progress(title, done, 1))
+
     def corpus(
         self,
         words: WordTable | None,
         validation: Validation,
         captioned: Shards,
         names: Mapping[str, tuple[str, ...]] | None = None,
+        style: Style | None = None,
     ) -> Corpus:
         """`names` are the labels that the model is taught, beside those that its start knows."""
         settings, channels = self.settings, self.bottom_up.channels if self.bottom_up else None
@@ -93,11 +109,11 @@ class Loader:
             values["captioner"] = settings.captioner.model_copy(update={"embedding": words.width})
         start = StoredModel.of(run) if (run := getattr(settings, "start", None)) else None
         names = {**(read_description(start.folder)[0].names if start else {}), **(names or {})}
-        values |= {"base": self.recipe.base, "channels": channels, "names": names}
+        values |= {"base": self.recipe.base, "channels": channels, "names": names, "style": style or Style()}
         setup = Setup(self.recipe, words, settings.search.max_words, settings.captions_per_image, channels)
         return Corpus(setup, ModelConfig(**values), validation, captioned, start=start)
 
-    def _on_actors(self, build: Callable[[str], Callable[[Any], int]], work: list[Record]) -> Iterator[int]:
+    def _on_actors(self, build: Callable[[str], Callable[[Any], int]], work: list[Any]) -> Iterator[int]:
         from raycap.cluster.streams import on_actors
 
         slots, (fewest, most) = self.slots.extractors, _PHOTOS_IN_A_TASK

@@ -1,7 +1,7 @@
 """Runs of 0.3.0 and before. They knew their photos by name, and hashed their stages in another way."""
 
 import unicodedata
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from raycap.engine.job import Job
 from raycap.files import fingerprint
@@ -9,7 +9,7 @@ from raycap.locations import Location, location, stamps
 from raycap.photos.readers.folders import Folder
 from raycap.photos.record import DataSet
 from raycap.photos.split import KEYS, MOST_VALIDATION, NAMES, NO_SIDES, Sides, read_sides
-from raycap.runs.folder import SIZED, RunFolder
+from raycap.runs.folder import SIZED, RunFolder, read_settings
 
 if TYPE_CHECKING:
     from raycap.engine.agenda import Agenda
@@ -35,6 +35,15 @@ def inherited_sides(out: str | None, data: DataSet) -> Sides:
     names.sort(key=lambda name: fingerprint(["validation", unicodedata.normalize("NFC", name)]))
     marked, count = [f"/{name}" for name in names], min(max(len(names) // 10, 1), MOST_VALIDATION)
     return Sides(frozenset(marked[count:]), frozenset(marked[:count]), inherited=True) if names else NO_SIDES
+
+
+def inherited_schedule(out: str | None) -> dict[str, Any]:
+    """Such a run also keeps the steps that it gave to its names, which its checkpoints are part of."""
+    run = location(out) if out else None
+    if not (run and (_knows_no_keys(run) or ((run / KEYS).exists() and read_sides(run).inherited))):
+        return {}
+    stored = read_settings(RunFolder(run).config)[0]
+    return {name: stored[name] for name in ("ps3.steps", "ps3.batch_size") if name in stored}
 
 
 def adopt_checkpoints(job: Job, agenda: "Agenda") -> None:

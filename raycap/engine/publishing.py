@@ -8,7 +8,7 @@ from raycap.engine.job import Job, ModelScores
 from raycap.engine.migration import adopt_checkpoints
 from raycap.engine.stage import Corpus, Stage
 from raycap.engine.validation import LABELLED
-from raycap.evaluation.report import Curves, examples, report_page
+from raycap.evaluation.report import Curves, examples, lacking_photos, report_page
 from raycap.evaluation.table import comparison_table
 from raycap.files import fingerprint, write_json, write_text
 from raycap.metrics.captions import Scores
@@ -38,7 +38,10 @@ class Publisher:
         job, run, table = self.job, self.run, self.job.table
         agenda, version = Agenda.of(stages, job.settings, run, job.result), version_of(table.photos)
         adopt_checkpoints(job, agenda)
-        results = fingerprint([version, agenda.stages[job.result].files.identity])
+        last = agenda.stages[job.result]
+        results = fingerprint(
+            [version, last.files.identity, (file := last.stage.corpus.tagger) and file.name]
+        )
         if run.read_record().results != results and (folder := run.put_results_away()):
             self.terminal.say(f"The models and scores that the run had are kept in {folder}")
         run.write_config(job.config)
@@ -103,7 +106,10 @@ class Publisher:
                 before, after = example.captions["zero_shot"], example.captions[result]
                 self.terminal.say(f"{example.id}\n  before: {before}\n  after:  {after}")
         title, by_label = f"raycap {self.job.name}: {run.path.name}", validation.scores(captions[result])[1]
-        write_text(run.report, report_page(title, scores, self.curves, shown, self.findings, by_label))
+        for line in (lacking := lacking_photos(config, by_label)):
+            self.terminal.say(line)
+        findings = self.findings + lacking
+        write_text(run.report, report_page(title, scores, self.curves, shown, findings, by_label))
         self.tracker.log_file(run.report)
         if not config.channels:  # otherwise it cannot caption a photo alone
             self.tracker.log_model(run.model())

@@ -21,11 +21,19 @@ from raycap.settings import Settings, flatten
 
 S = TypeVar("S", bound=JobSettings)
 _PATHS: dict[str, Callable[[str], Location]] = {"backbone.features": local_path}
-_PATHS |= dict.fromkeys(("labels.words", "start", "learn_from", "synonyms", "wording"), location)
+_PATHS |= dict.fromkeys(("labels.words", "start", "learn_from", "synonyms", "wording", "names"), location)
 _DATA_SETS = ("data", "labelled", "unlabelled")
 _PRESETS = get_args(JobSettings.model_fields["preset"].annotation)
-_NO_LONGER_IN_TRAIN = ("reward", "labels.source", "labels.words", "labels.count", "labels.stems")
-"""A stored config.yaml has them."""
+_GONE = (
+    "reward",
+    "labels.source",
+    "labels.words",
+    "labels.count",
+    "labels.stems",
+    "ps3.contrast",
+    "ps3.name_weight",
+)
+"""A stored config.yaml has them, though its job no longer does."""
 _FROM_ENVIRONMENT = {"workers": "RAYCAP_WORKERS", "wait_minutes": "RAYCAP_WAIT_MINUTES"}
 
 
@@ -61,7 +69,7 @@ class Request:
         """`default_preset` counts where neither the user nor the data decides. `defaults` beat the preset."""
         values, given = flatten(kind().model_dump()), self.given
         for name in given.keys() - values.keys():
-            if name not in self.options and name in _NO_LONGER_IN_TRAIN:
+            if name not in self.options and name in _GONE:
                 del given[name]
                 continue
             guess = difflib.get_close_matches(name, values, n=1)
@@ -117,7 +125,7 @@ def _with_whole_paths(values: dict[str, Any], several: bool) -> dict[str, Any]:
     values |= {name: str(place(str(values[name]))) for name, place in _PATHS.items() if values.get(name)}
     if str(values.get("base")).lower() == "none" and "base" in values:
         values["base"] = None
-    for name in ("base", "backbone.name", "draws"):
+    for name in ("base", "backbone.name", "draws", "tagger"):
         if values.get(name) and ((folder := Path(str(values[name])).expanduser()) / "config.json").is_file():
             values[name] = str(folder.resolve())
     if values["captioner.vectors"]:

@@ -40,10 +40,6 @@ class PartialSchedule(DecayedSchedule):
     """The share of each batch that has labels alone."""
     embedding_speed: NonNegativeFloat = 0.1
     """The embeddings' learning rate, as a multiple of the rest's."""
-    contrast: NonNegativeFloat = 3.0
-    """Weight of a loss, beside a completion's, for saying its new words of similar images that lack them."""
-    name_weight: PositiveFloat = 1.0
-    """How many times less a completion's other words weigh in its loss than those of a new label."""
     balance: bool = True
     """Show images of rare new labels up to 8 times as often, so that each label gets a like share."""
     optimiser: Literal["adamw", "sgd"] = "adamw"

@@ -14,6 +14,7 @@ from raycap.engine.context import Context, Networks, NewCaptioner, Setup
 from raycap.engine.loop import Learner, Loss, Step, Summand, SummedStep
 from raycap.engine.settings import Schedule
 from raycap.engine.validation import Validation
+from raycap.locations import Location
 from raycap.metrics.captions import Scores
 from raycap.models.folder import ModelConfig, StoredModel
 from raycap.models.painter import Painter
@@ -37,6 +38,11 @@ class Corpus:
     validation: Validation
     captioned: Shards
     start: StoredModel | None = None
+    tagger: Location | None = None
+    """The file of its weights, where the config has a naming."""
+
+    def without_tagger(self) -> "Corpus":
+        return replace(self, config=self.config.model_copy(update={"naming": None}), tagger=None)
 
 
 class BatchMaker(Protocol):

@@ -11,7 +11,8 @@ from raycap.cluster.peers import gather, worker_count, worker_rank
 from raycap.engine.features import Collator
 from raycap.evaluation.truth import Truth
 from raycap.metrics.captions import Scores
-from raycap.models.captioning import caption_photos
+from raycap.models.captioning import Encoded, caption_photos
+from raycap.models.naming import Verdict
 from raycap.models.trained import TrainedModel
 from raycap.photos.shards import SHARD_ROWS, Shards, column
 from raycap.text.labels import Texts
@@ -35,6 +36,8 @@ class Validation:
     """The labels that are scored, with the phrases that name each."""
     quick_photos: int = SHARD_ROWS
     """How many of each kind a quick score takes."""
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    """The tagger's, by id. No stage changes them, so a quick score then leaves the labelled photos out."""
 
     def truth(self) -> Truth:
         labels = {name: own for name, own in by_id(self.captioned + self.labelled, "labels").items() if own}
@@ -50,12 +53,15 @@ class Validation:
             pairs = zip(shards, room, strict=False)
             return tuple(replace(one, rows=min(one.rows, left)) for one, left in pairs if left > 0)
 
-        return replace(self, captioned=first(self.captioned), labelled=first(self.labelled))
+        return replace(
+            self, captioned=first(self.captioned), labelled=() if self.verdicts else first(self.labelled)
+        )
 
     def quick(self, model: TrainedModel, collate: Collator) -> dict[str, float]:
         """During a stage. All workers call this."""
         part = self.quick_part()
-        values = part.scores(caption_shards(model, part.captioned + part.labelled, collate))[0].values
+        captions = caption_shards(model, part.captioned + part.labelled, collate, self.verdicts)
+        values = part.scores(captions)[0].values
         return values | {MERIT: sum(values[name] for name in part.truth().sound)}
 
 
@@ -69,10 +75,13 @@ def own_batches(shards: Shards, columns: Sequence[str]) -> Iterator[pa.Table]:
     return (shard.read(columns, start, _BATCH) for shard, start in batches[worker_rank() :: worker_count()])
 
 
-def caption_shards(model: TrainedModel, shards: Shards, collate: Collator) -> dict[str, str]:
+def caption_shards(
+    model: TrainedModel, shards: Shards, collate: Collator, verdicts: Mapping[str, Verdict] | None = None
+) -> dict[str, str]:
     """Captions by image id, on every worker."""
     captions = []
     for rows in own_batches(shards, ["id", "features"]):
-        photos = zip(rows["id"].to_pylist(), collate.regions(rows, "features"), strict=True)
+        seen = zip(rows["id"].to_pylist(), collate.regions(rows, "features"), strict=True)
+        photos = ((name, Encoded(own, (verdicts or {}).get(name, Verdict()))) for name, own in seen)
         captions += [(answer.name, answer.text) for answer in caption_photos(model, photos)]
     return dict(sorted(gather(captions)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from raycap.engine.stage import BatchMaker, make_step
 from raycap.engine.validation import LABELLED, MERIT, caption_shards
 from raycap.files import copy_file, writing
 from raycap.metrics.captions import Scores
+from raycap.models.tagger import Tagger
 from raycap.models.weights import load_weights, peek_state
 from raycap.photos.results import write_results
 from raycap.photos.split import KEYS
@@ -70,14 +72,17 @@ def _evaluate(plan: Agenda, own: StagePlan, context: Context, worker: "Worker") 
     networks = stage_networks(plan, own, context, trained=True)
     model = stage.model(context, networks)
     if worker.rank == 0:
-        model.save(folder := run.model(None if stage.name == plan.result else stage.name))
+        tagger = Tagger.load(file) if (file := stage.corpus.tagger) else None
+        replace(model, tagger=tagger).save(
+            folder := run.model(None if stage.name == plan.result else stage.name)
+        )
         copy_file(run.path / KEYS, folder / KEYS)  # so that a moved model still says what it learnt from
     if stage.name == plan.result:
         worker.emit(Said(f"The model is ready to use: {run.model()}"))
     captions = {}
     for part, shards in (("", validation.captioned), (LABELLED, validation.labelled)):
         if shards:
-            captions[stage.name, part] = caption_shards(model, shards, context.collate)
+            captions[stage.name, part] = caption_shards(model, shards, context.collate, validation.verdicts)
             variants = stage.review.variants(networks, model, shards)
             captions |= {(stage.name + suffix, part): texts for suffix, texts in variants.items()}
     worker.emit(Scored(stage.name, stage.review.scores(context, networks, model)))

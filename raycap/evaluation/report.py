@@ -19,9 +19,10 @@ from raycap.errors import InputError
 from raycap.evaluation.truth import Truth
 from raycap.files import fingerprint
 from raycap.locations import Location
+from raycap.models.folder import ModelConfig
 from raycap.models.trained import TrainedModel
 from raycap.models.updown import UpDownCaptioner
-from raycap.photos.record import Record
+from raycap.photos.record import Record, some_names
 from raycap.text.tokenizer import tokenize
 
 Curves = dict[tuple[str, str], dict[int, float]]
@@ -29,6 +30,7 @@ Curves = dict[tuple[str, str], dict[int, float]]
 _PLOTTED = ("val_CIDEr", "val_F1", "cross_entropy", "reward", "alpha", "generator", "sentence")
 _IN_A_GROUP = 4
 _LABELLED_SHOWN = 12
+_FEWEST_TO_JUDGE, _GOOD_F1, _NAMES_SHOWN = 5, 0.8, 40
 _PHOTO_SIDE = 360
 _TILE, _LABEL, _COLUMNS = 144, 22, 6
 _DARKEST = 0.15
@@ -88,6 +90,16 @@ def examples(
     return {title: list(map(example, group)) for title, group in groups.items() if group}
 
 
+def lacking_photos(config: ModelConfig, by_label: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A sentence on the names that the tagger is unsure of, or that fare badly on enough photos."""
+    poor = {
+        key for key, row in by_label.items() if row["photos"] >= _FEWEST_TO_JUDGE and row["F1"] < _GOOD_F1
+    }
+    known = config.naming.names if config.naming else {}
+    names = [name.label for key, name in known.items() if name.needs_photos or key in poor]
+    return [f"These names need more labelled photos: {some_names(names, _NAMES_SHOWN)}."] * bool(names)
+
+
 def report_page(
     title: str,
     scores: Mapping[str, Mapping[str, float]],
@@ -99,7 +111,7 @@ def report_page(
     names = list(dict.fromkeys(name for values in scores.values() for name in values))
     plots = {term: plot for term in _PLOTTED if (plot := _plot(curves, term))}
     labels = {
-        label: {name: value for name, value in row.items() if isinstance(value, int | float)}
+        label: {name: value for name, value in row.items() if isinstance(value, int | float | str)}
         for label, row in (by_label or {}).items()
     }
     columns = list(dict.fromkeys(name for row in labels.values() for name in row))

@@ -1,5 +1,6 @@
 """Scores for photos with captions, labels or both: how captions read, and whether they name the labels."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,8 @@ from raycap.metrics.captions import Scores, score_captions
 from raycap.metrics.cider import DocumentFrequencies, cider
 from raycap.metrics.ngrams import NGrams
 from raycap.photos.record import Records
-from raycap.text.labels import Mentions, Texts, label_key
+from raycap.text.labels import Texts, label_key
+from raycap.text.phrases import named_in
 from raycap.text.tokenizer import tokenize
 
 FEW_PHOTOS = 50
@@ -55,9 +57,12 @@ class Truth:
         scores = with_signs(score_captions(own, self.references, java), own) if own else Scores({}, [])
         values = {}
         if self._showing.any():
-            times = self._times(captions, list(self.labels))[self._showing > 0]
+            every, shown = self._times(captions, list(self.labels)), self._showing > 0
+            times, has_one = every[shown], shown.any(axis=1)
             values["F1"] = self.tallies(captions)["F1"].value
             values["named"], values["named_twice"] = float((times > 0).mean()), float((times > 1).mean())
+            values["right_names"] = float(((every > 0) == shown).all(axis=1)[has_one].mean())
+            values["wrong_names"] = float(((every > 0) & ~shown).any(axis=1)[has_one].mean())
         if self.forms and (others := [name for name in self.references if name not in self.labels]):
             said = self._times(captions, others)
             in_references = self._times({name: " ; ".join(self.references[name]) for name in others}, others)
@@ -72,7 +77,11 @@ class Truth:
                 right = int((shown & named).sum())
                 wrong = int(named.sum()) - right
                 rows[label] = {"photos": int(shown.sum()), "named": right, "wrongly_named": wrong}
+                rows[label]["missed"] = int(shown.sum()) - right
                 rows[label]["F1"] = 2 * right / int(shown.sum() + named.sum())
+                in_its_place = (naming & (self._showing == 0))[shown & ~named].sum(axis=0).tolist()
+                others = (+Counter(dict(zip(self.forms, in_its_place, strict=True)))).most_common(3)
+                rows[label]["confused_with"] = ", ".join(f"{other} ({count})" for other, count in others)
                 if own := [ciders[name] for name in ciders if label in self.labels.get(name, ())]:
                     rows[label]["CIDEr"] = fmean(own)
         return rows
@@ -130,10 +139,10 @@ class Truth:
 
     def _times(self, captions: Mapping[str, str], photos: Sequence[str]) -> Values:
         """(photos, labels): at how many places a caption names the label."""
-        mentions, columns = Mentions(self.forms), {label: number for number, label in enumerate(self.forms)}
+        columns = {label: number for number, label in enumerate(self.forms)}
         times = np.zeros((len(photos), len(self.forms)))
         for row, photo in enumerate(photos):
-            for _, label in mentions.places(tokenize(captions[photo])):
+            for label in named_in(captions[photo], self.forms):
                 times[row, columns[label]] += 1
         return times
 

@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from raycap.cluster.peers import wait_for_all, worker_count
+from raycap.decoding.guide import Guide
+from raycap.decoding.guided import constrained_search
 from raycap.decoding.labels import Demand, LabelConstraints
 from raycap.decoding.once import naming_once
-from raycap.decoding.search import Noise, beam_search
+from raycap.decoding.search import Noise
 from raycap.decoding.settings import SearchSettings
-from raycap.decoding.tables import Tables
 from raycap.engine.context import Context, NewCaptioner, Setup
 from raycap.engine.features import read_regions
 from raycap.engine.stage import BatchMaker, Source
@@ -28,18 +29,30 @@ from raycap.files import fingerprint, read_lines, write_text
 from raycap.locations import Location, matching, remove
 from raycap.methods.settings import CompletionSettings
 from raycap.models.captioner import Captioner
+from raycap.models.naming import Naming, Verdict
 from raycap.models.precision import autocast
+from raycap.models.pretrained import PretrainedCaptioner
+from raycap.models.writing import offered, with_room, write
 from raycap.photos.shards import Shard, Shards
 from raycap.runs.events import Progress
 from raycap.settings import Precision
+from raycap.text.style import Style
+from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec
 
 if TYPE_CHECKING:
     from raycap.cluster.pool import Pool
 Captions = list[list[str] | None]
-"""The words of each completion, or None where the constraints cannot be satisfied."""
+"""The words of each completion, or None where the constraints allow no sound one."""
 COLUMNS = ("id", "labels", "features")
 _BATCH = 32
+
+
+class Voice(NamedTuple):
+    """Of a model with a tagger. Its completions obey the automaton of its captions."""
+
+    naming: Naming
+    style: Style
 
 
 @dataclass(frozen=True)
@@ -54,29 +67,48 @@ class Completer:
     seed: int
     noise: float = 0.0
     names_once: bool = False
+    voice: Voice | None = None
 
     def demands(self, rows: pa.Table, draw: int) -> list[Demand]:
         """Each number `draw` gives an image other labels."""
         images = zip(rows["id"].to_pylist(), rows["labels"].to_pylist(), strict=True)
-        return [self.constraints.draw(labels, f"{self.seed}/{draw}/{name}") for name, labels in images]
+        choose = self.constraints.all_of if self.voice else self.constraints.draw
+        return [choose(labels, f"{self.seed}/{draw}/{name}") for name, labels in images]
+
+    def features(self, model: Captioner, rows: pa.Table, draw: int) -> Tensor:
+        features = read_regions(rows, "features", self.channels, model.embedding.weight.device)
+        if not (self.voice and isinstance(model, PretrainedCaptioner)):
+            return features
+        verdicts = [Verdict(demand.required) for demand in self.demands(rows, draw)]
+        return offered(model, features, self.voice.naming, verdicts)
 
     def __call__(self, model: Captioner, rows: pa.Table, draw: int) -> Captions:
-        features = read_regions(rows, "features", self.channels, model.embedding.weight.device)
         seed = int(fingerprint([self.seed, draw, rows["id"].to_pylist()]), 16) >> 1
-        return self.complete(model, features, self.demands(rows, draw), seed)
+        return self.complete(model, self.features(model, rows, draw), self.demands(rows, draw), seed)
 
     def complete(
         self, model: Captioner, features: Tensor, demands: Sequence[Demand], seed: int = 0
     ) -> Captions:
-        automata = [self.constraints.automaton(demand) for demand in demands]
         noise = Noise(self.noise, torch.Generator(features.device).manual_seed(seed)) if self.noise else None
+        if self.voice and isinstance(model, PretrainedCaptioner):
+            naming, style = self.voice
+            strictest = [naming.guides(Verdict(demand.required), style, Guide())[:1] for demand in demands]
+            texts = write(model, features, self.search, strictest, noise)
+            return [text.split() if text and self._is_sound(text) else None for text in texts]
+        automata = [self.constraints.automaton(demand) for demand in demands]
         with autocast(features.device, self.precision):
-            tables = Tables.of(automata, self.vocabulary, features.device)
             names = [self.constraints.forms[label] for label in self.constraints.new if self.names_once]
             decoder = naming_once(model, self.vocabulary, names, features.device)
-            found = beam_search(decoder, features, self.search, tables, noise)
+            found = constrained_search(decoder, features, self.search, automata, self.vocabulary, noise)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.decode(ids) if exists else None for ids, exists in rows]
+
+    def _is_sound(self, text: str) -> bool:
+        """It is not if the search had to cut it short, or if it says three words a second time."""
+        words = tokenize(text)
+        triples = list(zip(words, words[1:], words[2:], strict=False))
+        is_cut = len(self.vocabulary.spelling(text, is_first=True) or ()) >= self.search.max_words
+        return not is_cut and len(set(triples)) == len(triples)
 
 
 class Completed(NamedTuple):
@@ -219,6 +251,7 @@ class Completing:
     labels: LabelConstraints
     settings: CompletionSettings
     seed: int
+    voice: Voice | None = None
 
     @contextmanager
     def __call__(self, run: StageRun, source: Source, tables: Iterator[pa.Table]) -> Iterator[BatchMaker]:
@@ -226,8 +259,10 @@ class Completing:
         setup = replace(context.setup, channels=context.channels)
         shared = own.model_dump(include=set(SearchSettings.model_fields))
         search = SearchSettings(max_words=setup.max_words, **shared)
+        if self.voice and isinstance(model, PretrainedCaptioner):
+            search = with_room(search, model, self.voice.naming)
         how = context.codec, search, context.channels, setup.features.precision
-        complete = Completer(self.labels, *how, self.seed, own.noise, own.names_once)
+        complete = Completer(self.labels, *how, self.seed, own.noise, own.names_once, self.voice)
         build = partial(_captioner_on, NewCaptioner(run.stage.corpus.config.captioner), setup)
         if own.mode == "offline":
             one_round = partial(_complete_round, run, source.shards, complete, build)

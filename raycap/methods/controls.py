@@ -19,16 +19,16 @@ _ALL_PHOTOS = "all_photos"
 
 def with_controls(settings: TrainSettings, stages: Sequence[Stage]) -> list[Stage]:
     """The user's model first, and then the same stages without each kind of photo."""
-    corpus, model, controls = stages[0].corpus, _chain(stages, FINAL), []
+    plain, model, controls = stages[0].corpus.without_tagger(), _chain(stages, FINAL), []
     kinds = {source.name for stage in stages for source in stage.sources}
     if {"labelled", "unlabelled"} <= kinds:
         controls += _chain(stages, "no_unlabelled", without=["unlabelled"], like=model)
     if "captioned" in kinds and len(kinds) > 1:
         controls += _chain(stages, "baseline", without=["labelled", "unlabelled"], like=model)
     if settings.start and "captioned" not in kinds:
-        controls.append(Stage("baseline", corpus, settings.xe, [], compared=True))
+        controls.append(Stage("baseline", plain, settings.xe, [], compared=True))
     if settings.base:
-        controls.append(Stage("zero_shot", replace(corpus, start=None), settings.xe, [], compared=True))
+        controls.append(Stage("zero_shot", replace(plain, start=None), settings.xe, [], compared=True))
     return model if settings.no_control else [*model, *controls]
 
 
@@ -43,11 +43,12 @@ def _chain(
         if like and not chain and not any(source.name in without for source in stage.sources):
             after = (like[place],)
             continue
-        is_first, is_last = isinstance(stage.terms[0], FirstCrossEntropy), stage is stages[-1]
+        is_first, is_last = FirstCrossEntropy in map(type, stage.terms), stage is stages[-1]
         # Without a sound F1, validation would see only what the names cost.
         can_choose = bool(sound) if is_first or not validation.forms else "F1" in sound
         own_name = name if is_last else f"{name}_{stage.name}" if like else stage.name
         stage = stage.without(*without, name=own_name, after=after, compared=is_last, keeps_best=can_choose)
+        stage = replace(stage, corpus=stage.corpus.without_tagger()) if "labelled" in without else stage
         if stage.terms or is_last:
             chain.append(stage)
             after = (stage,)

@@ -22,23 +22,13 @@ from raycap.models.pretrained import PretrainedCaptioner
 from raycap.text.vocabulary import UNKNOWN
 
 
-def cross_entropy(
-    model: Captioner,
-    features: Tensor,
-    captions: Tensor,
-    smoothing: float = 0.0,
-    weights: Tensor | None = None,
-) -> Tensor:
-    """L_XE of (images, captions, length) ids. `weights` has one for each id of the codec."""
+def cross_entropy(model: Captioner, features: Tensor, captions: Tensor, smoothing: float = 0.0) -> Tensor:
+    """L_XE of (images, captions, length) ids."""
     if model.spoken:
         captions = captions.masked_fill(captions >= model.spoken, UNKNOWN)
     logits = model(features, captions).float()
     targets = captions[word_mask(captions)]
-    if weights is None:
-        total = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
-    else:
-        each = F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
-        total = (each * weights[targets]).sum()
+    total = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
     return total / captions.shape[:2].numel()
 
 

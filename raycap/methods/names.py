@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,12 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raycap.decoding.labels import LabelConstraints
-from raycap.decoding.protocol import encode_captions, word_mask
+from raycap.decoding.protocol import encode_captions
 from raycap.engine.context import Context, Networks
 from raycap.engine.features import Batch
 from raycap.engine.loop import Loss
+from raycap.engine.settings import PartialSchedule
 from raycap.engine.stage import PLAIN, Corpus, Source, Stage, Term
-from raycap.methods.completion import COLUMNS, Completed, Completing
+from raycap.methods.completion import COLUMNS, Completed, Completing, Voice
 from raycap.methods.finetune import AnchoredCrossEntropy, CrossEntropy, cross_entropy
 from raycap.methods.settings import LabelTeachingSettings, TrainSettings
 from raycap.models.captioner import Captioner
@@ -24,7 +25,6 @@ from raycap.photos.shards import Shards
 from raycap.photos.store import Store
 from raycap.text.labels import Forms, Mentions
 from raycap.text.tokenizer import tokenize
-from raycap.text.vocabulary import END, Codec
 
 _LOOK_ALIKES = 2
 _MOST_REPEATS = 8
@@ -38,6 +38,7 @@ class Lesson:
     labels: LabelConstraints
     unmentioned: tuple[str, ...]
     """Those of the labels that the captions seldom name."""
+    voice: Voice | None = None
 
 
 def names_stage(
@@ -55,15 +56,15 @@ def names_stage(
     teaching = completions(settings, lesson, captions if captioned else None)
     terms = [keeping, teaching] if captioned else [teaching]
     # What concerns the labels is in their term, so that it does not decide the control.
-    plain = {"batch_size": own.captioned_size, "contrast": 0.0, "balance": False, "name_weight": 1.0}
-    return Stage("ps3", corpus, own.model_copy(update=plain), terms, after=tuple(after), compared=True)
+    plain = own.model_dump(exclude={"contrast"}) | {"batch_size": own.captioned_size, "balance": False}
+    return Stage("ps3", corpus, PartialSchedule(**plain), terms, after=tuple(after), compared=True)
 
 
 def completions(settings: LabelTeachingSettings, lesson: Lesson, look_alikes: Source | None) -> "Completions":
-    own, maker = settings.ps3, Completing(lesson.labels, settings.completion, settings.seed)
+    own, maker = settings.ps3, Completing(lesson.labels, settings.completion, settings.seed, lesson.voice)
     size = own.partial_size if look_alikes else own.batch_size
     source = Source("labelled", lesson.shards, size, COLUMNS, maker)
-    return Completions(source, look_alikes, lesson, own.contrast, own.name_weight, settings.label_smoothing)
+    return Completions(source, look_alikes, lesson, settings.contrast, settings.label_smoothing)
 
 
 def balanced(photos: Records, labels: Collection[str]) -> list[Record]:
@@ -83,17 +84,15 @@ def lesson_of(
     new: tuple[str, ...],
     captioned: Records,
     store: Store,
+    voice: Voice | None,
 ) -> Lesson | None:
-    """A base completes each photo once, with one label. So there a photo has a row for each of its labels."""
     own_words = {word for one in new for form in forms[one] for word in tokenize(form) if not settings.base}
     for photo in captioned if own_words else ():
         own_words.difference_update(*map(tokenize, photo.captions))
-    if settings.base and settings.rule.drawn == 1:
-        photos = [replace(one, labels=(label,)) for one in photos for label in one.labels if label in forms]
     photos = [replace(photo, captions=()) for photo in photos]
     shards = store.shards(balanced(photos, forms if settings.ps3.balance else ()))
     labels = LabelConstraints(forms, frozenset(forms), settings.rule, frozenset(own_words))
-    return Lesson(shards, labels, new) if shards else None
+    return Lesson(shards, labels, new, voice) if shards else None
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,6 @@ class Completions(Term):
     """Captioned photos, on which the contrast punishes the new words."""
     lesson: Lesson
     contrast: float
-    name_weight: float
     smoothing: float
 
     @property
@@ -114,16 +112,16 @@ class Completions(Term):
     def bind(self, context: Context, networks: Networks) -> Callable[..., Loss]:
         model = networks.captioner
         punish = self._contrast(context, model) if self.look_alikes and self.contrast else None
-        weights = None if self.name_weight == 1 else self._weights(context)
 
         def loss(completed: Completed, captioned: Batch | None = None) -> Loss:
             kept = [row for row, words in enumerate(completed.captions) if words is not None]
             captions = [words for words in completed.captions if words is not None]
-            features = context.collate.regions(completed.rows, "features")[kept]
-            ids = encode_captions(captions, context.codec, context.setup.max_words).to(features.device)
+            features = completed.completer.features(model, completed.rows, completed.draw)[kept]
+            ids = encode_captions(captions, context.codec, completed.completer.search.max_words)
+            ids = ids.to(features.device)
             value = contrast = features.new_zeros(()).requires_grad_()
             if kept:
-                value = cross_entropy(model, features, ids[:, None], self.smoothing, weights)
+                value = cross_entropy(model, features, ids[:, None], self.smoothing)
             if kept and captioned and punish:
                 contrast = punish(captioned, features, ids)
             covered = len(kept) / len(completed.captions)
@@ -142,10 +140,9 @@ class Completions(Term):
 
     def _contrast(self, context: Context, model: Captioner) -> Callable[[Batch, Tensor, Tensor], Tensor]:
         """From the captioned photos, the labelled ones' features and their completions."""
-        labels, table = self.lesson.labels, context.setup.words
+        labels = self.lesson.labels
         forms = {label: labels.forms[label] for label in self.lesson.unmentioned}
         mentions, phrases = Mentions(forms), {form for own in forms.values() for form in own}
-        names = set() if table else _spellings(context.codec, phrases)
         new_words = word_marks(context, phrases | labels.own_words)  # a phrase's other words have other uses
 
         def punish(others: Batch, features: Tensor, ids: Tensor) -> Tensor:
@@ -154,35 +151,15 @@ class Completions(Term):
             lacking = others.features[[not shows for shows in show_one]]
             if not len(lacking):
                 return features.new_zeros(())
-            if table:
-                return contrast_loss(model, lacking, features, ids, new_words)
-            return name_contrast_loss(model, lacking, ids, names)
+            return contrast_loss(model, lacking, features, ids, new_words)
 
         return punish
-
-    def _weights(self, context: Context) -> Tensor:
-        """(vocab,). A name is one word in a dozen, and the model would sooner learn the others by heart."""
-        labels, codec = self.lesson.labels, context.codec
-        weights = torch.full((len(codec),), 1 / self.name_weight, device=context.device)
-        for name in _spellings(codec, (form for label in labels.new for form in labels.forms[label])):
-            weights[list(name)] = 1.0
-        return weights
 
 
 def word_marks(context: Context, words: Collection[str]) -> Tensor:
     """(vocab,): True for these words of the small captioner."""
     known = context.setup.words.vocabulary.words if context.setup.words else ()
     return torch.tensor([word in words for word in known], dtype=torch.bool, device=context.device)
-
-
-def _spellings(codec: Codec, forms: Iterable[str]) -> set[tuple[int, ...]]:
-    """At a caption's start and inside it, which a tokenizer may tell apart."""
-
-    def ids(text: str) -> tuple[int, ...]:
-        return tuple(codec.encode(codec.split(text), len(text.encode()) + 1)[:-1])
-
-    texts = {text for form in forms for text in (form, form.title(), form.capitalize())}
-    return {own for text in texts for own in (ids(text), ids(f"a {text}")[len(ids("a")) :])}
 
 
 def contrast_loss(
@@ -199,29 +176,3 @@ def contrast_loss(
     logits = model(features[alike.flatten()], captions).float()
     other = logits.masked_fill(new_words, -math.inf).logsumexp(dim=1)
     return (logits.logsumexp(dim=1) - other).sum() / len(captions)
-
-
-def name_contrast_loss(
-    model: Captioner, features: Tensor, completions: Tensor, names: Collection[Sequence[int]]
-) -> Tensor:
-    """The same on pieces: -log p(no name starts) where each completion's does, for each image of `features`.
-
-    A name's first piece may start other words too, so it is punished at that place alone.
-    """
-    starts = [row[:place] for row in completions.tolist() if (place := _first_name(row, names)) is not None]
-    if not starts or not len(features):
-        return features.new_zeros(())
-    width = max(map(len, starts)) + 1
-    captions = completions.new_tensor([own + [END] * (width - len(own)) for own in starts])
-    captions = captions.expand(len(features), -1, -1)
-    logits = model(features, captions)[captions[word_mask(captions)] == END].float()
-    other = logits.index_fill(1, captions.new_tensor([name[0] for name in names]), -math.inf)
-    return (logits.logsumexp(dim=1) - other.logsumexp(dim=1)).mean()
-
-
-def _first_name(ids: list[int], names: Collection[Sequence[int]]) -> int | None:
-    """The place at which it starts."""
-    for place in range(len(ids)):
-        if any(tuple(ids[place : place + len(name)]) == name for name in names):
-            return place
-    return None

@@ -25,6 +25,8 @@ class Sizes(NamedTuple):
     usual_words: int = 10
     many_words: int = 16
     """All but the longest twentieth have no more."""
+    completed: int | None = None
+    """Where a tagger learns the names, how many of the labelled photos teach the captioner to use them."""
 
     @classmethod
     def of(cls, captions: Sequence[Sequence[str]], labelled: int = 0, unlabelled: int = 0) -> "Sizes":
@@ -50,9 +52,10 @@ def sized_settings(sizes: Sizes, on_base: bool, smoke: bool) -> dict[str, Any]:
 
 def _on_base(sizes: Sizes) -> dict[str, Any]:
     """Two passes teach a base the captions' style, and more make it learn them by heart."""
-    batch, labelled_batch = _between(4, sizes.captioned / 500, 32), _between(8, sizes.labelled / 250, 32)
+    completed, fewest = (sizes.labelled, 80) if sizes.completed is None else (sizes.completed, 30)
+    batch, labelled_batch = _between(4, sizes.captioned / 500, 32), _between(8, completed / 250, 32)
     longest = _between(BASE_SEARCH.max_words, _PIECES_PER_WORD * sizes.many_words, 256)
-    naming = _schedule(_between(80, 2 * sizes.labelled / (0.75 * labelled_batch), 8000), labelled_batch, 6e-4)
+    naming = _schedule(_between(fewest, 2 * completed / (0.75 * labelled_batch), 8000), labelled_batch, 6e-4)
     shortest = _between(0, sizes.usual_words, 10)
     return {
         "actors": 0,  # between rounds the trainers have nothing else to do
@@ -61,7 +64,7 @@ def _on_base(sizes: Sizes) -> dict[str, Any]:
         "xe": _schedule(_between(30, 2 * sizes.captioned / batch, 8000), batch, 4e-4) | _NO_DECAY,
         "scst": _schedule(_between(20, sizes.captioned / batch, 4000), batch, 5e-5),
         "loop": _schedule(_between(20, sizes.unlabelled / batch / 2, 4000), batch, 1e-4) | _NO_DECAY,
-        "ps3": naming | _NO_DECAY | {"partial_share": 0.75, "contrast": 1.0, "name_weight": 4.0},
+        "ps3": naming | _NO_DECAY | {"partial_share": 0.75},
         "rule": {"drawn": 1, "mentioned": 1, "forbid_absent": False},
         "completion": {"mode": "offline", "rounds": 1, "noise": 0.0, "min_words": shortest},
         "completion.block_repeats": False,
@@ -97,7 +100,8 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
     photos = sizes.captioned + sizes.labelled + sizes.unlabelled + validation
     controls = not settings.no_control
     xe = settings.xe.steps * settings.xe.batch_size * bool(sizes.captioned)
-    ps3 = settings.ps3.steps * settings.ps3.batch_size * bool(sizes.labelled)
+    completed = sizes.labelled if sizes.completed is None else sizes.completed
+    ps3 = settings.ps3.steps * settings.ps3.batch_size * bool(completed)
     if settings.learn_from:
         steps = settings.xe.steps * settings.xe.batch_size * (1 + 0.5 * controls)
         own = 0.6 * photos + 0.35 * steps if settings.base else 0.14 * photos + 0.0012 * steps
@@ -105,8 +109,8 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
     elif settings.base:
         looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96)
         captioned = looks + validation * (1 + 2 * controls)
-        seconds = 0.6 * photos + 0.35 * xe + 0.25 * ps3 * (1 + 0.4 * controls)
-        seconds += 0.3 * sizes.labelled + 0.15 * captioned
+        seconds = 0.6 * (photos - sizes.labelled + completed) + 0.14 * photos * bool(sizes.labelled)
+        seconds += 0.35 * xe + 0.25 * ps3 * (1 + 0.4 * controls) + 0.5 * completed + 0.15 * captioned
     else:
         in_loop = bool(sizes.unlabelled) and not settings.pick
         variants = 1 + controls * (bool(sizes.labelled) + in_loop)

@@ -11,6 +11,7 @@ from raycap.models.settings import (
     DEFAULT_BASE,
     DEFAULT_PROMPT,
     SIGLIP,
+    SIGLIP2,
     BackboneSettings,
     Base,
     CaptionerSettings,
@@ -18,6 +19,8 @@ from raycap.models.settings import (
 )
 from raycap.photos.settings import SCENES
 from raycap.settings import Settings, Share, flatten
+
+CONTRAST = 3.0
 
 
 class CompletionSettings(Settings):
@@ -91,8 +94,10 @@ class BaseModelSettings(JobSettings):
 
     def unused(self) -> dict[str, tuple[str, ...]]:
         if self.base:
-            return {"with a pretrained --base": ("backbone", "captioner", "ps3.embedding_speed")}
-        return {"without a pretrained --base": ("revision", "prompt", "lora", "anchor")}
+            return {
+                "with a pretrained --base": ("backbone", "captioner", "ps3.embedding_speed", "ps3.contrast")
+            }
+        return {"without a pretrained --base": ("revision", "prompt", "lora", "anchor", "tagger")}
 
     @model_validator(mode="after")
     def _base_has_its_own_tower(self) -> Self:
@@ -120,6 +125,11 @@ class LabelTeachingSettings(PoolSettings, BaseModelSettings):
     ps3: PartialSchedule = PartialSchedule(steps=800, batch_size=64, learning_rate=1.5e-3)
     """Training with completed labels, and its control."""
 
+    @property
+    def contrast(self) -> float:
+        """The weight of the small captioner's loss for saying a new word of a photo that lacks it."""
+        return 0.0 if self.base else CONTRAST
+
     @model_validator(mode="after")
     def _completions_fit(self) -> Self:
         if self.completion.min_words > self.search.max_words:
@@ -146,6 +156,10 @@ class TrainSettings(LabelTeachingSettings):
     base: str | None = Field(
         default=DEFAULT_BASE, description=BaseModelSettings.model_fields["base"].description
     )
+    names: str | None = None
+    """A file with a name on each line. They need no labelled photo."""
+    tagger: str = SIGLIP2
+    """The SigLIP model, from the hub or a folder, by whose embeddings a photo gets its names."""
     learn_from: str | None = None
     """A run whose model captions the photos that have no caption, naming their labels. The new model learns
     from those captions too."""
@@ -192,7 +206,7 @@ class TrainSettings(LabelTeachingSettings):
         if not self.pick:
             unused["without --pick"] = ("picks",)
         if self.base:
-            unused["with a pretrained --base"] += ("gamma", "teacher")
+            unused["with a pretrained --base"] += ("gamma", "teacher", "rule")
             unused["with a pretrained --base and no --draws"] = () if self.matcher else ("samples", "loop")
         if self.learn_from:
             others = ("gamma", "samples", "teacher", "loop", "draws", "ps3", "rule", "completion", "anchor")

@@ -66,9 +66,15 @@ class KeyValueCache:
         self.layers: dict[int, Tensor] = {}  # (2, images, heads, capacity, width)
         self.length = 0
 
-    def read_prompts(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        self.layers[layer], self.length = torch.stack([keys.to(values.dtype), values]), keys.shape[2]
-        return _attention(queries, keys, values, None, scale)
+    def reading(self, present: Tensor) -> Attend:
+        """For the prompts, of which (photos, tokens) `present` marks what is no padding."""
+        visible = present[:, None].expand(-1, present.shape[1], -1).tril()[:, None]
+
+        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+            self.layers[layer], self.length = torch.stack([keys.to(values.dtype), values]), keys.shape[2]
+            return _attention(queries, keys, values, visible, scale)
+
+        return attend
 
     def extend(self, images: Tensor, visible: Tensor) -> tuple[Attend, Tensor]:
         """For one more piece in each row: its attention, and the (rows, entries) that rows see."""
@@ -103,21 +109,14 @@ class KeyValueCache:
         return self.layers[layer]
 
 
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    """With no mask it is causal."""
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     if not queries.is_cpu:
         queries, keys = queries.to(values.dtype), keys.to(values.dtype)
-        return F.scaled_dot_product_attention(
-            queries, keys, values, mask, is_causal=mask is None, scale=scale, enable_gqa=True
-        )
+        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
     # At these lengths a CPU does plain products in float32 several times as fast as the fused kernel.
     tokens = queries.shape[2]
-    if mask is None:
-        mask = queries.new_ones(1, 1, tokens, tokens, dtype=torch.bool).tril()
     with torch.autocast("cpu", enabled=False):
-        grouped = (queries.float() * scale).reshape(
-            *keys.shape[:2], -1, keys.shape[3]
-        )  # heads that share keys
+        grouped = (queries.float() * scale).reshape(*keys.shape[:2], -1, keys.shape[3])  # by shared keys
         scores = (grouped @ keys.float().mT).unflatten(2, (-1, tokens))
         weights = (scores + torch.where(mask[:, :, None], 0.0, -torch.inf)).softmax(dim=-1).flatten(2, 3)
         return (weights @ values.float()).view(queries.shape).to(values.dtype)

@@ -148,6 +148,15 @@ class LoadedBase:
         """Around a black picture, whose tokens any photo's can replace."""
         return self._prefix([Image.new("RGB", (64, 64))])
 
+    def after_image(self, prompt: str) -> list[int]:
+        """The tokenizer's ids from the picture to the caption, with this instruction less its marks."""
+        tokenizer = processor_of(self.settings.name, self.settings.revision).tokenizer
+        for mark in filter(str.strip, tokenizer.get_added_vocab()):
+            prompt = prompt.replace(mark, " ")
+        text = chat_text(self.settings.model_copy(update={"prompt": prompt}))
+        ids: list[int] = tokenizer.encode(text, add_special_tokens=False)
+        return ids[ids.index(self.model.config.image_token_id) + 1 :]
+
     @property
     def side(self) -> int | None:
         """To which photos are squashed, where the processor would give each its own number of tokens."""

@@ -1,10 +1,12 @@
 """The one way from photos to captions: for the commands, Python, serving, validation and the actor pools."""
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -12,28 +14,43 @@ from torch.nn.utils.rnn import pad_sequence
 from raycap.data.images import UnreadableImageError, as_rgb, open_image
 from raycap.decoding.automata import Automaton
 from raycap.decoding.constraints import contains, gap
+from raycap.decoding.guide import Guide
+from raycap.decoding.rules import CaptionRules
+from raycap.decoding.search import Noise
 from raycap.decoding.settings import SearchSettings
 from raycap.errors import InputError
 from raycap.locations import Location, location
 from raycap.metrics.captions import agreement
 from raycap.models.hub import english_words
+from raycap.models.naming import Verdict
+from raycap.models.pretrained import PretrainedCaptioner
+from raycap.models.writing import offered, with_room, write
 from raycap.photos.record import Record
-from raycap.text.labels import Forms, Texts, label_key
+from raycap.text.labels import Forms, Phrases, Texts, label_key
 from raycap.text.vocabulary import Vocabulary, can_say
-from raycap.text.wording import label_forms, read_wording
+from raycap.text.wording import label_forms, read_wording, written_forms
 
 if TYPE_CHECKING:
     from raycap.models.trained import TrainedModel
 Photo = str | Location | bytes | Image.Image
 """A path or URI, a file's bytes, or a picture."""
-Tags = Mapping[str, tuple[tuple[str, ...], ...]]
-"""By a photo's name, the phrases for each of its tags."""
+PhotoTags = tuple[Phrases, ...]
+"""The phrases for each of a photo's tags."""
+Tags = Mapping[str, PhotoTags]
 MAX_TAGS = 5
 """Each doubles the beams of the search."""
 _BATCH = 8
 _FEATURE_BATCH = 32
-Shown = Photo | Record | Tensor
-"""A photo, or the (regions, channels) features that the model's encoder made of it."""
+
+
+class Encoded(NamedTuple):
+    """What the model's encoder and tagger made of a photo."""
+
+    features: Tensor  # (regions, channels)
+    verdict: Verdict = Verdict()
+
+
+Shown = Photo | Record | Encoded
 
 
 class Wishes(NamedTuple):
@@ -41,7 +58,7 @@ class Wishes(NamedTuple):
 
     search: SearchSettings | None = None
     """By default the model's own."""
-    automaton: Automaton | None = None
+    rules: CaptionRules | None = None
     sampled: bool = False
     confidence: bool = False
 
@@ -52,9 +69,11 @@ class Captioned(NamedTuple):
     problem: str = ""
     """Why the photo has no caption."""
     confidence: float | None = None
+    names: Sequence[str] = ()
+    """Those of the model's that the caption has."""
     alternatives: Sequence[str] = ()
     """The samples behind the confidence."""
-    features: Tensor | None = None
+    encoded: Encoded | None = None
 
 
 Answers = Generator[Captioned, None, None]
@@ -69,17 +88,16 @@ def caption_photos(
     """An answer for each named photo, in their order and as soon as it is there."""
     left = iter(photos)
     for first in left:
-        batch = [first, *islice(left, (_FEATURE_BATCH if isinstance(first[1], Tensor) else _BATCH) - 1)]
+        batch = [first, *islice(left, (_FEATURE_BATCH if isinstance(first[1], Encoded) else _BATCH) - 1)]
         opened, answers = dict[str, Any](), {}
         for name, photo in batch:
             try:
-                opened[name] = photo if isinstance(photo, Tensor) else open_photo(photo)
+                opened[name] = photo if isinstance(photo, Encoded) else open_photo(photo)
             except UnreadableImageError as error:
                 answers[name] = Captioned(name, "", str(error))
         if seen := list(opened.values()):
-            are_features = isinstance(seen[0], Tensor)
-            features = pad_sequence(seen, batch_first=True) if are_features else model.features(seen)
-            found = _captions(model, list(opened), features.to(model.device), wishes or Wishes(), tags or {})
+            encoded = seen if isinstance(seen[0], Encoded) else model.encoded(seen)
+            found = _captions(model, dict(zip(opened, encoded, strict=True)), wishes or Wishes(), tags or {})
             answers |= {answer.name: answer for answer in found}
         yield from (answers[name] for name, _ in batch)
 
@@ -93,25 +111,65 @@ def open_photo(photo: Photo | Record) -> Image.Image:
 
 
 def _captions(
-    model: "TrainedModel", names: list[str], features: Tensor, wishes: Wishes, tags: Tags
+    model: "TrainedModel", photos: Mapping[str, Encoded], wishes: Wishes, tags: Tags
 ) -> Iterator[Captioned]:
-    search, automaton, sampled, with_confidence = wishes
-    texts: dict[int, str | None] = {}
-    bound = [row for row, name in enumerate(names) if automaton or tags.get(name)]
-    if free := [row for row in range(len(names)) if row not in bound]:
-        texts.update(zip(free, model.caption_features(features[free], search, sampled), strict=True))
-    if bound:
-        automata = [_with_tags(automaton or gap(), tags.get(names[row], ())) for row in bound]
-        texts.update(zip(bound, model.complete_features(features[bound], automata, search), strict=True))
-    alternatives = model.alternatives(features) if with_confidence else [[]] * len(names)
-    for row, (name, others) in enumerate(zip(names, alternatives, strict=True)):
-        if (text := texts[row]) is not None:
+    features = pad_sequence([one.features for one in photos.values()], batch_first=True).to(model.device)
+    given, search = [tags.get(name, ()) for name in photos], wishes.search or model.config.search
+    if model.config.naming:
+        features, texts = _with_names(
+            model, features, [one.verdict for one in photos.values()], given, wishes
+        )
+    else:
+        texts = [None] * len(photos)
+        if free := [row for row, own in enumerate(given) if not (wishes.rules or own)]:
+            for row, plain in zip(
+                free, model.caption_features(features[free], search, wishes.sampled), strict=True
+            ):
+                texts[row] = plain
+        if bound := [row for row in range(len(photos)) if row not in free]:
+            found = _constrained(model, features[bound], search, wishes.rules, [given[row] for row in bound])
+            for row, text in zip(bound, found, strict=True):
+                texts[row] = text
+    alternatives = model.alternatives(features) if wishes.confidence else [[]] * len(photos)
+    for (name, photo), text, others in zip(photos.items(), texts, alternatives, strict=True):
+        if text is not None:
             confidence = round(agreement(text, others), 3) if others else None
-            yield Captioned(name, text, "", confidence, others, features[row])
+            yield Captioned(name, text, "", confidence, model.config.names_in(text), others, photo)
         elif tags.get(name):
             yield Captioned(name, "", "no caption of the model's length holds all its tags and constraints")
         else:
             raise InputError("The search settings rule out every accepted caption; drop a constraint.")
+
+
+def _with_names(
+    model: "TrainedModel", features: Tensor, found: list[Verdict], tags: list[PhotoTags], wishes: Wishes
+) -> tuple[Tensor, list[str | None]]:
+    """Also gives the features with the prompts that the captions were written for."""
+    naming, base, noise = model.config.naming, model.captioner, None
+    assert naming and isinstance(base, PretrainedCaptioner)
+    wanted = wishes.rules.guide if wishes.rules else Guide()
+    settled = [naming.settled(verdict, own, wanted) for verdict, own in zip(found, tags, strict=True)]
+    guides = [naming.guides(verdict, model.config.style, own) for verdict, own in settled]
+    search = with_room(wishes.search or model.config.search, base, naming)
+    if wishes.sampled:
+        seeded = torch.Generator(features.device).manual_seed(int(torch.randint(1 << 62, ())))
+        search, noise = search.model_copy(update={"beam_size": 1}), Noise(1.0, seeded)
+    features = offered(base, features, naming, [verdict for verdict, _ in settled])
+    return features, write(base, features, search, guides, noise)
+
+
+def _constrained(
+    model: "TrainedModel",
+    features: Tensor,
+    search: SearchSettings,
+    rules: CaptionRules | None,
+    tags: list[PhotoTags],
+) -> list[str | None]:
+    if isinstance(base := model.captioner, PretrainedCaptioner):
+        wanted = rules.guide if rules else Guide()
+        return write(base, features, search, [[replace(wanted, must=wanted.must + own)] for own in tags])
+    automata = [_with_tags(rules.automaton if rules else gap(), own) for own in tags]
+    return model.complete_features(features, automata, search)
 
 
 def refusal(photo: object, problem: str) -> InputError:
@@ -121,7 +179,7 @@ def refusal(photo: object, problem: str) -> InputError:
 
 
 @lru_cache(maxsize=1 << 10)
-def _with_tags(automaton: Automaton, tags: tuple[tuple[str, ...], ...]) -> Automaton:
+def _with_tags(automaton: Automaton, tags: PhotoTags) -> Automaton:
     for forms in tags:
         automaton &= contains(*forms)
     return automaton
@@ -131,8 +189,9 @@ def forms_for(model: "TrainedModel", labels: Collection[str], wording: str | Non
     """By `label_key`, the phrases that name each label: as a file says, or as the model was taught."""
     taught = model.config.names
     given = read_wording(location(wording), {*map(label_key, labels), *taught}) if wording else {}
-    words = model.vocabulary.words if isinstance(model.vocabulary, Vocabulary) else ()
-    return dict(sorted(label_forms(labels, english_words, words, given, taught=taught).items()))
+    if isinstance(words := model.vocabulary, Vocabulary):
+        return dict(sorted(label_forms(labels, english_words, words.words, given, taught=taught).items()))
+    return dict(sorted(written_forms(labels, english_words, (), given, taught=taught).items()))
 
 
 def tag_forms(model: "TrainedModel", tags: Texts, wording: str | None = None) -> Tags:

@@ -1,6 +1,7 @@
 """Frozen encoders: a timm network, either side of SigLIP or CLIP, or a base's own tower."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,25 @@ from raycap.errors import InputError
 from raycap.models.backbone import ARCHITECTURES, Backbone, View, check_network, timm_config, to_pictures
 from raycap.models.base import LoadedBase
 from raycap.models.hub import description_folder, read_config, revision_of, whole_folder
-from raycap.models.settings import SIGLIP, BackboneSettings, Base, is_image_text_model
+from raycap.models.settings import SIGLIP, SIGLIP2, BackboneSettings, Base, is_image_text_model
 from raycap.settings import Precision
 from raycap.text.tokenizer import tokenize
 
 _IMAGE_TEXT_MODELS = {"siglip": "SiglipVisionModel", "clip": "CLIPVisionModel"}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """transformers would list the other side's weights as unused, and doubt SigLIP 2's own configuration."""
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 class ImageTextEncoder:
@@ -27,15 +42,12 @@ class ImageTextEncoder:
     def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
         import transformers
 
-        transformers.utils.logging.disable_progress_bar()
         folder = whole_folder(settings.name, settings.revision)
         kind = getattr(transformers, _IMAGE_TEXT_MODELS[read_config(folder)["model_type"]])
-        verbosity = transformers.utils.logging.get_verbosity()
-        transformers.utils.logging.set_verbosity_error()  # it would list the text side's weights as unused
-        self.network: Any = kind.from_pretrained(folder, use_safetensors=True, dtype=torch.float32)
-        transformers.utils.logging.set_verbosity(verbosity)
+        with _quietly():
+            self.network: Any = kind.from_pretrained(folder, use_safetensors=True, dtype=torch.float32)
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self.network.requires_grad_(False).eval().to(device)
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self.mean = torch.tensor(processor.image_mean, device=device).view(1, 3, 1, 1)
         self.std = torch.tensor(processor.image_std, device=device).view(1, 3, 1, 1)
         self.grid = settings.grid
@@ -109,6 +121,14 @@ def checked_matcher(name: str) -> BackboneSettings:
     return settings
 
 
+def checked_tagger(name: str) -> BackboneSettings:
+    """The model whose embeddings the tagger reads."""
+    is_siglip = is_image_text_model(name) and read_config(description_folder(name))["model_type"] == "siglip"
+    if not is_siglip:
+        raise InputError(f"--tagger is {name}; give a SigLIP model such as {SIGLIP2}.")
+    return checked_matcher(name)
+
+
 def check_text_side(model: BackboneSettings, fix: str) -> None:
     if not (whole_folder(model.name, model.revision) / "tokenizer.json").is_file():
         raise InputError(f"{model.name}: has no tokenizer.json; {fix}.")
@@ -118,20 +138,22 @@ class Matcher:
     def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
         import transformers
 
-        transformers.utils.logging.disable_progress_bar()
         folder = whole_folder(settings.name, settings.revision)
-        self.model: Any = transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-        )
+        with _quietly():
+            self.model: Any = transformers.AutoModel.from_pretrained(
+                folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+            )
+            self.tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
         del self.model.vision_model  # the cache has its outputs
         self.model.requires_grad_(False).eval().to(device)
         self.device = device
-        self.tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+
+    def draw(self, captions: Sequence[str]) -> Tensor:
+        return self.embed([" ".join(tokenize(text)) for text in captions])
 
     @torch.no_grad()
-    def draw(self, captions: Sequence[str]) -> Tensor:
-        """(captions, width), of length 1."""
-        texts = [" ".join(tokenize(text)) for text in captions]
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """(texts, width), of length 1."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         # SigLIP reads its last position, so a text must be padded as in its training.
         length = self.model.config.text_config.max_position_embeddings

@@ -3,13 +3,20 @@
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 from raycap.errors import InputError
-from raycap.files import writing
+from raycap.files import write_json, writing
 from raycap.locations import Location
 from raycap.models.base import LoadedBase, codec_of, processor_of
 from raycap.models.folder import WEIGHTS, model_folder, read_description
+from raycap.models.hub import is_folder
+from raycap.models.naming import Naming, Verdict
+from raycap.models.settings import Base
+from raycap.models.tagger import SHARPNESS
 from raycap.models.weights import read_tensors
+from raycap.text.phrases import capitalised, joined
+from raycap.text.style import Style
 
 _README = """\
 # A captioner from raycap
@@ -28,6 +35,45 @@ picture = Image.open(photo).convert("RGB"){resize}
 inputs = processor(text=[prompt], images=[[picture]], add_special_tokens={adds_start}, return_tensors="pt")
 ids = model.generate(**inputs)[0, inputs["input_ids"].shape[1] :]
 caption = processor.decode(ids, skip_special_tokens=True).strip()
+```
+"""
+_NAMES = """
+## With its names
+
+`tagger.safetensors` has the tagger, with an embedding of each photo that it learnt from. This goes on from
+the code above. It opens the caption with the photo's likeliest name, and bars the others. raycap itself also
+chooses among several openings, gives several names or only their kind, and holds the number of sentences.
+
+```python
+import json
+
+import torch
+from safetensors.torch import load_file
+from torch.nn.functional import normalize, pad
+from transformers import AutoImageProcessor, SiglipVisionModel
+
+tagger = {{key: own.float() for key, own in load_file(f"{{folder}}/tagger.safetensors").items()}}
+with open(f"{{folder}}/names.json", encoding="utf-8") as file:
+    known = json.load(file)
+siglip = SiglipVisionModel.from_pretrained({encoder!r}, revision={revision!r})
+pictures = AutoImageProcessor.from_pretrained({encoder!r}, revision={revision!r})
+seen = normalize(siglip(**pictures(Image.open(photo).convert("RGB"), return_tensors="pt")).pooler_output)
+prior = pad(pad(seen, (0, 1), value=1) @ tagger["texts"].T, (0, 1)).softmax(dim=1)[:, :-1]
+likeness = torch.exp({sharpness} * (seen @ normalize(tagger["photos"]).T - 1))
+(scores,) = tagger["trust"] * prior + likeness @ tagger["weights"]
+found = known[scores.argmax()] if scores.max() > tagger["threshold"] else None
+names = [found["name"]] if found else []
+
+content[1]["text"] = found["prompt"] if found else {prompt!r}
+prompt = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
+opening = found["opening"] if found else ""
+inputs = processor(
+    text=[prompt + opening], images=[[picture]], add_special_tokens={adds_start}, return_tensors="pt"
+)
+barred = [text for one in known if one is not found for text in one["barred"]]
+barred = [processor.tokenizer.encode(text, add_special_tokens=False) for text in barred]
+ids = model.generate(**inputs, bad_words_ids=barred or None)[0, inputs["input_ids"].shape[1] :]
+caption = (opening + processor.decode(ids, skip_special_tokens=True)).strip()
 ```
 """
 
@@ -58,4 +104,23 @@ def export(run: Location, out: Location) -> None:
         loaded.model.save_pretrained(scratch)
         processor_of(base.name, base.revision).save_pretrained(scratch)
         text = _README.format(**base.model_dump(), resize=resize, adds_start=loaded.adds_start)
+        if naming := config.naming:
+            save_file(read_tensors(folder / WEIGHTS, "tagger"), Path(scratch, "tagger.safetensors"))
+            write_json(scratch / "names.json", _names(naming, config.style, base))
+            name, revision = naming.encoder.name, naming.encoder.revision
+            how = {"encoder": name, "revision": None if is_folder(name) else revision, "prompt": base.prompt}
+            text += _NAMES.format(**how, sharpness=SHARPNESS, adds_start=loaded.adds_start)
         Path(scratch, "README.md").write_text(text, encoding="utf-8")
+
+
+def _names(naming: Naming, style: Style, base: Base) -> list[dict[str, object]]:
+    """In the order of the tagger's columns."""
+    rows: list[dict[str, object]] = []
+    for key, name in naming.names.items():
+        first, phrase = style.before(name.said[0])[0], name.said[0]
+        phrase = name.said[1] if name.is_opaque and not first else phrase  # "Conference pears"
+        opening = codec_of(base).lead + (joined(first, phrase) if first else capitalised(phrase))
+        barred = [f" {own}" for own in name.phrases if not name.is_ordinary]
+        prompt = naming.offer(base.prompt, Verdict((key,)))
+        rows.append({"name": name.label, "prompt": prompt, "opening": opening, "barred": barred})
+    return rows

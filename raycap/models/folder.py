@@ -8,6 +8,7 @@ from raycap.decoding.settings import SearchSettings
 from raycap.errors import InputError
 from raycap.files import check_format, file_fingerprint, fingerprint, read_json
 from raycap.locations import Location, location
+from raycap.models.naming import Naming
 from raycap.models.settings import (
     BackboneSettings,
     Base,
@@ -16,9 +17,11 @@ from raycap.models.settings import (
     TextEncoderSettings,
 )
 from raycap.settings import Precision, Settings
+from raycap.text.phrases import named_in
+from raycap.text.style import Style
 from raycap.text.vocabulary import Vocabulary
 
-FORMAT = 3
+FORMAT = 4
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -39,6 +42,14 @@ class ModelConfig(Settings):
     names: dict[str, tuple[str, ...]] = Field(default={})
     """The labels that it was taught, each with the phrases that name it."""
     names_once: bool = False
+    style: Style = Style()
+    naming: Naming | None = None
+    """The names that its tagger decides on."""
+
+    def names_in(self, caption: str) -> list[str]:
+        """As the user wrote them, where the model knows that."""
+        written = {key: name.label for key, name in self.naming.names.items()} if self.naming else {}
+        return [written.get(key, key) for key in dict.fromkeys(named_in(caption, self.names))]
 
 
 def model_folder(folder: Location) -> Location:

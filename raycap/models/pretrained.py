@@ -1,13 +1,14 @@
 """A pretrained image-to-text model as a captioner. Only a LoRA adapter on its text model learns."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from raycap.decoding.protocol import word_mask
 from raycap.models import attention
@@ -16,7 +17,16 @@ from raycap.models.captioner import Captioner
 from raycap.text.vocabulary import END
 
 
+class Prompts(NamedTuple):
+    embeddings: Tensor  # (images, tokens, width)
+    present: Tensor
+    """(images, tokens): False for padding, which stands between the picture and a short instruction."""
+    positions: Tensor
+    """(images, tokens), or (3, images, tokens) where image tokens have a row and a column."""
+
+
 class Memory(NamedTuple):
+    prompts: Prompts
     cache: attention.KeyValueCache
     last: Tensor
     """(images, width): the output at the prompt's last token, which predicts a caption's first piece."""
@@ -59,6 +69,7 @@ class PretrainedCaptioner(Captioner):
                 module.forward = MethodType(_adapted, module)
         attention.take_over(self.decoder)
         never = [*self.codec.special, *range(len(self.codec), self.head.out_features)]
+        self._after_image = len(base.after_image(base.settings.prompt))
         self._never = torch.tensor(never, dtype=torch.long, device=base.device)
 
     @property
@@ -90,9 +101,16 @@ class PretrainedCaptioner(Captioner):
             for name, weight in weights.items():
                 weight.data = own[name]
 
+    def prompted(self, features: Tensor, instructions: Sequence[str]) -> Tensor:
+        """Features that carry each photo's own instruction, as more rows after its image tokens."""
+        ids = (features.new_tensor(self.base.after_image(text), dtype=torch.long) for text in instructions)
+        rows = pad_sequence([self.embedding(own) for own in ids], batch_first=True, padding_side="left")
+        return torch.cat([features, rows.to(features.dtype)], dim=1)
+
     def forward(self, features: Tensor, captions: Tensor) -> Tensor:
         """All captions of a photo stand in one row after its prompt, and none sees another."""
-        prompts, start = self._prompts(features), len(self.base.prompt.is_image)
+        prompts = self._prompts(features)
+        start = prompts.present.shape[1]
         counted = word_mask(captions)  # (images, captions, length)
         is_read = counted[..., 1:].flatten(1)  # a piece is read if another is predicted from it
         column = is_read.cumsum(dim=1) - 1  # of each piece that is read, after the prompt
@@ -105,12 +123,11 @@ class PretrainedCaptioner(Captioner):
             return rows
 
         ids = packed(captions[..., :-1].flatten(1)[row, place], END)
-        owner = torch.cat([ids.new_full((len(ids), start), -1), packed(place // each, -2)], dim=1)
+        owner = torch.cat([torch.where(prompts.present, -1, -2), packed(place // each, -2)], dim=1)
         visible = ((owner[:, :, None] == owner[:, None]) | (owner[:, None] == -1)).tril()
-        inputs = torch.cat([prompts, self._embedded(ids)], dim=1)
-        shared = self.base.prompt.positions
-        prompt_positions = shared.expand(*shared.shape[:-2], len(ids), -1)
-        positions = torch.cat([prompt_positions, self._positions(packed(place % each, 0))], dim=-1)
+        inputs = torch.cat([prompts.embeddings, self._embedded(ids)], dim=1)
+        in_caption = prompts.positions[..., -1:] + 1 + packed(place % each, 0)
+        positions = torch.cat([prompts.positions, in_caption], dim=-1)
         hidden = self._run(inputs, positions, attention.within(visible))
 
         predicted_at = torch.full_like(captions, start - 1)
@@ -124,18 +141,17 @@ class PretrainedCaptioner(Captioner):
         return logits
 
     def encode(self, features: Tensor) -> Memory:
-        cache = attention.KeyValueCache()
-        hidden = self._run(self._prompts(features), self.base.prompt.positions, cache.read_prompts)
-        return Memory(cache, hidden[:, -1])
+        cache, prompts = attention.KeyValueCache(), self._prompts(features)
+        hidden = self._run(prompts.embeddings, prompts.positions, cache.reading(prompts.present))
+        return Memory(prompts, cache, hidden[:, -1])
 
     def start(self, memory: Memory, images: Tensor) -> State:
-        length = len(self.base.prompt.is_image)
-        return State(images, images.new_ones(len(images), length, dtype=torch.bool), 0)
+        return State(images, memory.prompts.present[images], 0)
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
         if state.steps:
             attend, visible = memory.cache.extend(state.image, state.visible)
-            positions = self._positions(torch.full_like(words[:, None], state.steps - 1))
+            positions = memory.prompts.positions[..., state.image, -1:] + state.steps
             hidden = self._run(self._embedded(words[:, None]), positions, attend)[:, 0]
         else:
             hidden, visible = memory.last[state.image], state.visible
@@ -145,19 +161,24 @@ class PretrainedCaptioner(Captioner):
     def reorder(self, state: State, rows: Tensor) -> State:
         return State(state.image[rows], state.visible[rows], state.steps)
 
-    def _prompts(self, features: Tensor) -> Tensor:
-        prompt = self.base.prompt
-        embeddings = prompt.embeddings.repeat(len(features), 1, 1)
-        embeddings[:, prompt.is_image] = features.to(embeddings.dtype)
-        return embeddings
+    def _prompts(self, features: Tensor) -> Prompts:
+        usual, images = self.base.prompt, len(features)
+        embeddings = usual.embeddings.repeat(images, 1, 1)
+        positions = usual.positions.expand(*usual.positions.shape[:-2], images, -1)
+        seen, own = features.to(embeddings.dtype).tensor_split([int(usual.is_image.sum())], dim=1)
+        embeddings[:, usual.is_image] = seen
+        if own.shape[1]:
+            cut = embeddings.shape[1] - self._after_image
+            later = positions[..., cut, None] + own.any(dim=2).cumsum(dim=1) - 1
+            embeddings = torch.cat([embeddings[:, :cut], own], dim=1)
+            positions = torch.cat([positions[..., :cut], later], dim=-1)
+        present = embeddings.new_ones(embeddings.shape[:2], dtype=torch.bool)
+        present[:, present.shape[1] - own.shape[1] :] = own.any(dim=2)
+        return Prompts(embeddings, present, positions)
 
     def _embedded(self, ids: Tensor) -> Tensor:
         end = self.codec.end
         return self.embedding(torch.where(ids == END, end, torch.where(ids == end, END, ids)))
-
-    def _positions(self, in_caption: Tensor) -> Tensor:
-        """From (rows, pieces) places in a caption."""
-        return self.base.prompt.positions[..., -1:] + 1 + in_caption
 
     def _run(self, inputs: Tensor, positions: Tensor, attend: attention.Attend) -> Tensor:
         with self._mixed():

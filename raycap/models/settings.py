@@ -14,6 +14,7 @@ DEFAULT_VECTORS = f"{HUB}sentence-transformers/all-MiniLM-L6-v2"
 
 DEFAULT_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIGLIP = "google/siglip-base-patch16-224"
+SIGLIP2 = "google/siglip2-base-patch16-224"
 DINOV2 = "facebook/dinov2-small"
 DINOV2_SIZES = {f"facebook/dinov2-{size}": size for size in ("small", "base", "large")}
 DEFAULT_PROMPT = "Describe the image in one short sentence."

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -11,13 +13,13 @@ from torch import Tensor, nn
 
 from raycap.data.images import UnreadableImageError
 from raycap.decoding.automata import Automaton
+from raycap.decoding.guided import constrained_search
 from raycap.decoding.once import naming_once
 from raycap.decoding.protocol import Decoder, encode_captions
 from raycap.decoding.rules import CaptionRules
 from raycap.decoding.sampling import fixed_samples, sample
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
-from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import write_json, writing
 from raycap.locations import Location, location
@@ -25,18 +27,38 @@ from raycap.metrics.captions import agreement
 from raycap.models.backbone import to_pixels
 from raycap.models.base import LoadedBase, checked_base
 from raycap.models.captioner import Captioner
-from raycap.models.captioning import Photo, Wishes, caption_photos, open_photo, refusal, tag_forms
-from raycap.models.encoders import ImageEncoder, build_encoder, photo_features
+from raycap.models.captioning import (
+    Encoded,
+    Photo,
+    Wishes,
+    caption_photos,
+    forms_for,
+    open_photo,
+    refusal,
+    tag_forms,
+)
+from raycap.models.encoders import (
+    ImageEncoder,
+    ImageTextEncoder,
+    Matcher,
+    build_encoder,
+    checked_tagger,
+    photo_features,
+)
 from raycap.models.folder import DESCRIPTION, FORMAT, WEIGHTS, ModelConfig, model_folder, read_description
 from raycap.models.lstm import LSTMCaptioner
+from raycap.models.naming import Name, Naming, Verdict
 from raycap.models.painter import Generator, Painter, TextEncoder
 from raycap.models.precision import autocast
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.settings import BASE_SEARCH, DEFAULT_PROMPT, Base, CaptionerSettings
+from raycap.models.settings import BASE_SEARCH, DEFAULT_PROMPT, SIGLIP2, Base, CaptionerSettings
+from raycap.models.tagger import Tagger, name_texts
 from raycap.models.updown import UpDownCaptioner
 from raycap.models.weights import load_weights, save_weights
+from raycap.models.writing import offered
 from raycap.photos.readers.cells import labels_in
 from raycap.text.forms import WordForms
+from raycap.text.labels import label_key, label_text
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec, Vocabulary
 
@@ -55,6 +77,7 @@ class TrainedModel:
     backbone: ImageEncoder | None
     captioner: Captioner
     painter: Painter | None = None
+    tagger: Tagger | None = None
 
     @property
     def device(self) -> torch.device:
@@ -108,10 +131,33 @@ class TrainedModel:
         values = []
         for number, (photo, text) in enumerate(zip(photos, texts, strict=True)):
             try:
-                values.append(agreement(text, self.alternatives(self.features([open_photo(photo)]))[0]))
+                ((features, verdict),) = self.encoded([open_photo(photo)])
             except UnreadableImageError as error:
                 raise refusal(f"Photo {number}" if isinstance(photo, bytes) else photo, str(error)) from None
+            features = features[None]
+            if self.config.naming and isinstance(self.captioner, PretrainedCaptioner):
+                features = offered(self.captioner, features, self.config.naming, [verdict])
+            values.append(agreement(text, self.alternatives(features)[0]))
         return values
+
+    def with_names(self, names: Sequence[str]) -> "TrainedModel":
+        """A model that gives each photo one of these names, or none. It needs no photo of them."""
+        config = self.config
+        if not config.base:
+            raise InputError("The small captioner has no words for a list of names; use a model on a base.")
+        known, forms = config.naming.names if config.naming else {}, forms_for(self, names)
+        labels = {label_key(name): label_text(name) for name in names}
+        listed = {key: known.get(key) or Name(label=labels[key], phrases=own) for key, own in forms.items()}
+        if not listed:
+            raise InputError("No name is given; give a list of them.")
+        encoder = config.naming.encoder if config.naming else checked_tagger(SIGLIP2)
+        retired = (own for key, own in config.names.items() if key not in listed)
+        naming = Naming(encoder=encoder, names=listed, retired=tuple(chain(*retired)))
+        texts = name_texts(Matcher(encoder, self.device), listed.values())
+        examples = self.tagger.examples(known) if self.tagger else []
+        tagger = Tagger.fit(naming, texts, [one for one in examples if listed.keys() >= set(one.names)])[0]
+        config = config.model_copy(update={"naming": naming, "names": {**config.names, **forms}})
+        return replace(self, config=config, tagger=tagger)
 
     def draw(self, text: str, seed: int = 0) -> Image.Image:
         """A picture of the sentence, by a model from the turbo job."""
@@ -127,7 +173,9 @@ class TrainedModel:
         if beam_size is not None and not 1 <= beam_size <= MAX_BEAM_SIZE:
             raise InputError(f"beam_size is {beam_size}; give one from 1 to {MAX_BEAM_SIZE}.")
         search = self.config.search.model_copy(update={"beam_size": beam_size} if beam_size else {})
-        return Wishes(search, rules.within(self.vocabulary, search.max_words) if rules else None)
+        if rules:
+            rules.check(self.vocabulary, search.max_words)
+        return Wishes(search, rules)
 
     @torch.no_grad()
     def caption_features(
@@ -155,8 +203,8 @@ class TrainedModel:
     ) -> list[str | None]:
         if len(features) != len(automata):
             raise ValueError(f"Got {len(features)} photos and {len(automata)} automata; give one each.")
-        tables = Tables.of(automata, self.vocabulary, self.device)
-        found = beam_search(self.captioner, features, search or self.config.search, tables)
+        search = search or self.config.search
+        found = constrained_search(self.captioner, features, search, automata, self.vocabulary)
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.text(ids) if exists else None for ids, exists in rows]
 
@@ -172,6 +220,20 @@ class TrainedModel:
         with self.autocast():
             features = photo_features(self.backbone, photos, self.config.backbone)
         return features.half().float()  # rounded as the cache is
+
+    @torch.no_grad()
+    def encoded(self, photos: Sequence[Image.Image]) -> list[Encoded]:
+        features, verdicts = self.features(photos), [Verdict()] * len(photos)
+        if self.tagger and self.config.naming:
+            with self.autocast():
+                embeddings = self._tagger_sees.features(photos)[:, 0].half()
+            verdicts = self.tagger.verdicts(embeddings, self.config.naming)
+        return list(map(Encoded, features, verdicts))
+
+    @cached_property
+    def _tagger_sees(self) -> ImageTextEncoder:
+        assert self.config.naming
+        return ImageTextEncoder(self.config.naming.encoder, self.device)
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         tokens = [self.vocabulary.split(caption) for caption in captions]
@@ -207,7 +269,7 @@ class TrainedModel:
         if config.base:
             model = cls._on_base(config, device)
             load_weights(folder / WEIGHTS, model._networks())
-            return model
+            return replace(model, tagger=Tagger.load(folder / WEIGHTS)) if config.naming else model
         backbone = None
         if not config.channels:
             unfilled = config.backbone.model_copy(update={"pretrained": False})
@@ -232,7 +294,8 @@ class TrainedModel:
     def _networks(self) -> dict[str, nn.Module]:
         """A network from the hub is named, and not stored."""
         networks = {"backbone": self.backbone, "captioner": self.captioner, "painter": self.painter}
-        return {name: network for name, network in networks.items() if isinstance(network, nn.Module)}
+        every = (networks | {"tagger": self.tagger}).items()
+        return {name: network for name, network in every if isinstance(network, nn.Module)}
 
 
 def load_model(source: str | Location, device: str = "auto", prompt: str | None = None) -> TrainedModel:

@@ -4,8 +4,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from raycap.engine.settings import CaptionLossSettings, DecayedSchedule, JobSettings, Schedule
-from raycap.methods.settings import BaseModelSettings, LabelSettings, LabelTeachingSettings, TeacherSettings
+from raycap.engine.settings import (
+    CaptionLossSettings,
+    DecayedSchedule,
+    JobSettings,
+    PartialSchedule,
+    Schedule,
+)
+from raycap.methods.settings import (
+    CONTRAST,
+    BaseModelSettings,
+    LabelSettings,
+    LabelTeachingSettings,
+    TeacherSettings,
+)
 from raycap.models.settings import (
     DINOV2,
     BackboneSettings,
@@ -172,6 +184,11 @@ class TurboSettings(LoopSettings, PaperSettings):
         return self
 
 
+class ContrastedSchedule(PartialSchedule):
+    contrast: NonNegativeFloat = CONTRAST
+    """Weight of a loss, beside a completion's, for saying its new words of similar images that lack them."""
+
+
 class PS3Settings(LabelTeachingSettings, PaperSettings):
     labelled: str | None = None
     """A second data set, used for its labels alone: Open Images, COCO instances, or a prepared one."""
@@ -186,6 +203,13 @@ class PS3Settings(LabelTeachingSettings, PaperSettings):
     backbone: BackboneSettings = BackboneSettings(name=DINOV2)
     predictor: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=128, learning_rate=5e-3)
     """Training of the table's linear label predictor."""
+
+    ps3: ContrastedSchedule = ContrastedSchedule(**dict(LabelTeachingSettings.model_fields["ps3"].default))
+    """Training with completed labels, and its control."""
+
+    @property
+    def contrast(self) -> float:
+        return 0.0 if self.base else self.ps3.contrast
 
     @property
     def class_names(self) -> list[str]:

@@ -42,7 +42,7 @@ def encoded(rows: Sequence[Row], suffix: str) -> bytes:
         text = io.StringIO()
         writer = csv.writer(text)
         writer.writerow(columns)
-        writer.writerows([spreadsheet_cell(row.get(name)) for name in columns] for row in rows)
+        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
         return text.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8
 
     import pyarrow as pa
@@ -51,6 +51,10 @@ def encoded(rows: Sequence[Row], suffix: str) -> bytes:
     file = io.BytesIO()
     pq.write_table(pa.table({name: [row.get(name) for row in rows] for name in columns}), file)
     return file.getvalue()
+
+
+def _cell(value: object) -> object:
+    return spreadsheet_cell("; ".join(value) if isinstance(value, list) else value)
 
 
 def rows_of_page(path: Location) -> Entry:

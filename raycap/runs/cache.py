@@ -16,6 +16,7 @@ KINDS = {
     "captions": "what --learn-from wrote",
     "shards": "the text of stages' rows",
     "stages": "finished stages' weights",
+    "taggers": "fitted taggers",
     "train": "Ray Train's scratch files",
     "logs": "Ray's output outside runs",
 }

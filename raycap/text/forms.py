@@ -1,7 +1,8 @@
 """The ways in which a caption may name a label: its plural, and a user's synonyms."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Container, Iterable
 
 from raycap.errors import InputError
 from raycap.files import read_lines
@@ -43,6 +44,14 @@ def plurals(word: str) -> tuple[str, ...]:
     return tuple(stem + ending for ending in endings)
 
 
+def both_numbers(noun: str, known: Container[str]) -> tuple[str, ...]:
+    """The singular and then the plurals, from either of them in lower case."""
+    stems = [noun[:-1], noun[:-2], f"{noun[:-3]}y"] if re.search(r"[^sui]s$", noun) else []
+    fitting = [stem for stem in stems if noun in plurals(stem)]
+    singular = next((stem for stem in fitting if stem in known), [*fitting, noun][0])
+    return singular, *plurals(singular)
+
+
 class WordForms:
     """Each group of `synonyms` lists phrases that mean the same."""
 
@@ -73,3 +82,17 @@ class WordForms:
         phrases = filter(None, (own, *self._synonyms.get(own, ())))
         forms = (detokenize([*first, form]) for *first, last in phrases for form in (last, *plurals(last)))
         return list(dict.fromkeys(forms))
+
+    def as_written(self, label: str) -> list[str]:
+        """The same, with the label's own capitals and signs. A proper name's plural only adds to it."""
+        text, others = " ".join(unicodedata.normalize("NFC", label).split()), self.of(label)
+        last = re.search(r"(?:(?<![^ -])[A-Za-z]*[a-z])?$", text)
+        assert last
+        word, many = last[0].lower(), []
+        for form in plurals(word) if word else ():
+            if form.startswith(word):
+                many.append(text + form.removeprefix(word))
+            elif last[0].islower():
+                many.append(text[: last.start()] + form)
+        own = set(WordForms().of(label))
+        return [text, *many, *(form for form in others if form not in own)]

@@ -30,7 +30,12 @@ FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 @lru_cache(maxsize=1 << 16)
 def label_key(name: str) -> str:
     """What tells labels apart. `Maine_Coon` is `maine coon`, but `Crane (bird)` is no `Crane (machine)`."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").lower().split())
+    return label_text(name).lower()
+
+
+def label_text(name: str) -> str:
+    """As the user wrote it, with a space for each underscore."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split())
 
 
 def label_phrase(name: str) -> str:

@@ -1,8 +1,9 @@
 """The codec of a pretrained model: its tokenizer's pieces."""
 
+import codecs
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -21,6 +22,7 @@ class Pieces:
 
     def __init__(self, tokenizer: Any, end: int, before: str = ":", lead: str = " ") -> None:
         self.tokenizer, self.end, self.before, self.lead = tokenizer, end, before, lead
+        self._after = lru_cache(1 << 14)(self._pieces_after)
 
     def __len__(self) -> int:
         return len(self.tokenizer)
@@ -39,9 +41,18 @@ class Pieces:
     def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
         return [*self._after(self.before, self.lead + " ".join(tokens)), END][: max_words + 1]
 
-    def spelling(self, word: str) -> list[int]:
-        """The tokenizer's own pieces for a word inside a sentence."""
-        return self._after(_ANCHOR, f" {word}")
+    def spelling(self, text: str, is_first: bool = False) -> tuple[int, ...]:
+        if is_first and text:
+            return self._after(self.before, self.lead + text)
+        return self._after("\n", text)  # which no piece of the text will take in
+
+    def draft(self, ids: Sequence[int]) -> tuple[str, bool] | None:
+        content = b"".join(self.contents[piece] for piece in ids)
+        try:
+            text, used = codecs.utf_8_decode(content, "strict", False)
+        except UnicodeDecodeError:
+            return None
+        return " ".join(f"{text}.".split())[:-1], used == len(content)  # it keeps a space at the end
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         pieces = takewhile(lambda piece: piece != END, ids)
@@ -75,8 +86,12 @@ class Pieces:
                 contents.append(bytes(byte_of[letter] for letter in token))
         return contents
 
-    def _after(self, start: str, text: str) -> list[int]:
-        return [self.swapped(piece) for piece in self._encode(start + text)[len(self._encode(start)) :]]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Actors get it without its caches."""
+        return Pieces, (self.tokenizer, self.end, self.before, self.lead)
+
+    def _pieces_after(self, start: str, text: str) -> tuple[int, ...]:
+        return tuple(map(self.swapped, self._encode(start + text)[len(self._encode(start)) :]))
 
     def _encode(self, text: str) -> list[int]:
         """Text stays text: "<image>" in a caption is seven letters."""

@@ -26,16 +26,16 @@ _ABBREVIATIONS = "mrs?|ms|dr|prof|jr|sr|st|ave|blvd|rd|mt|ft|inc|co|corp|ltd|bro
 # `\w` leaves out combining marks, without which many scripts fall apart.
 _MARKS = "".join(chr(code) for code in range(0x300, 0x3100) if unicodedata.category(chr(code))[0] == "M")
 _LETTER = rf"(?:[^\W\d_]|[{_MARKS}])"
-_ALNUM = rf"[\w{_MARKS}]"
+ALNUM = rf"[\w{_MARKS}]"
 _CLITIC = rf"(?:n't|'(?:s|d|m|re|ve|ll))(?!{_LETTER})"
-_PART = rf"(?:[dol]'(?={_ALNUM}{{2}}))?(?:(?!{_CLITIC}){_ALNUM})+"
+_PART = rf"(?:[dol]'(?={ALNUM}{{2}}))?(?:(?!{_CLITIC}){ALNUM})+"
 _TOKEN = re.compile(
     rf"""
     {_CLITIC} | 'n' | 'em\b | '\d0s\b
     | (?:[a-z]\.){{2,}}(?!{_LETTER})                            # u.s.
     | (?:{_ABBREVIATIONS})\.(?!{_LETTER})
-    | {_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)+            # example.com
-    | \d*(?:[.,:]\d+)+(?:-{_ALNUM}+)*                           # 1,000  5:30  2.5-inch
+    | {_LETTER}{ALNUM}*(?:[.!?]{_LETTER}{ALNUM}*)+            # example.com
+    | \d*(?:[.,:]\d+)+(?:-{ALNUM}+)*                           # 1,000  5:30  2.5-inch
     | {_LETTER}+[aeiouy]'[aeiou]{_LETTER}*                      # ma'am
     | [\#@]{_LETTER}+
     | {_PART}(?:[-/]{_PART})*
@@ -44,12 +44,12 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # Thai and Lao, Myanmar, Khmer, Japanese kana, and Chinese characters.
-_UNSPACED = (
+UNSPACED = (
     r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\uff66-\uff9f"
     r"\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
 )
 # Initials such as AT&T, or one unspaced character. The look-behind keeps a long run of capitals linear.
-_WHOLE_TOKEN = re.compile(rf"((?<![A-Z])[A-Z]+&[A-Z]+|{_UNSPACED}[{_MARKS}]*)")
+_WHOLE_TOKEN = re.compile(rf"((?<![A-Z])[A-Z]+&[A-Z]+|{UNSPACED}[{_MARKS}]*)")
 _INITIAL = re.compile(r"[a-z]\.")
 
 
@@ -81,5 +81,5 @@ def detokenize(tokens: Iterable[str]) -> str:
     """Join tokens into readable text that tokenizes back to them."""
     brackets = {name: bracket for bracket, name in _BRACKETS.items()}
     words = (token.upper() if "&" in token else brackets.get(token, token) for token in tokens)
-    text = re.sub(rf"(?<={_UNSPACED}) (?={_UNSPACED})", "", " ".join(words))
+    text = re.sub(rf"(?<={UNSPACED}) (?={UNSPACED})", "", " ".join(words))
     return re.sub(rf"(?<=\w) (?={_CLITIC})", "", text)

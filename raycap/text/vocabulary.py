@@ -32,6 +32,12 @@ class Codec(Protocol):
 
     def text(self, ids: Iterable[int]) -> str: ...
 
+    def draft(self, ids: Sequence[int]) -> tuple[str, bool] | None:
+        """The text so far, and whether its last letter is whole. None if the ids can start no text."""
+
+    def spelling(self, text: str, is_first: bool = False) -> tuple[int, ...] | None:
+        """The ids that add this to a text, or that start one with it. None if it cannot be written."""
+
 
 class Vocabulary:
     """Words in id order, after the two special ones."""
@@ -66,6 +72,12 @@ class Vocabulary:
 
     def text(self, ids: Iterable[int]) -> str:
         return detokenize(self.decode(ids))
+
+    def draft(self, ids: Sequence[int]) -> tuple[str, bool] | None:
+        return self.text(ids), True
+
+    def spelling(self, text: str, is_first: bool = False) -> tuple[int, ...] | None:
+        return tuple(self.ids[word] for word in tokenize(text)) if can_say(self, text) else None
 
 
 def can_say(codec: Codec, phrase: str) -> bool:

@@ -1,5 +1,6 @@
 """From labels as people name folders and tags to the words that a caption would use."""
 
+import csv
 import difflib
 import re
 from collections import Counter
@@ -10,7 +11,8 @@ from raycap.errors import InputError
 from raycap.files import read_lines
 from raycap.locations import Location
 from raycap.text.forms import WordForms
-from raycap.text.labels import FUNCTION_WORDS, label_key, label_phrase
+from raycap.text.labels import FUNCTION_WORDS, label_key, label_phrase, label_text
+from raycap.text.phrases import finder, folded
 from raycap.text.tokenizer import tokenize
 
 WordRanks = Mapping[str, int]
@@ -19,15 +21,41 @@ _COMMON_WORDS = 12_000
 _SHORTEST_PART, _MOST_PARTS, _LEAST_MEAN_LENGTH = 3, 3, 4
 _LONGEST_RUN = 40
 _HUMP = re.compile(r"(?<=[a-z]{3})(?=[A-Z][a-z])")
-_HEADERS = ("label", "labels", "tag", "class", "name", "folder")
+_HEADERS = ("label", "labels", "tag", "class", "name", "names", "folder", "species", "breed", "variety")
+_BULLET = re.compile(r"(?:[-*•]|\d+[.)]) +")
+_CELL = re.compile(r'\s*"([^"]+)"|((?:\([^()]*\)|[^,;\t=|])+)')
+_LONGEST_NAME = 120
+MOST_NAMES = 5000
+
+
+def read_names(path: Location) -> list[str]:
+    """A name on each line, as it is to be written."""
+    lines = [(number, line.strip()) for number, line in read_lines(path) if not line.lstrip().startswith("#")]
+    is_a_list = all(_BULLET.match(line) for _, line in lines)
+    names: dict[str, str] = {}
+    for number, line in lines:
+        line = _BULLET.sub("", line, count=1) if is_a_list else line
+        is_table = path.suffix.lower() == ".csv" or line.startswith('"')
+        cells = next(csv.reader([line])) if is_table else line.rstrip(",;").split("\t")
+        name, *more = [" ".join(cell.split()) for cell in cells if cell.strip()] or [""]
+        if more or ";" in name or (len(lines) == 1 and "," in name and "(" not in name and not is_table):
+            raise InputError(f"{path}, line {number}: holds several cells; put one name alone on each line.")
+        if len(name) > _LONGEST_NAME:
+            raise InputError(f"{path}, line {number}: is over {_LONGEST_NAME} letters long; give a name.")
+        if any(map(str.isalnum, name)) and (number != lines[0][0] or label_key(name) not in _HEADERS):
+            names.setdefault(label_key(name), name)
+    if not 0 < len(names) <= MOST_NAMES:
+        raise InputError(f"{path}: has {len(names):,} names; give 1 to {MOST_NAMES:,}, one on each line.")
+    return list(names.values())
 
 
 def read_wording(path: Location, labels: Collection[str]) -> dict[str, list[str]]:
     """On each line a label, and then one or more phrases for it."""
     wording: dict[str, list[str]] = {}
     for number, line in read_lines(path):
-        name, *cells = [cell.strip(' "') for cell in re.split(r"[,;\t=|]", line) if tokenize(cell)] or [""]
-        label, phrases = label_key(name), list(filter(None, map(label_phrase, cells)))
+        cells = ((quoted or bare).strip(' "') for quoted, bare in _CELL.findall(line))
+        name, *phrases = [cell for cell in cells if tokenize(cell)] or [""]
+        label = label_key(name)
         if label not in labels:  # as a caption would write it, where that is one label alone
             phrase = label_phrase(name)
             fitting = [own for own in labels if phrase in (own, label_phrase(own)) and "(" not in name]
@@ -71,18 +99,50 @@ def label_forms(
             phrases[label] = whole
     forms = {}
     for label, phrase in phrases.items():
-        own = (wording or {}).get(label)
+        own = list(filter(None, map(label_phrase, (wording or {}).get(label, ()))))
         if label in known and not own:
             forms[label] = known[label]
             continue
         if not own and runs_together and phrase not in caption_words:
             own = [_taken_apart(phrase, dictionary, caption_words)]
-        every = [form for text in own or [phrase] for form in (synonyms or WordForms()).of(text)]
-        doubled = {
-            f"{form}es" for form in every if re.search(r"[^su]s$", form)
-        }  # "tanks" is a plural already
-        forms[label] = tuple(form for form in dict.fromkeys(every) if form not in doubled)
+        forms[label] = _distinct(map((synonyms or WordForms()).of, own or [phrase]))
     return forms
+
+
+def written_forms(
+    names: Iterable[str],
+    dictionary: Callable[[], WordRanks],
+    captions: Iterable[str] = (),
+    wording: Mapping[str, list[str]] | None = None,
+    synonyms: WordForms | None = None,
+    taught: Mapping[str, tuple[str, ...]] | None = None,
+) -> dict[str, tuple[str, ...]]:
+    """The same for a pretrained base, which can write anything. So a name stays as the user wrote it.
+
+    Only the folder `Dog` is "dog" where the captions have it so, and `tenniscourt` is taken apart.
+    """
+    written = {label_key(name): label_text(name) for name in sorted(names)}
+    written = {label: name for label, name in written.items() if tokenize(name)}
+    runs_together, text = not re.search("[ -]", "".join(written.values())), label_text(" / ".join(captions))
+    words = set(tokenize(text)) if written else set()
+    spelt = {text[found.start() : found.end()] for found in finder(frozenset(written)).finditer(folded(text))}
+    forms = {}
+    for label, name in written.items():
+        own = (wording or {}).get(label)
+        if not own and label in (taught or {}):
+            forms[label] = (taught or {})[label]
+            continue
+        name = name.lower() if name.lower() in spelt and name == name.capitalize() else name
+        if runs_together and name.islower() and name not in words:
+            name = _taken_apart(name, dictionary, words)
+        forms[label] = _distinct(map((synonyms or WordForms()).as_written, own or [name]))
+    return forms
+
+
+def _distinct(groups: Iterable[list[str]]) -> tuple[str, ...]:
+    every = [form for group in groups for form in group]
+    doubled = {f"{form}es" for form in every if re.search(r"[^su]s$", form)}  # "tanks" is a plural already
+    return tuple(form for form in dict.fromkeys(every) if form not in doubled)
 
 
 def _taken_apart(word: str, dictionary: Callable[[], WordRanks], caption_words: Collection[str]) -> str:

@@ -159,6 +159,7 @@ def test_train_with_a_base_on_two_nodes_outlasts_a_lost_worker(cluster):
         copy_file(file, location(f"s3://raycap/{file.relative_to(cluster.folder)}"))
     own = {"base": tiny_bases.write_base(cluster.folder / "base"), "labelled": "s3://raycap/archive/labelled"}
     own |= {"preset": "smoke", "search.max_words": 14, "xe.steps": 40, "workers": 2, "actors": 1, "out": run}
+    own["tagger"] = tiny_bases.write_tagger(cluster.folder / "tagger")
     job = cluster.submit("jobs/train.py", *harness.options(own), data="s3://raycap/archive/captioned")
     job.until(lambda: (run / "checkpoints" / checkpoint("xe", 10)).exists())
     family = cluster.second.process.children(recursive=True)

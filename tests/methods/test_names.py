@@ -1,49 +1,111 @@
-"""A base is punished for starting a taught name on the captioned photos."""
+"""Names from labels to captions, with the real SigLIP 2, real photos and a tiny base."""
 
-from types import SimpleNamespace
+import json
+import re
+import runpy
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
-from raycap.decoding.labels import LabelConstraints
-from raycap.decoding.protocol import encode_captions
-from raycap.decoding.settings import LabelRule
-from raycap.methods.names import Completions, Lesson
-from raycap.models.trained import TrainedModel, load_model
-from tests import tiny_bases
-from tests.models.test_pretrained import PHOTOS
+import raycap
+from raycap.cli import main
+from raycap.engine.request import Request
+from raycap.files import read_json
+from raycap.plan import TrainPlan
+from raycap.text.phrases import holds
+from tests import local, tiny_bases
+from tests.test_train import trained
 
 pytestmark = pytest.mark.slow
+FIRST = {"Eileen_Collins": "Eileen Collins", "Falcon_9": "C++ (9)", "espresso": "青りんご"}
+LATER = {"mackerel_tabby": "mackerel tabby", "Pompeii_coins": "AT&T"}
+QUICK = {"preset": "smoke", "max_images": None, "no_control": True}
 
 
-@pytest.mark.parametrize("family", tiny_bases.FAMILIES)
-@torch.no_grad()
-def test_it_is_the_cost_of_any_name_where_a_completions_own_starts(tmp_path, family):
-    model = load_model(tiny_bases.write_base(tmp_path, family), "cpu")
-    model = TrainedModel._on_base(model.config.model_copy(update={"precision": "float32"}), model.device)
-    codec, features = model.vocabulary, model.features(PHOTOS)
-    forms = {"shiba inu": ("shiba inu",), "pug": ("pug",), "dog": ("dog",)}
-    lesson = Lesson((), LabelConstraints(forms, frozenset(forms), LabelRule()), ("shiba inu", "pug"))
-    context = SimpleNamespace(setup=SimpleNamespace(words=None), codec=codec, device=model.device)
-    punish = Completions(None, None, lesson, 1.0, 1.0, 0.0)._contrast(context, model.captioner)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("names")
+    runpy.run_path(Path(__file__).parents[2] / "jobs/demo_photos.py")["main"](folder / "demo")
+    for part, names in (("first", FIRST), ("later", LATER)):
+        for label, name in names.items():
+            shutil.copytree(folder / "demo/train" / label, folder / part / name)
+    (folder / "shown").mkdir()
+    for own in folder.glob("demo/val/*"):
+        shutil.copy(own / "0.jpg", folder / f"shown/{own.name}.jpg")
+    options = {"base": tiny_bases.write_base(folder / "base"), "labelled": str(folder / "first")}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYCAP_HOME", str(folder / "home"))
+        local.run("train", QUICK | options | {"search.max_words": 14}, folder / "run")
+    return folder
 
-    def ids(text):
-        return encode_captions([codec.split(text)], codec, 40)[0]
 
-    words = ("shiba", "Shiba", "pug", "Pug")
-    firsts = list({piece for word in words for piece in (codec.spelling(word)[0], int(ids(word)[0]))})
-    costs = [
-        -(1 - model.captioner(photo[None], ids(text)[None, None]).softmax(dim=1)[place, firsts].sum()).log()
-        for photo in features[1:]
-        for text, place in (("A dog and a pug", len(ids("A dog and a")) - 1), ("Shiba Inu", 0))
-    ]
-    texts = ["A dog and a pug and a pug.", "Shiba Inu, on a wall", "A dog."]
-    completions = encode_captions(list(map(codec.split, texts)), codec, 40)
-    references = [[["a", "dog"], ["a", "shiba", "inu"]], [["a", "pugnacious", "dog"]], [["inu"]]]
-    others = SimpleNamespace(features=features, references=references, labels=[[], ["dog"], []])
-    torch.testing.assert_close(punish(others, None, completions), sum(costs) / 4, atol=1e-5, rtol=1e-3)
-    assert punish(others, None, completions[2:]) == 0
-    showing_one = SimpleNamespace(
-        features=features, references=references, labels=[[], ["pug"], ["shiba inu"]]
-    )
-    assert punish(showing_one, features, completions) == 0, "a photo with the label is not punished for it"
+def rows_of(run, folder, out, *options):
+    main(["caption", str(run), str(folder / "shown"), f"--out={out}", *options])
+    return {row["image_id"].removesuffix(".jpg"): row for row in read_json(out)}
+
+
+def check(rows, names):
+    assert {label: row["names"] for label, row in rows.items() if row["names"]} == {
+        label: [name] for label, name in names.items()
+    }
+    for label, name in names.items():
+        written = f"{re.escape(name)}|{re.escape(name.capitalize())}"
+        assert re.match(rf"(An? |The )?({written})", rows[label]["caption"])
+
+
+def test_each_photo_gets_its_name_as_the_subject_and_others_get_none(folder, tmp_path):
+    check(rows := rows_of(folder / "run", folder, tmp_path / "a.json", "--confidence"), FIRST)
+    model, photo, row = raycap.load(folder / "run"), folder / "shown/espresso.jpg", rows["espresso"]
+    assert model.confidence(photo, row["caption"]) == pytest.approx([row["confidence"]], abs=1e-3)
+    (tagged,) = model.caption(photo, tags=["eileen collins", "Uppsala"])
+    assert holds(tagged, ["Uppsala"]) and model.config.names_in(tagged) == ["Eileen Collins"]
+    assert not model.config.names_in(model.caption(photo, never="青りんご")[0])
+
+
+def test_more_names_need_no_earlier_photo_and_no_training(folder, tmp_path):
+    options = {"start": str(folder / "run"), "labelled": str(folder / "later")}
+    result = local.run("train", QUICK | options, tmp_path / "run")
+    assert not trained(result) and result.scores["final"]["right_names"] == 1
+    before, after = (raycap.load(run).captioner.state_dict() for run in (folder / "run", tmp_path / "run"))
+    torch.testing.assert_close(after, before)
+    check(rows_of(tmp_path / "run", folder, tmp_path / "a.json"), FIRST | LATER)
+
+
+def test_a_list_of_names_needs_no_photo(folder, tmp_path):
+    (names := tmp_path / "names.txt").write_text("tabby cat\nzebra\nEileen Collins\ntractor\n")
+    rows = rows_of(folder / "run", folder, tmp_path / "a.json", f"--names={names}")
+    check(rows, {"mackerel_tabby": "tabby cat", "Eileen_Collins": "Eileen Collins"})
+    options = {"start": str(folder / "run"), "labelled": str(folder / "first"), "names": str(names)}
+    assert TrainPlan.of(Request(options)).names.keys() >= {"tabby cat", "zebra", "青りんご"}
+    small = {"base": "none", "labelled": options["labelled"], "names": str(names)}
+    assert "--names needs a pretrained base" in TrainPlan.of(Request(small)).problem
+
+
+def test_an_exports_own_code_gives_the_names(folder, tmp_path):
+    main(["export", str(folder / "run"), str(tmp_path / "plain")])
+    code = "".join(re.findall(r"```python\n(.*?)```", (tmp_path / "plain/README.md").read_text(), re.DOTALL))
+    assert "raycap" not in code
+    for label, names in (("Falcon_9", ["C++ (9)"]), ("Pompeii_coins", [])):
+        exec(code, found := {"folder": str(tmp_path / "plain"), "photo": folder / f"shown/{label}.jpg"})
+        assert found["names"] == names and found["caption"].startswith("".join(names))
+
+
+def test_completions_obey_the_automaton_or_are_dropped(folder):
+    files = folder.glob("run/completions/final/round-1/*.jsonl")
+    lines = [line for file in files for line in map(json.loads, file.read_text().splitlines())]
+    config = raycap.load(folder / "run").config
+    assert len(lines) == 15
+    for line in (line for line in lines if line["caption"]):
+        assert config.names_in(line["caption"]) == [config.naming.names[line["mention"]].label]
+
+
+def test_the_plan_shows_a_kind_from_a_folder_or_a_wording(folder, tmp_path):
+    for label, path in (("espresso", "Pears/Conference"), ("Falcon_9", "Gala"), ("Pompeii_coins", "Kaiser")):
+        shutil.copytree(folder / "demo/train" / label, tmp_path / "fruit" / path)
+    (tmp_path / "wording.txt").write_text("Gala, Gala apples\n")
+    options = {"labelled": str(tmp_path / "fruit"), "wording": str(tmp_path / "wording.txt")}
+    lines = TrainPlan.of(Request(options)).lines()
+    expected = 'Conference (5): "Conference", a kind of pear', 'Gala (5): "Gala apples", a kind of apple'
+    assert {*expected, 'Kaiser (5): "Kaiser"'} <= set(map(str.strip, lines))

@@ -1,5 +1,6 @@
 """The pretrained captioner against transformers and peft, for each family."""
 
+import copy
 import json
 import re
 import subprocess
@@ -14,6 +15,7 @@ from transformers import AutoModelForImageTextToText
 from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.decoding.constraints import contains, never
+from raycap.decoding.guided import constrained_search
 from raycap.decoding.protocol import encode_captions
 from raycap.decoding.search import _with_fixed_rows, beam_search
 from raycap.decoding.settings import SearchSettings
@@ -93,8 +95,9 @@ def test_greedy_captions_equal_those_of_generate(pair):
 def test_beams_that_share_a_cache_score_as_one_pass_does_and_keep_to_their_constraints(pair):
     ours, _, photos, features = pair
     automata = [contains("shiba inu") & never("a"), contains("Škoda"), contains("pug", "pugs")][: len(photos)]
-    tables = Tables.of(automata, ours.vocabulary, tiny.CPU)
-    found = beam_search(ours.captioner, features, SearchSettings(beam_size=3, max_words=12), tables)
+    search = SearchSettings(beam_size=3, max_words=12)
+    features = ours.captioner.prompted(features, ["Mention: Shiba Inu.", "Go", "Describe it."][: len(photos)])
+    found = constrained_search(ours.captioner, features, search, automata, ours.vocabulary)
     logits = ours.captioner(features, found.ids[:, None]).index_fill(1, ours.captioner._never, -torch.inf)
     lengths = (found.ids != 0).sum(dim=1) + 1
     for ids, own, score, automaton in zip(
@@ -104,6 +107,21 @@ def test_beams_that_share_a_cache_score_as_one_pass_does_and_keep_to_their_const
             own.log_softmax(dim=1).gather(1, ids[: len(own), None]).sum(), score, atol=2e-3, rtol=1e-4
         )
         assert automaton.accepts(tokenize(ours.vocabulary.text(ids.tolist())))
+
+
+@torch.no_grad()
+def test_each_photo_may_have_its_own_instruction(pair):
+    ours, theirs, photos, features = pair
+    prompts = ["Describe it. Mention: AT&T, 青りんご.", "Go", "Describe the image."][: len(photos)]
+    found = ours.captioner(ours.captioner.prompted(features, prompts), torch.zeros(len(photos), 1, 1).long())
+    for photo, prompt, logits in zip(photos, prompts, found, strict=True):
+        other = copy.copy(ours.backbone)
+        other.settings = ours.config.base.model_copy(update={"prompt": prompt})
+        expected = theirs(**other.inputs([photo])).logits[0, -1]
+        torch.testing.assert_close(logits.sort().values, expected.sort().values, atol=2e-3, rtol=1e-3)
+    assert (
+        ours.backbone.after_image("A <image><|im_end|>").count(ours.backbone.model.config.image_token_id) == 0
+    )
 
 
 @torch.no_grad()
@@ -126,7 +144,7 @@ def test_a_stored_model_holds_the_adapter_alone_and_exports_for_plain_transforme
     ours, theirs, photos, _ = pair
     ours.save(tmp_path / "model")
     description = read_json(tmp_path / "model/model.json")
-    assert description["format"] == 3 and description["settings"]["base"]["revision"]
+    assert description["format"] == 4 and description["settings"]["base"]["revision"]
     assert (
         tmp_path / "model/weights.safetensors"
     ).stat().st_size < 1.3 * 4 * theirs.get_nb_trainable_parameters()[0]

@@ -10,6 +10,7 @@ from raycap.errors import InputError
 from raycap.locations import Files, Location, files_below, is_out_of_reach
 from raycap.photos.readers.names import PhotoNames, is_storage_word, split_named, words_of
 from raycap.photos.readers.output import without_runs
+from raycap.text.labels import label_key
 
 _MASKS = re.compile(r"(^|/)Segmentation(Class|Object)\w*/")
 _CLASS_NUMBER = re.compile(r"(?:n\d{8}|\d+)[._-] ?(?=[^\W\d_])")
@@ -55,6 +56,12 @@ def folder_labels(photos: Iterable[str]) -> dict[str, str]:
         bare = _CLASS_NUMBER.sub("", name, count=1) if numbered else name
         labels[path] = " ".join([*parents[-1:] * (name in shared), bare, *models.get(path, ())])
     return {photo: labels[path] for photo, path in folders.items() if path in labels}
+
+
+def folder_above(photo: str, label: str) -> str:
+    """The one that holds the folder of the photo's label, if it may say what the photo shows."""
+    subjects = _subjects(photo.split("/")[:-1])
+    return subjects[-2] if len(subjects) > 1 and label_key(subjects[-1]) == label else ""
 
 
 def _subjects(folders: Iterable[str]) -> list[str]:

@@ -1,0 +1,90 @@
+"""A model's names, and the automata that put those of a photo into its caption."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from raycap.decoding.guide import Guide
+from raycap.models.settings import BackboneSettings
+from raycap.settings import Settings
+from raycap.text.labels import Phrases
+from raycap.text.phrases import folded, holds, joined
+from raycap.text.style import Style
+
+
+class Verdict(NamedTuple):
+    """What a photo shows."""
+
+    names: tuple[str, ...] = ()
+    """By `label_key`."""
+    kind: Phrases = ()
+    """Where it is one of several varieties, but not clearly which."""
+
+
+class Name(Settings):
+    label: str
+    """As the user wrote it."""
+    phrases: Phrases
+    kind: Phrases = ()
+    """What it is one of: ("pear", "pears")."""
+    is_opaque: bool = False
+    """Whether it means nothing without its kind, as "Conference" does."""
+    instead: Phrases = ()
+    """What the base calls its photos."""
+    is_ordinary: bool = False
+    """Whether captions use the word freely, so that no photo is barred from it."""
+    needs_photos: bool = False
+
+    @property
+    def said(self) -> Phrases:
+        """The ways in which a caption may write it. The first is its wording."""
+        if not self.kind or holds(self.phrases[0], self.kind):
+            return self.phrases
+        with_kind = tuple(joined(self.phrases[0], kind) for kind in self.kind)
+        return with_kind if self.is_opaque else self.phrases + with_kind
+
+    def is_written(self, text: str) -> bool:
+        return folded(text) in map(folded, (*self.phrases, *self.said))
+
+
+class Naming(Settings):
+    encoder: BackboneSettings
+    """Whose embeddings the tagger reads."""
+    names: dict[str, Name]
+    """By `label_key`, in the order of the tagger's columns."""
+    retired: Phrases = ()
+    """The phrases of names that the captioner has learnt, but that no photo is to get."""
+
+    def offer(self, prompt: str, verdict: Verdict) -> str:
+        offered = [self.names[key].said[0] for key in verdict.names] or verdict.kind[:1]
+        return f"{prompt} Mention: {', '.join(offered)}." if offered else prompt
+
+    def guides(self, verdict: Verdict, style: Style, wanted: Guide) -> list[Guide]:
+        """From the strictest on: each serves where those before it accept no caption.
+
+        `wanted` has the user's own constraints, which come first.
+        """
+        ours = [self.names[key] for key in verdict.names]
+        others = (name for key, name in self.names.items() if key not in verdict.names)
+        barred = frozenset(phrase for name in others if not name.is_ordinary for phrase in name.phrases)
+        barred = barred.union(self.retired)
+        names = tuple(name.said for name in ours) or (verdict.kind,) * bool(verdict.kind)
+        loose = replace(wanted, names=names, barred=barred)
+        strict = replace(loose, sentences=style.sentences)
+        if len(names) == 1:
+            in_its_place = {word for name in ours for word in (*name.phrases, *name.kind, *name.instead)}
+            strict = replace(strict, openings=style.before(names[0][0]), barred=barred | in_its_place)
+        return list(dict.fromkeys([strict, loose, replace(loose, barred=frozenset())]))
+
+    def settled(self, verdict: Verdict, tags: Iterable[Phrases], wanted: Guide) -> tuple[Verdict, Guide]:
+        """A tag or a required phrase that is a name takes the place of the tagger's. Others are required."""
+        asked, given = dict.fromkeys([*wanted.must, *tags]), []
+        for phrases in list(asked):
+            if key := next((key for key, name in self.names.items() if name.is_written(phrases[0])), None):
+                given.append(key)
+                del asked[phrases]
+        kept = tuple(key for key in verdict.names if not holds(self.names[key].said[0], wanted.never))
+        verdict = Verdict(kept, () if holds(" ".join(verdict.kind), wanted.never) else verdict.kind)
+        if given or wanted.words:  # a pattern leaves no place for a name that it does not have
+            verdict = Verdict(tuple(dict.fromkeys(given)))
+        return verdict, replace(wanted, must=tuple(asked))

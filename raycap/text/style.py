@@ -1,0 +1,55 @@
+"""What a user's captions have in common: where the subject stands, and how many sentences there are."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import takewhile
+
+from raycap.settings import Settings
+from raycap.text.labels import FUNCTION_WORDS, Phrases
+from raycap.text.phrases import capitalised, count_sentences
+
+_BEFORE_A_NOUN = FUNCTION_WORDS | {"many", "several", "lots", "few"}
+_OF_A_FORMULA, _OF_AN_ARTICLE, _OF_AN_OPENING, _OF_A_LENGTH = 0.5, 0.15, 0.04, 0.9
+"""Shares of the captions."""
+_LONGEST_ARTICLE = 4
+_IS_THE_SUBJECT = re.compile(r"(an?|the) (?!.*(\bof\b|show|depict|:))", re.IGNORECASE)
+_ARTICLE = re.compile(r"\b([Aa])n?$")
+_TAKES_AN, _TAKES_A = re.compile(r"(?!eu|ew|one)[aeio]|u[^n].[^aeiou]"), re.compile(r"[bcdfgj-np-tvwyz][a-z]")
+
+
+class Style(Settings):
+    openings: Phrases = ("", "A", "The")
+    """What stands before the subject."""
+    sentences: int = 0
+    """0 where the captions differ in it."""
+
+    @classmethod
+    def of(cls, captions: Iterable[str]) -> "Style":
+        texts = [capitalised(" ".join(text.split())) for text in captions if text.strip()]
+        starts = Counter(tuple(text.split()[:end]) for text in texts for end in range(1, text.count(" ") + 1))
+        shares = {start: count / len(texts) for start, count in starts.items() if count > 1}
+        openings = Counter(_opening(tuple(text.split()), shares) for text in texts).most_common()
+        usual = [text for text, count in openings if count >= max(_OF_AN_OPENING * len(texts), 2)]
+        ((sentences, count),) = Counter(map(count_sentences, texts)).most_common(1)
+        sentences *= count >= _OF_A_LENGTH * len(texts)
+        return cls(openings=tuple(usual or [openings[0][0]]), sentences=sentences)
+
+    def before(self, name: str) -> Phrases:
+        """The openings, with "a" or "an" as the name needs. Where its letters leave doubt, with both."""
+        start = name if name[:2].isupper() else name.lower()
+        ends = ["n"] if _TAKES_AN.match(start) else [""] if _TAKES_A.match(start) else ["", "n"]
+        return tuple(
+            dict.fromkeys(_ARTICLE.sub(rf"\g<1>{end}", own) for own in self.openings for end in ends)
+        )
+
+
+def _opening(words: tuple[str, ...], shares: dict[tuple[str, ...], float]) -> str:
+    """A formula such as "Photograph of", and then English function words or another language's article."""
+    shared = sum(shares.get(words[: end + 1], 0) >= _OF_A_FORMULA for end in range(len(words)))
+    end = 0 if _IS_THE_SUBJECT.match(" ".join(words[:shared]) + " ") else shared
+    small = list(takewhile(lambda word: word.lower() in _BEFORE_A_NOUN, words[end:]))
+    if not small and len(word := words[end]) <= _LONGEST_ARTICLE and (word.islower() or not end):
+        is_after_an_article = end and words[end - 1].lower() in _BEFORE_A_NOUN
+        small = [word] * (shares.get(words[: end + 1], 0) >= _OF_AN_ARTICLE and not is_after_an_article)
+    return " ".join([*words[:end], *small])
