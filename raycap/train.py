@@ -59,7 +59,7 @@ def train_job(asked: "Request", say: Say) -> "Job":
         sized=plan.sized,
         trained_on=plan.training,
         order=("zero_shot", "baseline", "no_unlabelled", controls.FINAL),
-        counts={f"{kind}_images": count for kind, count in zip(sizes._fields[:3], sizes, strict=False)},
+        counts={f"{kind}_images": count for kind, count in zip(sizes._fields, sizes[:3], strict=False)},
         conclude=partial(controls.conclude, settings, sizes),
     )
 

@@ -25,7 +25,7 @@ from raycap.plan import TrainPlan
 from raycap.runs.events import Progress
 from raycap.runs.folder import read_settings
 from raycap.runs.serving import as_mlflow_model
-from raycap.text.tokenizer import tokenize
+from raycap.text.phrases import holds
 from tests import local, tiny, tiny_bases
 from tests.test_train import SMALL, kinds, on_base, trained
 
@@ -174,9 +174,8 @@ def test_python_and_serving_take_tags(photos):
     )
     files, model = sorted(photos.glob("bare/*"))[:2], raycap.load(photos / "run")
     said = model.caption(files, tags=[["zebra", "wall"], []])
-    assert {"zebra", "wall"} <= {word.removesuffix("s") for word in tokenize(said[0])} and said[
-        1:
-    ] == model.caption(files[1])
+    assert holds(said[0], ["zebra", "zebras"]) and holds(said[0], ["wall", "walls"])
+    assert said[1:] == model.caption(files[1])
     assert model.caption(files[0], tags=["zebra", "wall"]) == said[:1]
     with as_mlflow_model(photos / "run/model") as folder:
         served = mlflow.pyfunc.load_model(str(folder))

@@ -27,7 +27,7 @@ class Guide:
     names: tuple[Phrases, ...] = ()
     """Each stands exactly once, as one of its phrases."""
     openings: Phrases = ()
-    """If there are any, the caption starts with one of them and then the first name."""
+    """If there are any, the caption starts with one of them. Each ends with a name."""
     barred: frozenset[str] = frozenset()
     """These may stand only inside a name or a phrase of `must`."""
     sentences: int = 0
@@ -66,7 +66,9 @@ class Guide:
             nexts += _next_words(self.words, self._state_before_a_word(text)) if self.words else []
             firsts = [joined(text, one) for phrase in nexts for one in (phrase, capitalised(phrase))]
         else:
-            firsts = [text + one[len(text) :] for one in self._starts if folded(one).startswith(folded(text))]
+            firsts = [
+                text + one[len(text) :] for one in self.openings if folded(one).startswith(folded(text))
+            ]
         return [self._completed(first, missing)[len(text) :] for first in dict.fromkeys(firsts)]
 
     def as_written(self, text: str) -> str:
@@ -96,7 +98,7 @@ class Guide:
         return *names, *(own for own in self.must if not holds(text, own))
 
     def _is_opened(self, text: str) -> bool:
-        return not self.openings or bool(finder(frozenset(self._starts)).match(folded(text)))
+        return not self.openings or bool(finder(frozenset(self.openings)).match(folded(text)))
 
     def _word_state(self, tokens: list[str]) -> int:
         return self.words.run(tokens) if self.words else 0
@@ -115,12 +117,6 @@ class Guide:
     @cached_property
     def _finder(self) -> re.Pattern[str]:
         return finder(frozenset(self._owners))
-
-    @cached_property
-    def _starts(self) -> list[str]:
-        return [
-            joined(one, name) if one else capitalised(name) for one in self.openings for name in self.names[0]
-        ]
 
 
 @lru_cache(maxsize=256)

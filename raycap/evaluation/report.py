@@ -92,11 +92,11 @@ def examples(
 
 def lacking_photos(config: ModelConfig, by_label: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """A sentence on the names that the tagger is unsure of, or that fare badly on enough photos."""
-    poor = {
-        key for key, row in by_label.items() if row["photos"] >= _FEWEST_TO_JUDGE and row["F1"] < _GOOD_F1
-    }
-    known = config.naming.names if config.naming else {}
-    names = [name.label for key, name in known.items() if name.needs_photos or key in poor]
+    names = []
+    for key, name in config.naming.names.items() if config.naming else ():
+        row = by_label.get(key)
+        if name.needs_photos or (row and row["photos"] >= _FEWEST_TO_JUDGE and row["F1"] < _GOOD_F1):
+            names.append(name.label)
     return [f"These names need more labelled photos: {some_names(names, _NAMES_SHOWN)}."] * bool(names)
 
 

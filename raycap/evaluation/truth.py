@@ -61,8 +61,9 @@ class Truth:
             times, has_one = every[shown], shown.any(axis=1)
             values["F1"] = self.tallies(captions)["F1"].value
             values["named"], values["named_twice"] = float((times > 0).mean()), float((times > 1).mean())
-            values["right_names"] = float(((every > 0) == shown).all(axis=1)[has_one].mean())
-            values["wrong_names"] = float(((every > 0) & ~shown).any(axis=1)[has_one].mean())
+            naming, own_names = every[has_one] > 0, shown[has_one]
+            values["right_names"] = float(np.mean((naming == own_names).all(axis=1)))
+            values["wrong_names"] = float(np.mean((naming & ~own_names).any(axis=1)))
         if self.forms and (others := [name for name in self.references if name not in self.labels]):
             said = self._times(captions, others)
             in_references = self._times({name: " ; ".join(self.references[name]) for name in others}, others)

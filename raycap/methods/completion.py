@@ -1,13 +1,14 @@
 """Step 1 of PS3: constrained search completes labels into captions, batch by batch or in rounds of EM."""
 
 import json
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
@@ -36,6 +37,7 @@ from raycap.models.writing import offered, with_room, write
 from raycap.photos.shards import Shard, Shards
 from raycap.runs.events import Progress
 from raycap.settings import Precision
+from raycap.text.phrases import finder, folded
 from raycap.text.style import Style
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec
@@ -46,6 +48,9 @@ Captions = list[list[str] | None]
 """The words of each completion, or None where the constraints allow no sound one."""
 COLUMNS = ("id", "labels", "features")
 _BATCH = 32
+_STYLE = 0.7
+"""The adapter's strength in completions. In full, one that knows fruit alone gives a carton a skin."""
+_PRINT = re.compile(r'[\d"“„«]')
 
 
 class Voice(NamedTuple):
@@ -93,8 +98,13 @@ class Completer:
         if self.voice and isinstance(model, PretrainedCaptioner):
             naming, style = self.voice
             strictest = [naming.guides(Verdict(demand.required), style, Guide())[:1] for demand in demands]
-            texts = write(model, features, self.search, strictest, noise)
-            return [text.split() if text and self._is_sound(text) else None for text in texts]
+            weaker = {
+                name: own * _STYLE if "lora_B" in name else own for name, own in model.state_dict().items()
+            }
+            with model.using(weaker):
+                texts = write(model, features, self.search, strictest, noise)
+            pairs = zip(texts, strictest, strict=True)
+            return [text.split() if text and self._is_sound(text, own) else None for text, (own,) in pairs]
         automata = [self.constraints.automaton(demand) for demand in demands]
         with autocast(features.device, self.precision):
             names = [self.constraints.forms[label] for label in self.constraints.new if self.names_once]
@@ -103,12 +113,13 @@ class Completer:
         rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
         return [self.vocabulary.decode(ids) if exists else None for ids, exists in rows]
 
-    def _is_sound(self, text: str) -> bool:
-        """It is not if the search had to cut it short, or if it says three words a second time."""
+    def _is_sound(self, text: str, guide: Guide) -> bool:
+        """Not if it was cut short, repeats three words, or cites print, which a small model invents."""
         words = tokenize(text)
         triples = list(zip(words, words[1:], words[2:], strict=False))
         is_cut = len(self.vocabulary.spelling(text, is_first=True) or ()) >= self.search.max_words
-        return not is_cut and len(set(triples)) == len(triples)
+        cites = _PRINT.search(finder(frozenset(chain(*guide.names))).sub("", folded(text)))
+        return not (is_cut or cites) and len(set(triples)) == len(triples)
 
 
 class Completed(NamedTuple):

@@ -57,7 +57,9 @@ def names_stage(
     terms = [keeping, teaching] if captioned else [teaching]
     # What concerns the labels is in their term, so that it does not decide the control.
     plain = own.model_dump(exclude={"contrast"}) | {"batch_size": own.captioned_size, "balance": False}
-    return Stage("ps3", corpus, PartialSchedule(**plain), terms, after=tuple(after), compared=True)
+    return Stage(
+        "ps3", corpus, PartialSchedule.model_validate(plain), terms, after=tuple(after), compared=True
+    )
 
 
 def completions(settings: LabelTeachingSettings, lesson: Lesson, look_alikes: Source | None) -> "Completions":

@@ -66,7 +66,7 @@ class Syllabus(NamedTuple):
                     _kind_in(own[0], key) or kinds.get(key, ()),
                     key not in new and own[0].islower(),
                 )
-                names[key] = Name(label=label, phrases=own, kind=kind, is_ordinary=is_ordinary)
+                names[key] = Name.of(label, own, kind=kind, is_ordinary=is_ordinary)
         return cls({key: forms[key] for key in sorted(taught)}, tuple(sorted(taught & new)), names)
 
 

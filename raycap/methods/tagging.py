@@ -39,7 +39,9 @@ _QUESTION = "What is the main object in this image? Answer with one or two words
 _SHORT_ANSWER = SearchSettings(beam_size=1, max_words=8)
 _BATCH = 32
 _NAMES_SHOWN = 40
-_OPAQUE = 0.01
+_OWN_ANSWER = 0.02
+"""The lead, in cosine, of a kind that the base gave for the name's own photos."""
+_OPAQUE = 0.02
 """A name is opaque if its kind brings its text this much nearer to its photos, in cosine."""
 
 
@@ -134,12 +136,16 @@ def _with_kinds(
             continue
         typical = F.normalize(_units(shown, len(shown[0].embedding)).mean(dim=0), dim=0)
         likely = [noun for noun in nouns if for_how_many[noun] > 1 or 2 * own.count(noun) >= len(own)]
-        best = max(likely or own, key=lambda noun: float(texts[noun] @ typical))
-        kind = name.kind or both_numbers(best, english_words())
+        best = max(likely or own, key=lambda noun: float(texts[noun] @ typical) + _OWN_ANSWER * (noun in own))
+        head = both_numbers(key.rpartition(" ")[2], english_words())  # a Galia Melon is a melon
+        kind = name.kind or (head if " " in key and head[0] in nouns else both_numbers(best, english_words()))
         alone, with_kind = (
             text_embeddings(matcher, [name.phrases[0], joined(name.phrases[0], kind[0])]) @ typical
         )
         is_opaque = bool(with_kind - alone > _OPAQUE) and not holds(name.phrases[0], kind)
+        is_variety = sum(2 * theirs.count(kind[0]) >= len(theirs) for theirs in answers.values()) > 1
+        if name.phrases[0].islower() and not (name.kind or is_opaque or is_variety):
+            continue  # the cars of a parking lot are not what it is
         instead = tuple(chain(*(both_numbers(noun, english_words()) for noun in sorted(set(own)))))
         done[key] = name.model_copy(update={"kind": kind, "is_opaque": is_opaque, "instead": instead})
     return done

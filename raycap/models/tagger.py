@@ -26,7 +26,7 @@ _NO_NAME = -4.0
 _LEAST_TRUST = 0.4
 """The prior's weight for a name with many photos. With none it is 1."""
 _THRESHOLDS = (0.3, 0.55)
-_CLEAR_LEAD = 0.15
+_CLEAR_LEAD = 0.1
 _FEWEST_PHOTOS, _LEAST_FOUND = 4, 0.8
 _TEXTS_AT_ONCE = 32
 

@@ -147,7 +147,7 @@ class TrainedModel:
             raise InputError("The small captioner has no words for a list of names; use a model on a base.")
         known, forms = config.naming.names if config.naming else {}, forms_for(self, names)
         labels = {label_key(name): label_text(name) for name in names}
-        listed = {key: known.get(key) or Name(label=labels[key], phrases=own) for key, own in forms.items()}
+        listed = {key: known.get(key) or Name.of(labels[key], own) for key, own in forms.items()}
         if not listed:
             raise InputError("No name is given; give a list of them.")
         encoder = config.naming.encoder if config.naming else checked_tagger(SIGLIP2)

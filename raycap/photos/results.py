@@ -49,7 +49,9 @@ def encoded(rows: Sequence[Row], suffix: str) -> bytes:
     import pyarrow.parquet as pq
 
     file = io.BytesIO()
-    pq.write_table(pa.table({name: [row.get(name) for row in rows] for name in columns}), file)
+    kinds = {"names": pa.list_(pa.string())}  # which empty lists would not show
+    arrays = {name: pa.array([row.get(name) for row in rows], kinds.get(name)) for name in columns}
+    pq.write_table(pa.table(arrays), file)
     return file.getvalue()
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from raycap.settings import Settings
 from raycap.text.labels import FUNCTION_WORDS, Phrases
-from raycap.text.phrases import capitalised, count_sentences
+from raycap.text.phrases import capitalised, count_sentences, joined
 
 _BEFORE_A_NOUN = FUNCTION_WORDS | {"many", "several", "lots", "few"}
 _OF_A_FORMULA, _OF_AN_ARTICLE, _OF_AN_OPENING, _OF_A_LENGTH = 0.5, 0.15, 0.04, 0.9
@@ -15,6 +15,10 @@ _OF_A_FORMULA, _OF_AN_ARTICLE, _OF_AN_OPENING, _OF_A_LENGTH = 0.5, 0.15, 0.04, 0
 _LONGEST_ARTICLE = 4
 _IS_THE_SUBJECT = re.compile(r"(an?|the) (?!.*(\bof\b|show|depict|:))", re.IGNORECASE)
 _ARTICLE = re.compile(r"\b([Aa])n?$")
+_OF_ONE = re.compile(r"\b(an?|one|another|each|this|that|is)$", re.IGNORECASE)
+_OF_MANY = re.compile(
+    r"\b(two|three|four|five|six|many|several|few|lots of|these|those|are( some)?)$", re.IGNORECASE
+)
 _TAKES_AN, _TAKES_A = re.compile(r"(?!eu|ew|one)[aeio]|u[^n].[^aeiou]"), re.compile(r"[bcdfgj-np-tvwyz][a-z]")
 
 
@@ -35,13 +39,24 @@ class Style(Settings):
         sentences *= count >= _OF_A_LENGTH * len(texts)
         return cls(openings=tuple(usual or [openings[0][0]]), sentences=sentences)
 
-    def before(self, name: str) -> Phrases:
-        """The openings, with "a" or "an" as the name needs. Where its letters leave doubt, with both."""
-        start = name if name[:2].isupper() else name.lower()
-        ends = ["n"] if _TAKES_AN.match(start) else [""] if _TAKES_A.match(start) else ["", "n"]
-        return tuple(
-            dict.fromkeys(_ARTICLE.sub(rf"\g<1>{end}", own) for own in self.openings for end in ends)
+    def starts(self, singulars: Phrases, plurals: Phrases) -> Phrases:
+        """Each opening with each of a name's phrases that agrees with it."""
+        pairs = [(own, name) for own in self.openings for name in singulars if not _OF_MANY.search(own)]
+        pairs += [(own, name) for own in self.openings for name in plurals if not _OF_ONE.search(own)]
+        pairs = pairs or [("", name) for name in (*singulars, *plurals)]
+        texts = (
+            joined(own, name) if own else capitalised(name)
+            for one, name in pairs
+            for own in _fitted(one, name)
         )
+        return tuple(dict.fromkeys(texts))
+
+
+def _fitted(opening: str, name: str) -> list[str]:
+    """With "a" or "an" as the name needs. Where its letters leave doubt, with both."""
+    start = name if name[:2].isupper() else name.lower()
+    ends = ["n"] if _TAKES_AN.match(start) else [""] if _TAKES_A.match(start) else ["", "n"]
+    return [_ARTICLE.sub(rf"\g<1>{end}", opening) for end in ends]
 
 
 def _opening(words: tuple[str, ...], shares: dict[tuple[str, ...], float]) -> str:

@@ -18,6 +18,8 @@ class Codec(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def __contains__(self, word: object) -> bool:
         """Whether it can write the word."""
 

@@ -103,7 +103,7 @@ def wanting(text, guide, own):
     st.lists(st.sampled_from(NAMES), min_size=1, max_size=2, unique=True), st.integers(0, 99), st.booleans()
 )
 def test_a_required_name_stands_in_the_text_once_and_as_written(kind, names, seed, is_subject):
-    own, openings = codec(kind), ("", "A") * is_subject
+    own, openings = codec(kind), (names[0], f"A {names[0]}") * is_subject
     guide = Guide(tuple((name,) for name in names), openings, frozenset(NAMES) - set(names))
     text = written(random_model(own, seed), guide, own, fewest_ids(guide, own) + seed % 5)
     assert [text.count(name) for name in names] == [1] * len(names), text
@@ -133,7 +133,7 @@ def test_a_word_automaton_gets_an_accepted_text_whenever_there_is_one(kind, auto
 BLUE = Guide((("Russian Blue",),))
 PEARS = Guide(
     (("Conference pear", "Conference pears"),),
-    ("", "A"),
+    ("Conference pears", "A Conference pear"),
     frozenset({"pear", "pears", "Conference", "Anjou"}),
     2,
 )

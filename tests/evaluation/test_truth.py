@@ -19,10 +19,25 @@ CAPTIONS = {
 def test_names_are_counted_by_hand():
     values = TRUTH.scores(CAPTIONS).values
     expected = {"F1": 2 / 3, "named": 2 / 3, "named_twice": 1 / 3, "stray_names": 1 / 2}
+    expected |= {"right_names": 2 / 3, "wrong_names": 1 / 3}
     assert {name: values[name] for name in expected} == pytest.approx(expected)
     assert TRUTH.by_label(CAPTIONS) == {
-        "pug": {"photos": 2, "named": 1, "wrongly_named": 0, "F1": 2 / 3},
-        "beagle": {"photos": 1, "named": 1, "wrongly_named": 1, "F1": 2 / 3},
+        "pug": {
+            "photos": 2,
+            "named": 1,
+            "wrongly_named": 0,
+            "missed": 1,
+            "F1": 2 / 3,
+            "confused_with": "beagle (1)",
+        },
+        "beagle": {
+            "photos": 1,
+            "named": 1,
+            "wrongly_named": 1,
+            "missed": 0,
+            "F1": 2 / 3,
+            "confused_with": "",
+        },
     }
 
 

@@ -26,6 +26,7 @@ NAMING = Naming(
     },
 )
 CENTRES = dict(zip([*NAMING.names, "other", "unseen"], torch.eye(32), strict=False))
+CENTRES["conference"] = F.normalize(CENTRES["conference"] + 1.2 * CENTRES["anjou"], dim=0)
 NO_TEXTS = F.pad(torch.zeros(4, 32), (0, 1), value=-20)
 
 
@@ -75,7 +76,7 @@ def test_a_photo_gets_its_name_its_kind_or_nothing_and_one_photo_keeps_a_name():
         Verdict(),
         Verdict(),
     ]
-    between = F.normalize(CENTRES["anjou"] + CENTRES["conference"], dim=0)[None]
+    between = torch.stack([one.embedding for one in tagger.examples(naming.names)[:18]]).mean(dim=0)[None]
     assert tagger.verdicts(between, naming) == [Verdict(kind=PEAR)]
     assert [key for key, name in naming.names.items() if name.needs_photos] == ["beagle"]
 

@@ -4,6 +4,7 @@ import pytest
 
 from raycap.errors import InputError
 from raycap.models.hub import english_words
+from raycap.models.naming import Name
 from raycap.text.forms import both_numbers
 from raycap.text.phrases import named_in
 from raycap.text.style import Style
@@ -97,10 +98,13 @@ def test_the_subject_stands_where_the_users_captions_have_it(captions, openings,
     assert (set(style.openings), style.sentences) == (openings, sentences)
 
 
-def test_the_article_fits_the_name():
+def test_the_opening_agrees_with_the_name():
     style = Style(openings=("There is a", "Two"))
-    assert style.before("airplane") == ("There is an", "Two") and style.before("pug") == ("There is a", "Two")
-    assert style.before("MRI scanner") == style.before("heir") == ("There is a", "There is an", "Two")
+    assert style.starts(("airplane",), ("airplanes",)) == ("There is an airplane", "Two airplanes")
+    assert style.starts(("pug", "MRI"), ()) == ("There is a pug", "There is a MRI", "There is an MRI")
+    assert Name.of("", ("storage tanks",)).starts(style) == ("Two storage tanks",)
+    assert Name.of("", ("storage tanks",)).starts(Style(openings=("A",))) == ("Storage tanks",)
+    assert Name.of("", ("great pyrenees",)).starts(style) == ("There is a great pyrenees",)
 
 
 def test_a_kind_has_both_numbers():
