@@ -75,7 +75,8 @@ def evaluate(arguments: Namespace) -> None:
     captions = _captions(models, photos, arguments.beam_size)
     if not (ours := captions["final"]):
         raise InputError("None of the photos can be read; check the files.")
-    truth = Truth.of([photo for photo in photos if photo.id in ours], {**models["final"].config.names, **forms})
+    forms = {**models["final"].config.names, **forms}
+    truth = Truth.of([photo for photo in photos if photo.id in ours], forms)
     results = {name: truth.scores(own, arguments.java) for name, own in captions.items()}
     scores, by_label = {name: own.values for name, own in results.items()}, truth.by_label(ours)
     changes = {name: truth.change(own, ours) for name, own in captions.items() if name != "final"}

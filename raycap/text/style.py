@@ -13,7 +13,9 @@ _BEFORE_A_NOUN = FUNCTION_WORDS | {"many", "several", "lots", "few"}
 _OF_A_FORMULA, _OF_AN_ARTICLE, _OF_AN_OPENING, _OF_A_LENGTH = 0.5, 0.15, 0.04, 0.9
 """Shares of the captions."""
 _LONGEST_ARTICLE = 4
-_IS_THE_SUBJECT = re.compile(r"(an?|the) (?!.*(\bof\b|show|depict|:))", re.IGNORECASE)
+_ENGLISH = re.compile(r"\b(the|with|and|of|(in|on) an?)\b|^An? ")
+_PRESENTS = re.compile(r"\bof\b|show|depict|:")
+"""An English formula has such a word. Without one, what the captions share is their subject."""
 _ARTICLE = re.compile(r"\b([Aa])n?$")
 _OF_ONE = re.compile(r"\b(an?|one|another|each|this|that|is)$", re.IGNORECASE)
 _OF_MANY = re.compile(
@@ -33,7 +35,8 @@ class Style(Settings):
         texts = [capitalised(" ".join(text.split())) for text in captions if text.strip()]
         starts = Counter(tuple(text.split()[:end]) for text in texts for end in range(1, text.count(" ") + 1))
         shares = {start: count / len(texts) for start, count in starts.items() if count > 1}
-        openings = Counter(_opening(tuple(text.split()), shares) for text in texts).most_common()
+        is_english = any(map(_ENGLISH.search, texts))
+        openings = Counter(_opening(tuple(text.split()), shares, is_english) for text in texts).most_common()
         usual = [text for text, count in openings if count >= max(_OF_AN_OPENING * len(texts), 2)]
         ((sentences, count),) = Counter(map(count_sentences, texts)).most_common(1)
         sentences *= count >= _OF_A_LENGTH * len(texts)
@@ -59,12 +62,15 @@ def _fitted(opening: str, name: str) -> list[str]:
     return [_ARTICLE.sub(rf"\g<1>{end}", opening) for end in ends]
 
 
-def _opening(words: tuple[str, ...], shares: dict[tuple[str, ...], float]) -> str:
+def _opening(words: tuple[str, ...], shares: dict[tuple[str, ...], float], is_english: bool) -> str:
     """A formula such as "Photograph of", and then English function words or another language's article."""
-    shared = sum(shares.get(words[: end + 1], 0) >= _OF_A_FORMULA for end in range(len(words)))
-    end = 0 if _IS_THE_SUBJECT.match(" ".join(words[:shared]) + " ") else shared
+    shared = sum(shares.get(words[: end + 1], 0) >= _OF_A_FORMULA for end in range(len(words) - 1))
+    end = 0 if is_english and not _PRESENTS.search(" ".join(words[:shared])) else shared
     small = list(takewhile(lambda word: word.lower() in _BEFORE_A_NOUN, words[end:]))
-    if not small and len(word := words[end]) <= _LONGEST_ARTICLE and (word.islower() or not end):
-        is_after_an_article = end and words[end - 1].lower() in _BEFORE_A_NOUN
-        small = [word] * (shares.get(words[: end + 1], 0) >= _OF_AN_ARTICLE and not is_after_an_article)
+    if (
+        not (small or is_english)
+        and len(word := words[end]) <= _LONGEST_ARTICLE
+        and (word.islower() or not end)
+    ):
+        small = [word] * (shares.get(words[: end + 1], 0) >= _OF_AN_ARTICLE)
     return " ".join([*words[:end], *small])

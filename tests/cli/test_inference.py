@@ -60,7 +60,9 @@ def test_csv_and_parquet_hold_the_same_captions_and_no_formula(saved, tmp_path):
     saved['=1+1, "é".jpg'] = saved.pop("train-4.jpg")
     for name in ("r.csv", "r.parquet"):
         main(["caption", "model", f"file://{tmp_path}/photos", "--out", name])
-    assert dict(zip(*pq.read_table("r.parquet").to_pydict().values(), strict=True)) == saved
+    columns = pq.read_table("r.parquet").to_pydict()
+    assert dict(zip(columns["image_id"], columns["caption"], strict=True)) == saved
+    assert columns["names"] == [[]] * len(saved)
     with (tmp_path / "r.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = {row["image_id"]: row["caption"] for row in csv.DictReader(file)}
     assert rows == {name.replace("=", "'="): text for name, text in saved.items()}
@@ -125,7 +127,7 @@ def test_a_drawing_follows_its_seed_and_warns_of_unknown_words(saved, tmp_path, 
     [
         ("weights.safetensors", lambda old: old[:999], "cannot be read"),
         ("model.json", lambda old: old.replace(b'"hidden": 12', b'"hidden": 13'), "do not fit"),
-        ("model.json", lambda old: old.replace(b'"format": 3', b'"format": 99'), "upgrade raycap"),
+        ("model.json", lambda old: old.replace(b'"format": 4', b'"format": 99'), "upgrade raycap"),
         ("model.json", lambda old: b"[]", "does not describe"),
     ],
 )

@@ -91,6 +91,8 @@ def test_what_is_no_list_of_names_is_refused(tmp_path, content, message):
         ),
         ("犬が走る。速い。|猫が寝る。白い。", {""}, 2),
         ("Dog", {""}, 1),
+        ("Red car|Red car in a yard|Red car in a street", {""}, 1),
+        ("Das Bild zeigt ein Haus.|Das Bild zeigt ein Boot.|Das Bild zeigt Kühe.", {"Das Bild zeigt ein"}, 1),
     ],
 )
 def test_the_subject_stands_where_the_users_captions_have_it(captions, openings, sentences):
