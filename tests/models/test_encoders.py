@@ -54,9 +54,8 @@ def test_a_model_names_such_a_backbone_and_captions_as_its_job_did(tmp_path):
     local.run("train", options, tmp_path / "run")
     assert read_json(tmp_path / "run/model/model.json")["settings"]["backbone"]["revision"]
     main(["caption", str(tmp_path / "run"), str(data), f"--out={tmp_path / 'all.json'}"])
-    assert all(
-        row in read_json(tmp_path / "all.json") for row in read_json(tmp_path / "run/captions/final.json")
-    )
+    rows = read_json(tmp_path / "all.json")
+    assert all(row | {"names": []} in rows for row in read_json(tmp_path / "run/captions/final.json"))
 
 
 def test_another_kind_of_model_is_refused(tmp_path):

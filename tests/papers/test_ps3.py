@@ -95,7 +95,9 @@ def test_completions_weigh_as_the_settings_say_however_a_batch_is_rounded(tmp_pa
             (context.corpus.captioned, context.shards("labelled")), rows_for_workers, strict=True
         )
     )
-    completed = Completed(None, labelled, [["a", "star"]] * len(labelled), 0, 0, 0.0)
+    completed = Completed(
+        tiny_ps3.completer_of(context), labelled, [["a", "star"]] * len(labelled), 0, 0, 0.0
+    )
     terms = tiny.step("ps3", context, networks)(context.collate(captioned), completed)
     torch.testing.assert_close(
         terms["loss"], 0.75 * terms["cross_entropy"] + 0.25 * terms["completion_cross_entropy"]

@@ -131,8 +131,11 @@ def test_a_rare_label_is_taught_whichever_photos_are_set_aside():
 @pytest.mark.parametrize(
     ("folders", "phrases"),
     [
-        (["Crane (bird)", "Crane (machine)", "Orange (fruit)"], ["crane bird", "crane machine", "orange"]),
-        (["Porsche/911", "Porsche/356"], ["porsche 356", "porsche 911"]),
+        (
+            ["Crane (bird)", "Crane (machine)", "Orange (fruit)"],
+            ["Crane (bird)", "Crane (machine)", "Orange (fruit)"],
+        ),
+        (["Porsche/911", "Porsche/356"], ["Porsche 356", "Porsche 911"]),
         (["church/indoor", "church/outdoor", "hangar/indoor"], ["church indoor", "hangar indoor", "outdoor"]),
         (["fox/2019", "fox/2020", "owl/1", "owl/2"], ["fox", "owl"]),
     ],

@@ -8,7 +8,7 @@ from raycap.models.naming import Name
 from raycap.text.forms import both_numbers
 from raycap.text.phrases import named_in
 from raycap.text.style import Style
-from raycap.text.wording import read_names, read_wording, written_forms
+from raycap.text.wording import label_forms, read_names, read_wording, written_forms
 
 NAMES = [
     "Pink Lady",
@@ -26,6 +26,11 @@ def test_a_name_stays_as_it_was_written():
     assert {own[0] for own in forms.values()} == {*NAMES, "Beef Tomato", "strawberry"}
     assert forms["pink lady"] == ("Pink Lady",) and "Beef Tomatoes" in forms["beef tomato"]
     assert forms["strawberry"] == ("strawberry", "strawberries")
+
+
+def test_the_small_captioner_says_brackets_only_where_they_tell_labels_apart():
+    forms = label_forms(["Crane (bird)", "Crane (machine)", "Orange (fruit)"], english_words)
+    assert [own[0] for own in forms.values()] == ["crane bird", "crane machine", "orange"]
 
 
 def test_but_for_words_that_run_together_or_that_the_captions_write_small():
