@@ -20,7 +20,7 @@ from raycap.engine.context import Context, Networks, Setup
 from raycap.engine.features import Extractor, FeatureRecipe
 from raycap.engine.request import Request
 from raycap.engine.stage import make_step
-from raycap.methods.completion import Completer
+from raycap.methods.completer import Completer
 from raycap.methods.finetune import cross_entropy
 from raycap.models.precision import autocast
 from raycap.papers.settings import TurboSettings

@@ -74,7 +74,7 @@ class TrainPlan:
         sized = sized_settings(sizes, bool(settings.base), smoke) | {"pick": not _bars_picks(settings, sizes)}
         if settings.learn_from and not plan.captioned:
             sized["search.max_words"] = read_description(settings.learn_from)[0].search.max_words
-        sized = with_start(sized, defaults) | (inherited_schedule(asked.out) if plan.names else {})
+        sized = with_start(sized, defaults) | inherited_schedule(asked.out)
         settings = asked.resolve(TrainSettings, defaults=sized)
         return replace(plan, settings=settings, sized=sized.keys() - asked.given.keys())
 
@@ -95,10 +95,8 @@ class TrainPlan:
         """The tagger's: labelled photos, and captioned ones with none of its names."""
         if not self.names:
             return []
-        photos, forms = (
-            sorted(map(keyed_labels, self.table.of_split("train")), key=attrgetter("key")),
-            self.scored,
-        )
+        photos = sorted(map(keyed_labels, self.table.of_split("train")), key=attrgetter("key"))
+        forms = self.scored
         others = (one for one in photos if one.captions and forms.keys().isdisjoint(one.labels))
         unnamed = (one for one in others if not named_in(" / ".join(one.captions), forms))
         return [*in_turns(photos, forms, _EXAMPLES_EACH)[:_MOST_EXAMPLES], *islice(unnamed, _MOST_UNNAMED)]

@@ -24,6 +24,7 @@ _QUICK_PHOTOS = {True: 96, False: 512}  # scored during a stage, by whether ther
 def train_job(asked: "Request", say: Say) -> "Job":
     from raycap.engine.job import Job
     from raycap.engine.launch import check_files, with_networks
+    from raycap.engine.migration import inherited_schedule
     from raycap.plan import TrainPlan
 
     # Read the photos into one table, and split it.
@@ -44,6 +45,8 @@ def train_job(asked: "Request", say: Say) -> "Job":
     if plan.names:
         checked_tagger(settings.tagger)
     settings = with_networks(settings, plan.asked)
+    if "search.max_words" in plan.sized and not inherited_schedule(asked.out):
+        settings = words.with_length(settings, plan.captioned)
     if settings.pick:
         check_text_side(settings.backbone, "give --pick false")
     plan = replace(plan, settings=settings, forms=words.sayable(settings, plan.forms, plan.captioned))
@@ -68,7 +71,7 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     from raycap.engine.loader import NOTHING_READABLE
     from raycap.engine.stage import Stage
     from raycap.engine.validation import Validation
-    from raycap.methods import completion, distil, finetune, loop, names, picks, tagging, words
+    from raycap.methods import completer, distil, finetune, loop, names, picks, tagging, words
 
     # Encode the photos that the store has not seen.
     settings, forms, (with_captions, with_labels) = plan.settings, plan.forms, plan.validation
@@ -89,7 +92,7 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
         corpus = tagging.with_tagger(corpus, settings.tagger, plan.names, *photos, loader)
         if settings.start and not plan.captioned:
             return [Stage("ps3", corpus, settings.ps3, [])]
-    voice = completion.Voice(corpus.config.naming, plan.style) if corpus.config.naming else None
+    voice = completer.Voice(corpus.config.naming, plan.style) if corpus.config.naming else None
     bare = store.shards(plan.unlabelled)
     lesson = names.lesson_of(settings, plan.completed, forms, plan.new, plan.captioned, store, voice)
     if not (corpus.captioned or (lesson and settings.base)):

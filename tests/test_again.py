@@ -14,7 +14,7 @@ from raycap.data.images import open_image
 from raycap.engine.request import Request
 from raycap.errors import InputError
 from raycap.files import read_json
-from raycap.methods.completion import Completer
+from raycap.methods.completer import Completer
 from raycap.models.trained import TrainedModel
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.settings import DataSettings

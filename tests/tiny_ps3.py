@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from raycap.methods.completion import Completer
+from raycap.methods.completer import Completer
 from raycap.text.tokenizer import tokenize
 from tests import local, tiny
 

@@ -173,7 +173,7 @@ def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") 
     def build(device: str) -> Callable[[Any], object]:
         model = load_model(source, device, prompt)
         model = model.with_names(listed) if listed else model
-        return lambda part: [answer[:5] for answer in caption_photos(model, part[0], wishes, part[1])]
+        return lambda part: [answer[:6] for answer in caption_photos(model, part[0], wishes, part[1])]
 
     settings = ClusterSettings(workers=arguments.workers, device=arguments.device, threads=arguments.threads)
     with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
@@ -199,8 +199,6 @@ def draw(arguments: Namespace) -> None:
     words = tokenize(model.drawable(arguments.text))
     if unknown := [word for word in words if word not in model.vocabulary]:
         _warn(f"the model does not know {', '.join(dict.fromkeys(unknown))}")
-    if len(words) > model.config.search.max_words:
-        _warn(f"the model reads the first {model.config.search.max_words} words alone")
     seeds = [f"{arguments.seed}-{index}" for index in range(arguments.count)]
     pixels = model.pixels([arguments.text] * arguments.count, seeds).transpose(0, 1).flatten(1, 2)
     with writing(out) as scratch:

@@ -43,10 +43,8 @@ class Guide:
             owners.append(self._owners[found[0]])
             rest, end = f"{rest}{found.string[end : found.start()]}name", found.end()
         sentences = count_sentences(rest + folded(text)[end:]) if self.sentences else 0
-        missing, word_state = (
-            self._missing(text, owners),
-            self._word_state(tokenize(text) if self.words else []),
-        )
+        missing = self._missing(text, owners)
+        word_state = self._word_state(tokenize(text) if self.words else [])
         accepted = (
             not missing
             and None not in owners

@@ -108,11 +108,8 @@ def guided_search(
                 grown.append(child._replace(score=score, parent=row))
             elif (ranked := score / (step + 1) ** settings.length_penalty) > best[path.image].score:
                 best[path.image] = path._replace(score=ranked)
-        if not (
-            live := [
-                one for one in grown if one.score / steps**settings.length_penalty > best[one.image].score
-            ]
-        ):
+        live = [one for one in grown if one.score / steps**settings.length_penalty > best[one.image].score]
+        if not live:
             break
         state = model.reorder(state, every.new_tensor([path.parent for path in live]))
         words = every.new_tensor([path.ids[-1] for path in live])
@@ -149,10 +146,8 @@ def _grown(path: _Path, piece: int, guide: Guide, codec: Codec, left: int) -> _P
     if (draft := codec.draft(ids)) is None:
         return None
     text, is_whole = draft
-    reading, ways = (
-        guide.read(text) if is_whole else None,
-        [way[1:] for way in path.ways if way[:1] == (piece,)],
-    )
+    reading = guide.read(text) if is_whole else None
+    ways = [way[1:] for way in path.ways if way[:1] == (piece,)]
     is_inside = bool(ways) and not (reading and path.reading and reading.state != path.reading.state)
     is_inside &= not (reading and reading.accepted)
     if reading and not (is_inside and path.reading):

@@ -26,9 +26,9 @@ class Decoder(Protocol):
         """The state of the given rows, which may repeat."""
 
 
-def encode_captions(captions: Sequence[Caption], codec: Codec, max_words: int) -> Tensor:
+def encode_captions(captions: Sequence[Caption], codec: Codec) -> Tensor:
     """(captions, length) ids, padded with END."""
-    rows = [codec.encode(caption, max_words) for caption in captions]
+    rows = [codec.encode(caption) for caption in captions]
     length = max(map(len, rows), default=0)
     padded = [row + [END] * (length - len(row)) for row in rows]
     return torch.tensor(padded, dtype=torch.long, device="cpu").view(len(rows), length)

@@ -50,7 +50,7 @@ class Context:
         self.setup, self.device, base = setup, device, setup.features.base
         self.codec: Codec = codec_of(base) if base else cast(WordTable, setup.words).vocabulary
         self.channels: int = channels_of(base) if base else setup.channels or self.backbone.channels
-        self.collate = Collator(self.codec, setup.max_words, self.channels, setup.captions_per_image, device)
+        self.collate = Collator(self.codec, self.channels, setup.captions_per_image, device)
 
     @cached_property
     def backbone(self) -> ImageEncoder:

@@ -115,7 +115,6 @@ class Collator:
     """Turns stored rows into a `Batch` on a device."""
 
     vocabulary: Codec
-    max_words: int
     channels: int
     captions_per_image: int
     device: torch.device
@@ -128,7 +127,7 @@ class Collator:
             # An image with too few captions repeats them, so that every image weighs the same.
             order = torch.randperm(len(group), device="cpu").tolist()
             chosen += [group[order[place % len(group)]] for place in range(self.captions_per_image)]
-        ids = encode_captions(list(map(self.vocabulary.split, chosen)), self.vocabulary, self.max_words)
+        ids = encode_captions(list(map(self.vocabulary.split, chosen)), self.vocabulary)
         return Batch(
             references=references,
             captions=ids.unflatten(0, (len(rows), -1)).to(self.device),

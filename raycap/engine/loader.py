@@ -17,8 +17,9 @@ from raycap.engine.settings import JobSettings
 from raycap.engine.stage import Corpus
 from raycap.engine.validation import Validation
 from raycap.home import cache
+from raycap.locations import location
 from raycap.models.embeddings import WordTable
-from raycap.models.folder import ModelConfig, StoredModel, read_description
+from raycap.models.folder import WEIGHTS, ModelConfig, StoredModel, read_description
 from raycap.photos.bottom_up import BottomUp
 from raycap.photos.record import Records, Skipped, check_skipped, damaged, skipped_lines
 from raycap.photos.shards import SHARD_ROWS, Shards
@@ -108,10 +109,16 @@ class Loader:
         if words and words.vectors:
             values["captioner"] = settings.captioner.model_copy(update={"embedding": words.width})
         start = StoredModel.of(run) if (run := getattr(settings, "start", None)) else None
-        names = {**(read_description(start.folder)[0].names if start else {}), **(names or {})}
-        values |= {"base": self.recipe.base, "channels": channels, "names": names, "style": style or Style()}
+        values |= {"base": self.recipe.base, "channels": channels, "names": names or {}}
+        tagger = None
+        if start:
+            earlier = read_description(start.folder)[0]
+            values |= {"names": {**earlier.names, **values["names"]}, "style": earlier.style}
+            if earlier.naming:
+                values["naming"], tagger = earlier.naming, location(start.folder) / WEIGHTS
+        values |= {"style": style} if style else {}
         setup = Setup(self.recipe, words, settings.search.max_words, settings.captions_per_image, channels)
-        return Corpus(setup, ModelConfig(**values), validation, captioned, start=start)
+        return Corpus(setup, ModelConfig(**values), validation, captioned, start=start, tagger=tagger)
 
     def _on_actors(self, build: Callable[[str], Callable[[Any], int]], work: list[Any]) -> Iterator[int]:
         from raycap.cluster.streams import on_actors

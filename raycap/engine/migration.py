@@ -19,16 +19,19 @@ def _knows_no_keys(run: Location) -> bool:
     return (run / "checkpoints").is_dir() and not (run / KEYS).exists()
 
 
+def _begun_earlier(out: str | None) -> Location | None:
+    """The run in a folder, or a sweep's control, if such a release began it."""
+    if not out:
+        return None
+    run = control if (control := location(out) / "trials" / "control").is_dir() else location(out)
+    return run if _knows_no_keys(run) or ((run / KEYS).exists() and read_sides(run).inherited) else None
+
+
 def inherited_sides(out: str | None, data: DataSet) -> Sides:
     """The split that such a run began with, which it must keep. Any other run makes its split anew."""
-    if not out:
+    if not (run := _begun_earlier(out)):
         return NO_SIDES
-    run = (
-        control if (control := location(out) / "trials" / "control").is_dir() else location(out)
-    )  # of a sweep
-    if not _knows_no_keys(run):
-        return sides if (run / KEYS).exists() and (sides := read_sides(run)).inherited else NO_SIDES
-    if (run / NAMES).exists():
+    if (run / KEYS).exists() or (run / NAMES).exists():
         return read_sides(run)._replace(inherited=True)
     records = [] if data.names_validation else data.records
     names = [one.id for one in records if one.captions and one.split == "train"]
@@ -38,12 +41,10 @@ def inherited_sides(out: str | None, data: DataSet) -> Sides:
 
 
 def inherited_schedule(out: str | None) -> dict[str, Any]:
-    """Such a run also keeps the steps that it gave to its names, which its checkpoints are part of."""
-    run = location(out) if out else None
-    if not (run and (_knows_no_keys(run) or ((run / KEYS).exists() and read_sides(run).inherited))):
-        return {}
-    stored = read_settings(RunFolder(run).config)[0]
-    return {name: stored[name] for name in ("ps3.steps", "ps3.batch_size") if name in stored}
+    """Such a run also keeps its captions' length and its names' steps, which its checkpoints are part of."""
+    stored = read_settings(RunFolder(run).config)[0] if (run := _begun_earlier(out)) else {}
+    kept = ("ps3.steps", "ps3.batch_size", "search.max_words")
+    return {name: stored[name] for name in kept if name in stored}
 
 
 def adopt_checkpoints(job: Job, agenda: "Agenda") -> None:

@@ -1,125 +1,38 @@
-"""Step 1 of PS3: constrained search completes labels into captions, batch by batch or in rounds of EM."""
+"""When and where PS3 completes its labels: batch by batch, or in rounds of EM."""
 
 import json
-import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, chain, islice
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import torch
-from torch import Tensor
 
 from raycap.cluster.peers import wait_for_all, worker_count
-from raycap.decoding.guide import Guide
-from raycap.decoding.guided import constrained_search
-from raycap.decoding.labels import Demand, LabelConstraints
-from raycap.decoding.once import naming_once
-from raycap.decoding.search import Noise
+from raycap.decoding.labels import LabelConstraints
 from raycap.decoding.settings import SearchSettings
 from raycap.engine.context import Context, NewCaptioner, Setup
-from raycap.engine.features import read_regions
 from raycap.engine.stage import BatchMaker, Source
 from raycap.engine.worker import StageRun
 from raycap.files import fingerprint, read_lines, write_text
 from raycap.locations import Location, matching, remove
+from raycap.methods.completer import Captions, Completer, NamingCompleter, Voice
 from raycap.methods.settings import CompletionSettings
 from raycap.models.captioner import Captioner
-from raycap.models.naming import Naming, Verdict
-from raycap.models.precision import autocast
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.writing import offered, with_room, write
+from raycap.models.writing import with_room
 from raycap.photos.shards import Shard, Shards
 from raycap.runs.events import Progress
-from raycap.settings import Precision
-from raycap.text.phrases import finder, folded
-from raycap.text.style import Style
-from raycap.text.tokenizer import tokenize
-from raycap.text.vocabulary import Codec
 
 if TYPE_CHECKING:
     from raycap.cluster.pool import Pool
-Captions = list[list[str] | None]
-"""The words of each completion, or None where the constraints allow no sound one."""
 COLUMNS = ("id", "labels", "features")
 _BATCH = 32
-_STYLE = 0.7
-"""The adapter's strength in completions. In full, one that knows fruit alone gives a carton a skin."""
-_PRINT = re.compile(r'[\d"“„«]')
-
-
-class Voice(NamedTuple):
-    """Of a model with a tagger. Its completions obey the automaton of its captions."""
-
-    naming: Naming
-    style: Style
-
-
-@dataclass(frozen=True)
-class Completer:
-    """All that a completion depends on, but the weights."""
-
-    constraints: LabelConstraints
-    vocabulary: Codec
-    search: SearchSettings
-    channels: int
-    precision: Precision
-    seed: int
-    noise: float = 0.0
-    names_once: bool = False
-    voice: Voice | None = None
-
-    def demands(self, rows: pa.Table, draw: int) -> list[Demand]:
-        """Each number `draw` gives an image other labels."""
-        images = zip(rows["id"].to_pylist(), rows["labels"].to_pylist(), strict=True)
-        choose = self.constraints.all_of if self.voice else self.constraints.draw
-        return [choose(labels, f"{self.seed}/{draw}/{name}") for name, labels in images]
-
-    def features(self, model: Captioner, rows: pa.Table, draw: int) -> Tensor:
-        features = read_regions(rows, "features", self.channels, model.embedding.weight.device)
-        if not (self.voice and isinstance(model, PretrainedCaptioner)):
-            return features
-        verdicts = [Verdict(demand.required) for demand in self.demands(rows, draw)]
-        return offered(model, features, self.voice.naming, verdicts)
-
-    def __call__(self, model: Captioner, rows: pa.Table, draw: int) -> Captions:
-        seed = int(fingerprint([self.seed, draw, rows["id"].to_pylist()]), 16) >> 1
-        return self.complete(model, self.features(model, rows, draw), self.demands(rows, draw), seed)
-
-    def complete(
-        self, model: Captioner, features: Tensor, demands: Sequence[Demand], seed: int = 0
-    ) -> Captions:
-        noise = Noise(self.noise, torch.Generator(features.device).manual_seed(seed)) if self.noise else None
-        if self.voice and isinstance(model, PretrainedCaptioner):
-            naming, style = self.voice
-            strictest = [naming.guides(Verdict(demand.required), style, Guide())[:1] for demand in demands]
-            weaker = {
-                name: own * _STYLE if "lora_B" in name else own for name, own in model.state_dict().items()
-            }
-            with model.using(weaker):
-                texts = write(model, features, self.search, strictest, noise)
-            pairs = zip(texts, strictest, strict=True)
-            return [text.split() if text and self._is_sound(text, own) else None for text, (own,) in pairs]
-        automata = [self.constraints.automaton(demand) for demand in demands]
-        with autocast(features.device, self.precision):
-            names = [self.constraints.forms[label] for label in self.constraints.new if self.names_once]
-            decoder = naming_once(model, self.vocabulary, names, features.device)
-            found = constrained_search(decoder, features, self.search, automata, self.vocabulary, noise)
-        rows = zip(found.ids.tolist(), found.exists.tolist(), strict=True)
-        return [self.vocabulary.decode(ids) if exists else None for ids, exists in rows]
-
-    def _is_sound(self, text: str, guide: Guide) -> bool:
-        """Not if it was cut short, repeats three words, or cites print, which a small model invents."""
-        words = tokenize(text)
-        triples = list(zip(words, words[1:], words[2:], strict=False))
-        is_cut = len(self.vocabulary.spelling(text, is_first=True) or ()) >= self.search.max_words
-        cites = _PRINT.search(finder(frozenset(chain(*guide.names))).sub("", folded(text)))
-        return not (is_cut or cites) and len(set(triples)) == len(triples)
 
 
 class Completed(NamedTuple):
@@ -270,10 +183,14 @@ class Completing:
         setup = replace(context.setup, channels=context.channels)
         shared = own.model_dump(include=set(SearchSettings.model_fields))
         search = SearchSettings(max_words=setup.max_words, **shared)
+        kind: Callable[..., Completer] = Completer
         if self.voice and isinstance(model, PretrainedCaptioner):
-            search = with_room(search, model, self.voice.naming)
+            kind, search = (
+                partial(NamingCompleter, voice=self.voice),
+                with_room(search, model, self.voice.naming),
+            )
         how = context.codec, search, context.channels, setup.features.precision
-        complete = Completer(self.labels, *how, self.seed, own.noise, own.names_once, self.voice)
+        complete = kind(self.labels, *how, self.seed, own.noise, own.names_once)
         build = partial(_captioner_on, NewCaptioner(run.stage.corpus.config.captioner), setup)
         if own.mode == "offline":
             one_round = partial(_complete_round, run, source.shards, complete, build)

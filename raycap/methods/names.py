@@ -16,7 +16,8 @@ from raycap.engine.features import Batch
 from raycap.engine.loop import Loss
 from raycap.engine.settings import PartialSchedule
 from raycap.engine.stage import PLAIN, Corpus, Source, Stage, Term
-from raycap.methods.completion import COLUMNS, Completed, Completing, Voice
+from raycap.methods.completer import Voice
+from raycap.methods.completion import COLUMNS, Completed, Completing
 from raycap.methods.finetune import AnchoredCrossEntropy, CrossEntropy, cross_entropy
 from raycap.methods.settings import LabelTeachingSettings, TrainSettings
 from raycap.models.captioner import Captioner
@@ -119,8 +120,7 @@ class Completions(Term):
             kept = [row for row, words in enumerate(completed.captions) if words is not None]
             captions = [words for words in completed.captions if words is not None]
             features = completed.completer.features(model, completed.rows, completed.draw)[kept]
-            ids = encode_captions(captions, context.codec, completed.completer.search.max_words)
-            ids = ids.to(features.device)
+            ids = encode_captions(captions, context.codec).to(features.device)
             value = contrast = features.new_zeros(()).requires_grad_()
             if kept:
                 value = cross_entropy(model, features, ids[:, None], self.smoothing)

@@ -11,7 +11,6 @@ from raycap.text.tokenizer import tokenize
 
 _SMOKE_STEPS = 4
 _NO_DECAY = {"weight_decay": 0.0}
-_PIECES_PER_WORD = 1.5
 _SLOWEST_CPU = 3  # times the fastest, which has bfloat16
 
 
@@ -23,8 +22,7 @@ class Sizes(NamedTuple):
     unlabelled: int = 0
     captions_each: int = 1
     usual_words: int = 10
-    many_words: int = 16
-    """All but the longest twentieth have no more."""
+    most_words: int = 0
     completed: int | None = None
     """Where a tagger learns the names, how many of the labelled photos teach the captioner to use them."""
 
@@ -33,8 +31,8 @@ class Sizes(NamedTuple):
         if not captions:
             return cls(0, labelled, unlabelled)
         lengths = sorted(len(tokenize(text)) for group in captions for text in group)
-        usual, many = lengths[len(lengths) // 2], lengths[19 * len(lengths) // 20]
-        return cls(len(captions), labelled, unlabelled, round(median(map(len, captions))), usual, many)
+        usual, most = lengths[len(lengths) // 2], lengths[-1]
+        return cls(len(captions), labelled, unlabelled, round(median(map(len, captions))), usual, most)
 
     def captioned_by_a_model(self, trusted_share: float) -> "Sizes":
         written = round(trusted_share * (self.labelled + self.unlabelled))
@@ -54,13 +52,12 @@ def _on_base(sizes: Sizes) -> dict[str, Any]:
     """Two passes teach a base the captions' style, and more make it learn them by heart."""
     completed, fewest = (sizes.labelled, 80) if sizes.completed is None else (sizes.completed, 30)
     batch, labelled_batch = _between(4, sizes.captioned / 500, 32), _between(8, completed / 250, 32)
-    longest = _between(BASE_SEARCH.max_words, _PIECES_PER_WORD * sizes.many_words, 256)
     naming = _schedule(_between(fewest, 2 * completed / (0.75 * labelled_batch), 8000), labelled_batch, 6e-4)
     shortest = _between(0, sizes.usual_words, 10)
     return {
         "actors": 0,  # between rounds the trainers have nothing else to do
         "captions_per_image": min(sizes.captions_each, 5),
-        "search": BASE_SEARCH.model_dump(include={"beam_size", "length_penalty"}) | {"max_words": longest},
+        "search": BASE_SEARCH.model_dump(include={"beam_size", "length_penalty", "max_words"}),
         "xe": _schedule(_between(30, 2 * sizes.captioned / batch, 8000), batch, 4e-4) | _NO_DECAY,
         "scst": _schedule(_between(20, sizes.captioned / batch, 4000), batch, 5e-5),
         "loop": _schedule(_between(20, sizes.unlabelled / batch / 2, 4000), batch, 1e-4) | _NO_DECAY,
@@ -82,7 +79,7 @@ def _from_scratch(sizes: Sizes) -> dict[str, Any]:
     naming = _between(200, max(0.4 * steps, sizes.labelled), 10_000)
     return {
         "captions_per_image": min(sizes.captions_each, 2),
-        "search.max_words": _between(16, sizes.many_words, 100),
+        "search.max_words": max(16, sizes.most_words),
         "captioner": {"min_count": _between(1, captions / 1500, 5), **({"hidden": 512} if is_large else {})},
         "xe": _schedule(steps, 128, 1.5e-3) if is_large else _schedule(steps, _between(8, third, 64), 3e-3),
         "ps3": {"steps": naming, "batch_size": _between(32, third, 64)},

@@ -35,10 +35,8 @@ class Syllabus(NamedTuple):
 
         A tagger takes every proper name too, since a captioner mixes up even those that it has read often.
         """
-        training, listed = (
-            table.of_split("train"),
-            read_names(location(settings.names)) if settings.names else [],
-        )
+        training = table.of_split("train")
+        listed = read_names(location(settings.names)) if settings.names else []
         written = written_labels(table.photos) | {label_key(name): name for name in listed}
         captions = [one.captions for one in training if one.captions]
         forms = _forms(settings, written, [text for group in captions for text in group])
@@ -58,14 +56,12 @@ class Syllabus(NamedTuple):
             shown = written_labels(training).keys() & forms
             taught |= {key for key in shown if key in names or not forms[key][0].islower()}
             taught |= forms.keys() & map(label_key, listed)
-            for key in (
-                key for key in sorted(taught) if key not in names or names[key].phrases != forms[key]
-            ):
+            for key in sorted(taught):
+                if key in names and names[key].phrases == forms[key]:
+                    continue
                 own, label = forms[key], label_text(written[key])
-                kind, is_ordinary = (
-                    _kind_in(own[0], key) or kinds.get(key, ()),
-                    key not in new and own[0].islower(),
-                )
+                kind = _kind_in(own[0], key) or kinds.get(key, ())
+                is_ordinary = key not in new and own[0].islower()
                 names[key] = Name.of(label, own, kind=kind, is_ordinary=is_ordinary)
         return cls({key: forms[key] for key in sorted(taught)}, tuple(sorted(taught & new)), names)
 

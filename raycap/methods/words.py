@@ -1,16 +1,20 @@
 """What a model can say: the small captioner's vocabulary, and the phrases that name labels."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 
 from raycap.errors import InputError
 from raycap.methods.settings import LabelTeachingSettings, TrainSettings
-from raycap.models.base import fetch_base
+from raycap.models.base import codec_of, fetch_base
 from raycap.models.embeddings import WordTable, caption_vocabulary
 from raycap.models.folder import read_description
 from raycap.photos.record import Record, Records, some_names
 from raycap.text.labels import Forms
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary, can_say
+
+_MEASURED = 5000
+_ROOM = 1.5
 
 
 def word_table(settings: LabelTeachingSettings, known: Vocabulary, wanted: Sequence[str]) -> WordTable:
@@ -37,6 +41,17 @@ def words_for(settings: TrainSettings, photos: Iterable[Record], forms: Forms) -
     known = caption_vocabulary((photo.captions for photo in photos), settings.captioner.min_count)
     wanted = [word for own in forms.values() for form in own for word in tokenize(form) if tied]
     return word_table(settings, Vocabulary([*earlier.words, *known.words]) if earlier else known, wanted)
+
+
+def with_length(settings: TrainSettings, captioned: Records) -> TrainSettings:
+    """With room for longer captions than any of these, in the base's pieces. A Hindi word may take ten."""
+    if not (settings.pretrained and captioned):
+        return settings
+    codec, texts = codec_of(settings.pretrained), (text for photo in captioned for text in photo.captions)
+    longest = heapq.nlargest(_MEASURED, texts, key=lambda text: len(text.encode(errors="replace")))
+    pieces = max(len(codec.encode(codec.split(text))) for text in longest)
+    limit = max(settings.search.max_words, round(_ROOM * pieces))
+    return settings.model_copy(update={"search": settings.search.model_copy(update={"max_words": limit})})
 
 
 def sayable(settings: TrainSettings, forms: Forms, captioned: Records) -> Forms:

@@ -16,17 +16,20 @@ from raycap.decoding.automata import Automaton
 from raycap.decoding.constraints import contains, gap
 from raycap.decoding.guide import Guide
 from raycap.decoding.rules import CaptionRules
+from raycap.decoding.sampling import sample
 from raycap.decoding.search import Noise
 from raycap.decoding.settings import SearchSettings
 from raycap.errors import InputError
 from raycap.locations import Location, location
 from raycap.metrics.captions import agreement
+from raycap.models.folder import ModelConfig
 from raycap.models.hub import english_words
 from raycap.models.naming import Verdict
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.writing import offered, with_room, write
+from raycap.models.writing import Written, offered, with_room, write
 from raycap.photos.record import Record
 from raycap.text.labels import Forms, Phrases, Texts, label_key
+from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary, can_say
 from raycap.text.wording import label_forms, read_wording, written_forms
 
@@ -39,6 +42,7 @@ PhotoTags = tuple[Phrases, ...]
 Tags = Mapping[str, PhotoTags]
 MAX_TAGS = 5
 """Each doubles the beams of the search."""
+CUT = "its caption reached the model's length limit, and may break off"
 _BATCH = 8
 _FEATURE_BATCH = 32
 
@@ -71,6 +75,7 @@ class Captioned(NamedTuple):
     confidence: float | None = None
     names: Sequence[str] = ()
     """Those of the model's that the caption has."""
+    is_cut: bool = False
     alternatives: Sequence[str] = ()
     """The samples behind the confidence."""
     encoded: Encoded | None = None
@@ -110,66 +115,65 @@ def open_photo(photo: Photo | Record) -> Image.Image:
     return open_image(location(photo) if isinstance(photo, str) else photo)
 
 
+@torch.no_grad()
 def _captions(
     model: "TrainedModel", photos: Mapping[str, Encoded], wishes: Wishes, tags: Tags
 ) -> Iterator[Captioned]:
     features = pad_sequence([one.features for one in photos.values()], batch_first=True).to(model.device)
-    given, search = [tags.get(name, ()) for name in photos], wishes.search or model.config.search
-    if model.config.naming:
-        features, texts = _with_names(
-            model, features, [one.verdict for one in photos.values()], given, wishes
-        )
+    given = [tags.get(name, ()) for name in photos]
+    if isinstance(model.captioner, PretrainedCaptioner):
+        verdicts = [one.verdict for one in photos.values()]
+        features, written = _by_a_base(model.captioner, model.config, features, verdicts, given, wishes)
     else:
-        texts = [None] * len(photos)
-        if free := [row for row, own in enumerate(given) if not (wishes.rules or own)]:
-            for row, plain in zip(
-                free, model.caption_features(features[free], search, wishes.sampled), strict=True
-            ):
-                texts[row] = plain
-        if bound := [row for row in range(len(photos)) if row not in free]:
-            found = _constrained(model, features[bound], search, wishes.rules, [given[row] for row in bound])
-            for row, text in zip(bound, found, strict=True):
-                texts[row] = text
+        written = _by_words(model, features, given, wishes)
     alternatives = model.alternatives(features) if wishes.confidence else [[]] * len(photos)
-    for (name, photo), text, others in zip(photos.items(), texts, alternatives, strict=True):
-        if text is not None:
-            confidence = round(agreement(text, others), 3) if others else None
-            yield Captioned(name, text, "", confidence, model.config.names_in(text), others, photo)
+    for (name, photo), own, others in zip(photos.items(), written, alternatives, strict=True):
+        if own:
+            confidence = round(agreement(own.text, others), 3) if others else None
+            names = model.config.names_in(own.text)
+            yield Captioned(name, own.text, "", confidence, names, own.is_cut, others, photo)
         elif tags.get(name):
             yield Captioned(name, "", "no caption of the model's length holds all its tags and constraints")
         else:
             raise InputError("The search settings rule out every accepted caption; drop a constraint.")
 
 
-def _with_names(
-    model: "TrainedModel", features: Tensor, found: list[Verdict], tags: list[PhotoTags], wishes: Wishes
-) -> tuple[Tensor, list[str | None]]:
-    """Also gives the features with the prompts that the captions were written for."""
-    naming, base, noise = model.config.naming, model.captioner, None
-    assert naming and isinstance(base, PretrainedCaptioner)
-    wanted = wishes.rules.guide if wishes.rules else Guide()
-    settled = [naming.settled(verdict, own, wanted) for verdict, own in zip(found, tags, strict=True)]
-    guides = [naming.guides(verdict, model.config.style, own) for verdict, own in settled]
-    search = with_room(wishes.search or model.config.search, base, naming)
-    if wishes.sampled:
-        seeded = torch.Generator(features.device).manual_seed(int(torch.randint(1 << 62, ())))
-        search, noise = search.model_copy(update={"beam_size": 1}), Noise(1.0, seeded)
-    features = offered(base, features, naming, [verdict for verdict, _ in settled])
-    return features, write(base, features, search, guides, noise)
-
-
-def _constrained(
-    model: "TrainedModel",
+def _by_a_base(
+    base: PretrainedCaptioner,
+    config: ModelConfig,
     features: Tensor,
-    search: SearchSettings,
-    rules: CaptionRules | None,
+    found: list[Verdict],
     tags: list[PhotoTags],
-) -> list[str | None]:
-    if isinstance(base := model.captioner, PretrainedCaptioner):
-        wanted = rules.guide if rules else Guide()
-        return write(base, features, search, [[replace(wanted, must=wanted.must + own)] for own in tags])
-    automata = [_with_tags(rules.automaton if rules else gap(), own) for own in tags]
-    return model.complete_features(features, automata, search)
+    wishes: Wishes,
+) -> tuple[Tensor, Sequence[Written | None]]:
+    """Also gives the features with the prompts that the captions were written for."""
+    search, wanted = wishes.search or config.search, wishes.rules.guide if wishes.rules else Guide()
+    guides, noise = [[replace(wanted, must=wanted.must + own)] for own in tags], None
+    if naming := config.naming:
+        settled = [naming.settled(verdict, own, wanted) for verdict, own in zip(found, tags, strict=True)]
+        guides = [naming.guides(verdict, config.style, own) for verdict, own in settled]
+        search = with_room(search, base, naming)
+        features = offered(base, features, naming, [verdict for verdict, _ in settled])
+        if wishes.sampled:
+            seeded = torch.Generator(features.device).manual_seed(int(torch.randint(1 << 62, ())))
+            search, noise = search.model_copy(update={"beam_size": 1}), Noise(1.0, seeded)
+    elif wishes.sampled:
+        rows = sample(base, features, 1, search.max_words).ids[:, 0].tolist()
+        return features, [Written.of(ids, base.codec, search) for ids in rows]
+    return features, write(base, base.codec, features, search, guides, noise)
+
+
+def _by_words(
+    model: "TrainedModel", features: Tensor, tags: list[PhotoTags], wishes: Wishes
+) -> Sequence[Written | None]:
+    search, texts = wishes.search or model.config.search, dict[int, str | None]()
+    if free := [row for row, own in enumerate(tags) if not (wishes.rules or own)]:
+        texts.update(zip(free, model.caption_features(features[free], search, wishes.sampled), strict=True))
+    if bound := [row for row in range(len(tags)) if row not in texts]:
+        automata = [_with_tags(wishes.rules.automaton if wishes.rules else gap(), tags[row]) for row in bound]
+        texts.update(zip(bound, model.complete_features(features[bound], automata, search), strict=True))
+    every = (texts[row] for row in range(len(tags)))
+    return [None if own is None else Written(own, len(tokenize(own)) >= search.max_words) for own in every]
 
 
 def refusal(photo: object, problem: str) -> InputError:

@@ -15,6 +15,7 @@ from raycap.models.naming import Naming, Verdict
 from raycap.models.settings import Base
 from raycap.models.tagger import SHARPNESS
 from raycap.models.weights import read_tensors
+from raycap.text.phrases import capitalised
 from raycap.text.style import Style
 
 _README = """\
@@ -116,8 +117,10 @@ def _names(naming: Naming, style: Style, base: Base) -> list[dict[str, object]]:
     """In the order of the tagger's columns."""
     rows: list[dict[str, object]] = []
     for key, name in naming.names.items():
-        starts = name.starts(style)  # with no article, a kind is in the plural: "Conference pears"
-        opening = codec_of(base).lead + starts[-1 if name.is_opaque and not style.openings[0] else 0]
+        start = name.starts(style)[0]
+        if name.is_opaque and not style.openings[0]:  # with no article, in the plural: "Conference pears"
+            start = capitalised(name.said[-1])
+        opening = codec_of(base).lead + start
         barred = [f" {own}" for own in name.phrases if not name.is_ordinary]
         prompt = naming.offer(base.prompt, Verdict((key,)))
         rows.append({"name": name.label, "prompt": prompt, "opening": opening, "barred": barred})

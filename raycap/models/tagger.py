@@ -6,6 +6,7 @@ photos correct that wherever a photo is like them. Far from both, every score is
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -25,8 +26,9 @@ _NO_NAME = -4.0
 """SigLIP's logit at which a name's text is as likely as none."""
 _LEAST_TRUST = 0.4
 """The prior's weight for a name with many photos. With none it is 1."""
-_THRESHOLDS = (0.3, 0.55)
-_CLEAR_LEAD = 0.1
+_LOWEST, _HIGHEST = 0.4, 0.6
+"""Of the threshold."""
+_CLEAR_LEAD = 0.15
 _FEWEST_PHOTOS, _LEAST_FOUND = 4, 0.8
 _TEXTS_AT_ONCE = 32
 
@@ -73,9 +75,7 @@ class Tagger(nn.Module):
     @classmethod
     def fit(cls, naming: Naming, texts: Tensor, examples: Sequence[Example]) -> tuple["Tagger", Naming]:
         """The naming comes back saying which names need more photos."""
-        photos = torch.cat(
-            [texts.new_zeros(0, texts.shape[1] - 1), *(one.embedding[None] for one in examples)]
-        )
+        photos = torch.stack([one.embedding for one in examples]) if examples else texts[:0, :-1]
         shows = torch.zeros(len(examples), len(naming.names), dtype=torch.bool)
         for row, example in zip(shows, examples, strict=True):
             row[:] = torch.tensor([key in example.names for key in naming.names])
@@ -124,35 +124,25 @@ class Tagger(nn.Module):
     def _decide(self, scores: Tensor, naming: Naming) -> list[Verdict]:
         """A photo gets several names only where an example had several."""
         keys, has_several = list(naming.names), bool((self.shows.sum(dim=1) > 1).any())
-        threshold, best, verdicts = (
-            self.threshold.item(),
-            scores.topk(min(MOST_NAMES_OF_A_PHOTO, len(keys))),
-            [],
-        )
+        threshold, verdicts = self.threshold.item(), []
+        best = scores.topk(min(MOST_NAMES_OF_A_PHOTO, len(keys)))
         for values, columns in zip(best.values.tolist(), best.indices.tolist(), strict=True):
             names = tuple(keys[own] for value, own in zip(values, columns, strict=True) if value > threshold)
             kind = naming.names[keys[columns[0]]].kind
-            first, *rivals = [
-                value
-                for value, own in zip(values, columns, strict=True)
-                if naming.names[keys[own]].kind == kind
-            ]
+            is_alike = [naming.names[keys[own]].kind == kind for own in columns]
+            first, *rivals = compress(values, is_alike)
             is_close = bool(kind and rivals) and first - rivals[0] < _CLEAR_LEAD and not has_several
             if names and not is_close:
                 verdicts.append(Verdict(names if has_several else names[:1]))
             else:
-                verdicts.append(
-                    Verdict(kind=kind if first + sum(max(own, 0) for own in rivals) > threshold else ())
-                )
+                together = first + sum(max(own, 0) for own in rivals)
+                verdicts.append(Verdict(kind=kind if together > threshold else ()))
         return verdicts
 
 
 def _threshold(left_out: Tensor, shows: Tensor) -> float:
-    """A little below the scores of 95% of the named photos, since others will be less like them.
-
-    But above those of 90% of the photos with no name.
-    """
+    """Halfway between the score that 95% of the named photos reach, and the one that 2% of the others do."""
     named, unnamed = left_out[shows & (shows.sum(dim=0) > 1)], left_out[~shows.any(dim=1)].amax(dim=1)
-    keeps = 0.9 * named.quantile(0.05).item() if len(named) else sum(_THRESHOLDS) / 2
-    refuses = unnamed.quantile(0.9).item() if len(unnamed) else 0.0
-    return min(max(keeps, refuses, _THRESHOLDS[0]), _THRESHOLDS[1])
+    keeps = named.quantile(0.05).item() if len(named) else _LOWEST
+    refuses = unnamed.quantile(0.98).item() if len(unnamed) else _LOWEST
+    return min(max((keeps + refuses) / 2, _LOWEST), _HIGHEST)

@@ -1,6 +1,7 @@
 """A model as its user has it: what `raycap.load` gives."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +29,7 @@ from raycap.models.backbone import to_pixels
 from raycap.models.base import LoadedBase, checked_base
 from raycap.models.captioner import Captioner
 from raycap.models.captioning import (
+    CUT,
     Encoded,
     Photo,
     Wishes,
@@ -63,6 +65,8 @@ from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec, Vocabulary
 
 _ALTERNATIVES = 12
+_LONGEST_UNTRAINED = 256
+"""Pieces in a caption of a pretrained model as it is, whose prompt may ask for a paragraph."""
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -116,9 +120,11 @@ class TrainedModel:
         captions = []
         wishes = self.wishes(rules if must or never or pattern else None, beam_size)
         for answer in caption_photos(self, named.items(), wishes, forms):
+            photo = own if isinstance(own := named[answer.name], str | Location) else answer.name
             if answer.problem:
-                photo = named[answer.name]
-                raise refusal(photo if isinstance(photo, str | Location) else answer.name, answer.problem)
+                raise refusal(photo, answer.problem)
+            if answer.is_cut:
+                warnings.warn(f"{photo}: {CUT}.", stacklevel=2)
             captions.append(answer.text)
         return captions
 
@@ -237,7 +243,7 @@ class TrainedModel:
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         tokens = [self.vocabulary.split(caption) for caption in captions]
-        return encode_captions(tokens, self.vocabulary, self.config.search.max_words).to(self.device)
+        return encode_captions(tokens, self.vocabulary).to(self.device)
 
     @torch.no_grad()
     def pixels(self, captions: Sequence[str], seeds: Sequence[str]) -> Tensor:
@@ -305,7 +311,8 @@ def load_model(source: str | Location, device: str = "auto", prompt: str | None 
     is_on_hub = isinstance(source, str) and _HUB_NAME.fullmatch(source) and not Path(source).parent.exists()
     if not is_ours and (is_on_hub or (isinstance(folder, Path) and (folder / "config.json").is_file())):
         base = Base(name=str(source if is_on_hub else folder), prompt=prompt or DEFAULT_PROMPT)
-        config = ModelConfig(search=BASE_SEARCH, precision="auto", base=checked_base(base))
+        search = BASE_SEARCH.model_copy(update={"max_words": _LONGEST_UNTRAINED})
+        config = ModelConfig(search=search, precision="auto", base=checked_base(base))
         return TrainedModel._on_base(config, torch.device(device))
     if is_ours and prompt:
         raise InputError(f"{source}: has learnt with its own prompt; leave out --prompt.")

@@ -19,7 +19,8 @@ from raycap.engine.loop import Loss
 from raycap.engine.stage import PLAIN, Corpus, Review, Source, Stage, Term
 from raycap.engine.validation import own_batches
 from raycap.errors import InputError, Say
-from raycap.methods.completion import COLUMNS, Completer
+from raycap.methods.completer import Completer
+from raycap.methods.completion import COLUMNS
 from raycap.methods.finetune import xe_stage
 from raycap.methods.names import Lesson, balanced, names_stage
 from raycap.methods.words import vocabulary_of, word_table

@@ -38,8 +38,8 @@ class Pieces:
         """With capitals and punctuation. Flickr8k writes "a dog runs ." and the model would learn to."""
         return _SPACE_BEFORE_PUNCTUATION.sub("", " ".join(text.split())).split()
 
-    def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
-        return [*self._after(self.before, self.lead + " ".join(tokens)), END][: max_words + 1]
+    def encode(self, tokens: Sequence[str]) -> list[int]:
+        return [*self._after(self.before, self.lead + " ".join(tokens)), END]
 
     def spelling(self, text: str, is_first: bool = False) -> tuple[int, ...]:
         if is_first and text:

@@ -26,8 +26,8 @@ class Codec(Protocol):
     def split(self, text: str) -> list[str]:
         """The words that `encode` takes."""
 
-    def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
-        """At most `max_words` ids, and then END. A caption that is cut short gets no END."""
+    def encode(self, tokens: Sequence[str]) -> list[int]:
+        """Its ids, and then END."""
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         """The words before the first END."""
@@ -61,9 +61,8 @@ class Vocabulary:
     def __contains__(self, word: object) -> bool:
         return word in self.ids
 
-    def encode(self, tokens: Sequence[str], max_words: int) -> list[int]:
-        """Ids and then END. A caption that is cut short gets no END, since it does not end there."""
-        return [*(self.ids.get(token, UNKNOWN) for token in tokens), END][: max_words + 1]
+    def encode(self, tokens: Sequence[str]) -> list[int]:
+        return [*(self.ids.get(token, UNKNOWN) for token in tokens), END]
 
     def split(self, text: str) -> list[str]:
         return tokenize(text)

@@ -93,7 +93,7 @@ def test_one_image_alone_gets_a_warning():
 def test_a_reward_is_pycocoevalcaps_score_with_the_end_as_a_word(metric, corpus):
     vocabulary = Vocabulary(WORDS)
     references = [[text.split() for text in group] for _, group in corpus]
-    samples = [[vocabulary.encode(text.split(), 20)] * 2 for text, _ in corpus]
+    samples = [[vocabulary.encode(text.split())] * 2 for text, _ in corpus]
     truth = {key: [f"{text} END" for text in group] for key, (_, group) in enumerate(corpus)}
     results = {key: [f"{text} END"] for key, (text, _) in enumerate(corpus)}
     expected = (
@@ -123,7 +123,7 @@ def test_a_caption_that_breaks_off_earns_less_than_a_whole_one(metric):
     references = [["a", "dog", "with", "a", thing] for thing in ("ball", "toy", "stick")]
     vocabulary = Vocabulary.from_captions(references, 1)
     reward = Reward(metric, vocabulary, [references, [["a", "cat"]], [["two", "men"]]])
-    ((broken, whole),) = reward([[vocabulary.encode(references[0][:n], 9) for n in (4, 5)]], [references])
+    ((broken, whole),) = reward([[vocabulary.encode(references[0][:n]) for n in (4, 5)]], [references])
     assert broken < 0.9 * whole
 
 

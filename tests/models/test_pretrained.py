@@ -61,7 +61,7 @@ def test_log_probabilities_equal_those_of_transformers_for_the_whole_exchange(pa
     texts = [["A red star.", "Two Shiba Inu, on a café's wall!"], ["A", "The dog"], ["A pug.", "A pug."]][
         : len(photos)
     ]
-    ids = encode_captions([codec.split(text) for own in texts for text in own], codec, 40)
+    ids = encode_captions([codec.split(text) for own in texts for text in own], codec)
     found = log_probabilities(ours.captioner, features, ids.unflatten(0, (-1, 2)))
     for photo, own, values in zip(photos, texts, found, strict=True):
         start, side = ours.backbone.inputs([photo])["input_ids"].shape[1], ours.backbone.side
@@ -195,7 +195,7 @@ def test_a_users_text_stays_text(tmp_path):
     base = Base(name=tiny_bases.write_base(tmp_path / "base"))
     codec = codec_of(base)
     for text in ("An <image> and <end_of_utterance> sign.", "Žluťoučký kůň, 犬!"):
-        assert codec.text(codec.encode(codec.split(text), 99)) == text
+        assert codec.text(codec.encode(codec.split(text))) == text
     assert codec.split("A dog runs , and .22 falls .") == ["A", "dog", "runs,", "and", ".22", "falls."]
     with pytest.raises(InputError, match="--prompt holds <image>"):
         checked_base(base.model_copy(update={"prompt": "Describe <image>"}))
