@@ -34,6 +34,7 @@ BENCHMARKS = {
     "commands": starting.commands,
     "start": starting.second_run,
     "scale": scaling.ten_times,
+    "camera": scaling.large_photos,
     "files": scaling.large_files,
 }
 

@@ -1,4 +1,4 @@
-"""Ten times the data, and annotation files of the real size."""
+"""Ten times the data, and photos and annotation files of the real size."""
 
 import contextlib
 import json
@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.csv
+from PIL import Image
 from starting import RAYCAP
 from subject import Subject
 from timing import Line
@@ -26,6 +27,7 @@ from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import Record
 from raycap.photos.settings import DataSettings
 
+_ALL_BRIEFLY = "--preset=smoke", "--max-images=none"
 _READ = """
 import sys
 from raycap.photos.readers.discovery import read_data
@@ -70,25 +72,25 @@ def _write_coco(root: Path, records: Sequence[Record], count: int, distinct: boo
         )
 
 
-def _prepare(folder: Path, device: str) -> tuple[float, float, int, int]:
-    """Seconds in all and for the features, the peak of the largest process, and the photos encoded."""
-    command = [
-        *RAYCAP,
-        "prepare",
-        str(folder / "data"),
-        "--preset=smoke",
-        "--max-images=none",
-        f"--device={device}",
-    ]
+def _watched(folder: Path, *arguments: object) -> tuple[str, int]:
+    """What a command prints, and the peak of its largest process."""
     peak, without_cache = 0, os.environ | {"RAYCAP_HOME": str(folder / "home")}
-    began = time.perf_counter()
+    command = [*RAYCAP, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=without_cache) as job:
         root = psutil.Process(job.pid)
         while job.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, *(own.memory_info().rss for own in (root, *root.children(recursive=True))))
-            time.sleep(0.5)
-        said = job.communicate()[0]
+            time.sleep(0.2)
+        if job.returncode:
+            raise subprocess.CalledProcessError(job.returncode, command)
+        return job.communicate()[0], peak
+
+
+def _prepare(folder: Path, device: str) -> tuple[float, float, int, int]:
+    """Seconds in all and for the features, the peak of the largest process, and the photos encoded."""
+    began = time.perf_counter()
+    said, peak = _watched(folder, "prepare", folder / "data", *_ALL_BRIEFLY, f"--device={device}")
     photos, hours, minutes, rest = map(
         int, re.findall(r"^features +(\d+)/\1 +(\d+):(\d+):(\d+)", said, re.MULTILINE)[-1]
     )
@@ -117,6 +119,31 @@ def ten_times(subject: Subject) -> Iterator[Line]:
     for name, (size, unit), large, small in zip(names, units, *results, strict=True):
         yield Line(
             name, f"{large / size:.0f} {unit}", f"{small / size:.0f} {unit}", f"{large / small:.2g} times"
+        )
+
+
+def large_photos(subject: Subject) -> Iterator[Line]:
+    """With the default base. The files are as large as a camera's, and one in fifty is a TIFF."""
+    records, peaks = _records(subject, 3), []
+    for size, count in (((8000, 6000), 300), ((500, 375), 30)):
+        with tempfile.TemporaryDirectory() as scratch:
+            (data := (folder := Path(scratch)) / "data").mkdir()
+            grain = Image.effect_noise(size, 40).convert("RGB")
+            for place, record in enumerate(records):
+                picture = Image.blend(record.open().resize(size), grain, 0.2)
+                picture.save(folder / f"{place}.jpg", quality=85)
+            picture.save(folder / "0.tif")
+            for number in range(count):
+                source = folder / (f"{number % len(records)}.jpg" if number % 50 else "0.tif")
+                (data / f"{number}{source.suffix}").write_bytes(source.read_bytes() + str(number).encode())
+                (data / f"{number}.txt").write_text(records[number % len(records)].captions[0])
+            run, device = folder / "run", f"--device={subject.device.type}"
+            training = "train", "--data", data, "--out", run, *_ALL_BRIEFLY, "--no-control", device
+            captioning = "caption", run, data, "--out", folder / "a.json", "--beam-size=1", device
+            peaks.append([_watched(folder, *own)[1] / 1e9 for own in (training, captioning)])
+    for work, large, small in zip(("Training", "Captioning"), *peaks, strict=True):
+        yield Line(
+            f"{work}, 300 photos of 48 megapixels: the largest process", f"{large:.2f} GB", f"{small:.2f} GB"
         )
 
 

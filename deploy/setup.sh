@@ -24,7 +24,7 @@ deploy=$(dirname "$0")
 cat > ~/raycap-env/cluster.sh <<END
 export PATH=~/raycap-env/bin:$java_11:\$PATH
 export RAYCAP_HOME=$(printf %q "$storage")
-export RAYCAP_PRESET=paper RAYCAP_WORKERS=$(printf %q "$workers") RAYCAP_WAIT_MINUTES=60
+export RAYCAP_PRESET=paper RAYCAP_DEVICE=cuda RAYCAP_WORKERS=$(printf %q "$workers") RAYCAP_WAIT_MINUTES=60
 export MLFLOW_TRACKING_URI=http://127.0.0.1:5000
 END
 grep -qs raycap-env/cluster.sh ~/.bashrc || echo 'source ~/raycap-env/cluster.sh' >> ~/.bashrc

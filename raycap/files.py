@@ -1,6 +1,5 @@
 """The one way to read a user's text files, and to write files that appear whole or not at all."""
 
-import errno
 import hashlib
 import json
 import os
@@ -18,8 +17,8 @@ from typing import Any, NamedTuple
 import chardet
 import yaml
 
-from raycap.errors import InputError, RaycapError
-from raycap.locations import Location, Uri, files_below, remove, retried
+from raycap.errors import InputError, RaycapError, is_full_disk
+from raycap.locations import Location, Uri, files_below, remove, retried, without_secrets
 
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 100_000
@@ -33,7 +32,9 @@ _EAST_ASIAN = ("gb18030", "big5", "cp932", "cp949")
 def local_path(text: str | Path) -> Path:
     """Turn what a user typed into an absolute path."""
     if re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", str(text)):
-        raise InputError(f"{text}: a URI is not supported here; give a local or mounted path.")
+        raise InputError(
+            f"{without_secrets(str(text))}: a URI is not supported here; give a local or mounted path."
+        )
     return Path(text).expanduser().resolve()
 
 
@@ -172,13 +173,17 @@ def writing(path: Location) -> Iterator[Path]:
     try:
         with _uploading(path) if isinstance(path, Uri) else _replacing(path) as scratch:
             yield scratch
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise RaycapError(
-            f"{path}: the disk is full. What was written before is whole; free some space, and run the "
-            "command again."
-        ) from None
+    except Exception as error:
+        if is_full_disk(error):
+            raise full_disk(path) from None
+        raise
+
+
+def full_disk(path: Location) -> RaycapError:
+    return RaycapError(
+        f"{path}: the disk is full. What was written before is whole; free some space, and run the "
+        "command again."
+    )
 
 
 @contextmanager
@@ -264,6 +269,11 @@ def write_json(path: Location, value: object) -> None:
 def spreadsheet_cell(value: object) -> object:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def unguarded(cell: str) -> str:
+    """Without that apostrophe."""
+    return cell[1:] if spreadsheet_cell(cell[1:]) == cell and cell else cell
 
 
 def fingerprint(value: object, as_json: Callable[[Any], object] | None = None) -> str:

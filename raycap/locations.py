@@ -18,6 +18,11 @@ from urllib.parse import unquote
 from raycap.errors import InputError, RaycapError
 
 _URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
+_SECRET = re.compile(
+    r"(://[^/:@\s\[]*:)(?!\d{1,5}(?:[/?\s]|$))\S+(?=@)"
+    r"|([?&;](?:sig|pwd|[\w-]*(?:passw|secret|signature|token|credential|key)[\w-]*)=)[^&\s]+",
+    re.IGNORECASE,
+)
 
 # pyarrow raises a plain OSError for every failure of a store, so only the text tells them apart.
 _PASSING_FAULT = re.compile(
@@ -170,9 +175,14 @@ def location(text: str | Location) -> Location:
     root, path, query = match.groups("")
     if root == "file://":
         return Path(unquote(path)).resolve()
-    if re.search(r"//[^@]*:.*@", root):
-        raise InputError("A URI holds a password, which runs would record; put it in the environment.")
+    if (shown := without_secrets(str(text))) != str(text):
+        raise InputError(f"{shown}: holds a secret, which runs would record; put it in the environment.")
     return Uri(root, PurePosixPath("/", path), query)
+
+
+def without_secrets(text: str) -> str:
+    """With the passwords, signatures and tokens of its URIs blotted out."""
+    return _SECRET.sub(lambda found: f"{found[1] or found[2]}PASSWORD", text)
 
 
 def stamps(files: Iterable[Location]) -> dict[Location, Stamp]:

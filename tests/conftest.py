@@ -7,7 +7,14 @@ from hypothesis import settings
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # test modules import Ray before raycap can say so
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-for name in ("RAY_ADDRESS", "RAYCAP_DATA", "RAYCAP_PRESET", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+for name in (
+    "RAY_ADDRESS",
+    "RAYCAP_DATA",
+    "RAYCAP_DEVICE",
+    "RAYCAP_PRESET",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+):
     os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

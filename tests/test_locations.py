@@ -4,9 +4,10 @@ import pyarrow.fs
 import pytest
 
 from raycap import locations
+from raycap.cli import main
 from raycap.data.images import open_image
 from raycap.errors import InputError
-from raycap.locations import StorageError, location
+from raycap.locations import StorageError, location, without_secrets
 from tests.photos.layouts import karpathy, read, write
 
 TIMEOUT = "AWS Error NETWORK_CONNECTION during HeadObject operation: curlCode: 28, Timeout was reached"
@@ -73,3 +74,27 @@ def test_a_refusal_is_not_tried_again(store):
     with pytest.raises(InputError, match="credentials"):
         read("s3://bucket/data")
     assert store.requests == 1
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "s3://AKIA:hunter2@bucket/a",
+        "s3://AKIA:hun/hunter2@bucket/a",
+        "abfs://box@me.dfs.core.windows.net/a?sv=2024&sig=hunter2",
+        "hdfs://host:8020/a?password=hunter2",
+        "s3://bucket/a?X-Amz-Signature=hunter2",
+        "s3://bucket/a?region=x&secret_key=hunter2",
+    ],
+)
+def test_a_secret_in_a_uri_is_refused_and_never_shown(uri, capsys):
+    for command in (["inspect", uri], ["caption", "model", uri], ["train", "--out", uri]):
+        with pytest.raises(SystemExit, match="holds a secret") as stop:
+            main(command)
+        assert "hunter2" not in f"{stop.value}{capsys.readouterr()}"
+    assert "hunter2" not in without_secrets(f"MLflow at {uri} failed")
+
+
+@pytest.mark.parametrize("uri", ["hdfs://host:8020/a@2x.jpg", "s3://b/12:30/a@2x.jpg", "s3://b/a?region=x"])
+def test_other_uris_hold_none(uri):
+    assert str(location(uri)) == uri

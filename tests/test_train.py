@@ -177,7 +177,9 @@ def test_compare_and_evaluate_give_the_runs_own_scores(photos, small, tmp_path, 
     printed = capsys.readouterr().out
     assert "The model learnt from 10 of these photos" in printed
     assert "12 photos, from all splits" in printed and "set aside" not in printed
-    assert "Each label" in (tmp_path / "a/report.html").read_text()
+    top, _, rest = (tmp_path / "a/report.html").read_text().partition("<h2>")
+    assert "The model learnt from 10 of these photos" in top and "model captioned 12 photos" in top
+    assert "F1 rests on 12 photos" in top and "Labels are the names of the sub-folders" in rest
     with pytest.raises(SystemExit, match="is there already"):
         main(["evaluate", str(small.folder), str(photos / "labelled"), f"--out={photos / 'captioned'}"])
 
@@ -187,7 +189,7 @@ def test_a_base_learns_completions_that_name_each_photos_label_and_stores_the_ad
     files = list(adapted.folder.glob("completions/final/round-1/*.jsonl"))
     lines = [line for file in files for line in map(json.loads, file.read_text().splitlines())]
     sound = [line for line in lines if line["caption"]]
-    assert len(lines) == 10 and all(line["mention"] in line["caption"].lower() for line in sound)
+    assert len(lines) == 10 and sound and all(line["mention"] in line["caption"].lower() for line in sound)
     for file in [adapted.folder / "model/weights.safetensors", *adapted.folder.glob("checkpoints/*")]:
         assert all(".lora_" in name for name in read_tensors(file, "captioner"))
 

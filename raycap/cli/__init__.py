@@ -1,7 +1,6 @@
 """The `raycap` command. Each command imports torch and Ray only once its input has been checked."""
 
 import atexit
-import errno
 import gc
 import io
 import os
@@ -11,8 +10,9 @@ from collections.abc import Sequence
 import raycap
 from raycap.cli import cache, cluster, doctor, experiments, inference, inspect, jobs, score
 from raycap.cli.options import Parser
-from raycap.errors import RaycapError, own_words
+from raycap.errors import RaycapError, is_full_disk, own_words
 from raycap.home import home
+from raycap.locations import without_secrets
 
 
 def build_parser() -> Parser:
@@ -35,16 +35,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parsed.run(parsed)
         sys.stdout.flush()
     except RaycapError as error:
-        sys.exit(f"raycap: {own_words(error)}")
+        sys.exit(f"raycap: {without_secrets(own_words(error))}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail too
         sys.exit("raycap: stopped, since its output was closed early.")
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            sys.exit(
-                f"raycap: {error.filename or home()}: the disk is full. Free some space, as with "
-                "`raycap cache --trim 0`, and run the command again."
-            )
+        if is_full_disk(error):
+            where = error.filename or f"The output, or {home()}"
+            sys.exit(f"raycap: {where}: the disk is full. Free some space, and run the command again.")
         if error.filename is None:
             raise
         sys.exit(f"raycap: {error.filename}: {error.strerror}; check the path, its permissions and the disk.")

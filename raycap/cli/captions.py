@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, TextIO
 
 import raycap
+from raycap.errors import InputError
 from raycap.files import file_fingerprint, fingerprint
 from raycap.locations import Files, Location, files_below, location, matching, stamps
 from raycap.photos.readers.output import remember
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 Captioning = Callable[[Files], "Answers"]
 """Takes files by name, and gives an answer for each."""
 _OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device", "threads")
-_OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording")
+_OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording", "names")
 
 
 def print_captions(arguments: Namespace, captioned: Captioning, files: Files, alone: bool) -> int:
@@ -33,28 +34,29 @@ def print_captions(arguments: Namespace, captioned: Captioning, files: Files, al
         closing(captioned(files)) as answers,
     ):
         for answer in answers:
-            if answer.problem:
-                print(_skipped(files[answer.name], answer.problem), file=errors, flush=True)
-            else:
+            if warning := _warning(files[answer.name], answer):
+                print(warning, file=errors, flush=True)
+            if not answer.problem:
                 count += 1
                 cells = [*([] if alone else [answer.name]), *_columns(answer).values()]
                 print(line := "\t".join(map(str, cells)), file=screen, flush=True)
                 printed.update(f"{line}\n".encode(screen.encoding or "utf-8", "backslashreplace"))
     remember(printed.hexdigest())  # the screen may be a file
+    _check_most(count, files)
     return count
 
 
 def write_captions(arguments: Namespace, captioned: Captioning, files: Files, out: Location) -> int:
     from rich.console import Console
 
-    from raycap.evaluation.report import ReviewPage
+    from raycap.evaluation.review import ReviewPage
     from raycap.runs.caption_output import caption_output
     from raycap.runs.events import Progress
     from raycap.runs.terminal import Terminal
 
     with _beside_ray(sys.stderr, arguments.workers) as errors:
         terminal = Terminal(Console(file=errors))
-        page = ReviewPage(files, shlex.quote(arguments.model)) if out.suffix.lower() == PAGE else None
+        page = ReviewPage(out, files, shlex.quote(arguments.model)) if out.suffix.lower() == PAGE else None
         with caption_output(out, files, arguments.overwrite, terminal.say, page) as output:
             left = output.resume(_job_name(arguments, out))
             done = len(files) - len(left)
@@ -62,16 +64,22 @@ def write_captions(arguments: Namespace, captioned: Captioning, files: Files, ou
                 terminal.show(Progress("captions", done, len(files)))
                 with closing(captioned(left)) as answers:
                     for answer in answers:
-                        if answer.problem:
-                            terminal.say(_skipped(files[answer.name], answer.problem))
-                        else:
-                            output.add(answer.name, _columns(answer) | {"names": list(answer.names)})
+                        if warning := _warning(files[answer.name], answer):
+                            terminal.say(warning)
+                        if not answer.problem:
+                            more = {"names": list(answer.names)} | ({"cut": True} if answer.is_cut else {})
+                            output.add(
+                                answer.name,
+                                _columns(answer) | more | (page.columns(answer.name) if page else {}),
+                            )
                         done += 1
                         terminal.show(Progress("captions", done, len(files)))
             finally:
                 terminal.end_bar()
-            if output.rows:
-                output.finish()
+            _check_most(len(output.rows), files)
+            output.finish()
+            if page:
+                page.tidy()
     return len(output.rows)
 
 
@@ -79,8 +87,22 @@ def _columns(answer: "Captioned") -> dict[str, object]:
     return {"caption": answer.text} | ({} if answer.confidence is None else {"confidence": answer.confidence})
 
 
-def _skipped(file: Location, problem: str) -> str:
-    return f"raycap: skipped {file}: {problem}."
+def _warning(file: Location, answer: "Captioned") -> str:
+    from raycap.models.captioning import CUT
+
+    return (
+        f"raycap: skipped {file}: {answer.problem}."
+        if answer.problem
+        else f"raycap: {file}: {CUT}." * answer.is_cut
+    )
+
+
+def _check_most(count: int, files: Files) -> None:
+    if 2 * count < len(files):
+        how_many = f"Only {count:,}" if count else "None"
+        raise InputError(
+            f"{how_many} of the {len(files):,} photos can be read; check the files and their drive."
+        )
 
 
 def _job_name(arguments: Namespace, out: Location) -> str:

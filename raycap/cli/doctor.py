@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raycap.cli.options import Commands, add_command, positive
-from raycap.cluster.slots import ClusterSettings
+from raycap.cluster.slots import ClusterSettings, cluster_settings
 from raycap.errors import InputError, RaycapError
 from raycap.home import home, lasting_path
 from raycap.locations import Location, location
@@ -36,17 +36,22 @@ class Finding(NamedTuple):
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "doctor", doctor)
     about = "As the job will have. By default RAYCAP_WORKERS, or one for each GPU, or one on CPUs."
-    parser.add_argument("--workers", type=positive, default=os.getenv("RAYCAP_WORKERS") or None, help=about)
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--workers", type=positive, help=about)
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), help="By default RAYCAP_DEVICE, or auto."
+    )
     parser.add_argument("--data", action="append", default=[], help="The job's data. May be repeated.")
     parser.add_argument("--out", metavar="FOLDER", help="Where the job will write, beside RAYCAP_HOME.")
     about = "A hub or timm model that the job needs. May be repeated. By default the jobs' default ones."
     parser.add_argument("--model", action="append", metavar="NAME", help=about)
-    parser.add_argument("--wait-minutes", type=positive, default=0, help="First wait for the autoscaler.")
+    parser.add_argument("--wait-minutes", type=positive, help="First wait for the autoscaler.")
 
 
 def doctor(arguments: Namespace) -> None:
     """Check what a long job would die of: the device, the workers' link, storage, MLflow, models, Java."""
+    settings = cluster_settings(
+        workers=arguments.workers, device=arguments.device, wait_minutes=arguments.wait_minutes
+    )
     outputs = [home(), *([lasting_path(arguments.out)] if arguments.out else [])]
     inputs = [location(text) for text in arguments.data]
     everywhere: list[Check] = [
@@ -57,9 +62,6 @@ def doctor(arguments: Namespace) -> None:
     # Before Ray starts, which changes this process's proxies for a moment.
     findings = _side_by_side([*everywhere, ("MLflow", _check_mlflow), ("Java", check_java)])
     print(*findings, sep="\n", flush=True)
-    settings = ClusterSettings(
-        workers=arguments.workers, device=arguments.device, wait_minutes=arguments.wait_minutes
-    )
     of_cluster = _check_cluster(settings, outputs, inputs, everywhere)
     print(*of_cluster, sep="\n", flush=True)
     if failed := [finding.subject for finding in findings + of_cluster if finding.verdict == "FAIL"]:

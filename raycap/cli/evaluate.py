@@ -14,7 +14,7 @@ from raycap.home import home
 from raycap.locations import Location, location, matching
 from raycap.models.folder import WEIGHTS, model_folder
 from raycap.photos.readers.discovery import read_data
-from raycap.photos.record import Record, Split
+from raycap.photos.record import Record, Skipped, Split, skipped_lines, some_names
 from raycap.photos.results import write_results
 from raycap.photos.settings import DataSettings
 from raycap.photos.split import SplitRule, read_sides
@@ -67,12 +67,13 @@ def evaluate(arguments: Namespace) -> None:
     print(*table.lines(), f"{len(photos):,} photos, from {source}", *warnings, sep="\n", flush=True)
 
     from raycap.evaluation.report import examples, lacking_photos, report_page
+    from raycap.evaluation.summary import summary
     from raycap.evaluation.truth import Truth
     from raycap.models.captioning import forms_for
 
     models = _models(arguments)
     forms = forms_for(models["final"], {label for one in photos for label in one.labels}, arguments.wording)
-    captions = _captions(models, photos, arguments.beam_size)
+    captions, of_photos = _captions(models, photos, arguments.beam_size)
     if not (ours := captions["final"]):
         raise InputError("None of the photos can be read; check the files.")
     forms = {**models["final"].config.names, **forms}
@@ -80,8 +81,10 @@ def evaluate(arguments: Namespace) -> None:
     results = {name: truth.scores(own, arguments.java) for name, own in captions.items()}
     scores, by_label = {name: own.values for name, own in results.items()}, truth.by_label(ours)
     changes = {name: truth.change(own, ours) for name, own in captions.items() if name != "final"}
-    findings = [f"Against {name}: {change}." for name, change in changes.items()] + truth.cautions(ours)
+    findings = summary(f"The model {arguments.model}", truth, ours)
+    findings += [f"Against {name}: {change}." for name, change in changes.items()]
     findings += lacking_photos(models["final"].config, by_label)
+    warnings += [*skipped_lines(table.skipped), *of_photos, *truth.cautions(ours), *results["final"].notes]
 
     splits = list(_SPLITS) if chosen == "all" else [chosen]
     what = {"model": arguments.model, "data": arguments.data, "splits": splits}
@@ -94,7 +97,9 @@ def evaluate(arguments: Namespace) -> None:
     write_json(folder.metrics, scores)
     shown = examples("final", captions, truth, photos)
     title = f"raycap evaluate: {arguments.data}"
-    write_text(folder.report, report_page(title, scores, {}, shown, warnings + findings, by_label))
+    write_text(
+        folder.report, report_page(title, scores, {}, shown, findings, by_label, warnings, table.lines())
+    )
     print(comparison_table(scores))
     if names := list(dict.fromkeys(name for row in by_label.values() for name in row)):
         cells = {label: [row.get(name, "-") for name in names] for label, row in by_label.items()}
@@ -103,24 +108,27 @@ def evaluate(arguments: Namespace) -> None:
             for label, own in cells.items()
         ]
         print("\n" + as_text([["label", *names], *rows]))
-    print("\n".join([*results["final"].notes, *findings, f"Report: {folder.report}"]))
+    print("\n".join([*findings, *warnings, f"Report: {folder.report}"]))
 
 
 def _captions(
     models: dict[str, "TrainedModel"], photos: list[Record], beam_size: int | None
-) -> dict[str, dict[str, str]]:
-    """By model. The controls share the image encoder of the run's own, and take its features."""
+) -> tuple[dict[str, dict[str, str]], list[str]]:
+    """By model, and warnings. The controls take the features of the run's own image encoder."""
     from rich.console import Console
 
     from raycap.models.captioning import caption_photos
 
     ours, terminal = models["final"], Terminal(Console(file=sys.stderr))
     captions, done = {name: dict[str, str]() for name in models}, 0
+    skipped, cut = list[Skipped](), list[str]()
     answers = caption_photos(ours, ((photo.id, photo) for photo in photos), ours.wishes(beam_size=beam_size))
     try:
         while batch := list(islice(answers, _BATCH)):
             for answer in (answer for answer in batch if answer.problem):
                 terminal.say(f"raycap: skipped {answer.name}: {answer.problem}.")
+                skipped.append(Skipped(answer.name, answer.name, answer.problem))
+            cut += [answer.name for answer in batch if answer.is_cut]
             seen = [(answer.name, answer.encoded) for answer in batch if answer.encoded]
             for name, model in models.items():
                 wishes = model.wishes(beam_size=beam_size)
@@ -129,7 +137,8 @@ def _captions(
             terminal.show(Progress("captions", done := done + len(batch), len(photos)))
     finally:
         terminal.end_bar()
-    return captions
+    of_cut = f"{len(cut):,} captions reached the model's length limit, and may break off: {some_names(cut)}"
+    return captions, skipped_lines(skipped) + [of_cut] * bool(cut)
 
 
 def export(arguments: Namespace) -> None:

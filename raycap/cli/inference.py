@@ -13,7 +13,7 @@ from PIL import Image
 from raycap.cli.captions import print_captions, write_captions
 from raycap.cli.options import Commands, add_column_options, add_command, column_settings, positive
 from raycap.cluster.connection import connected
-from raycap.cluster.slots import ClusterSettings
+from raycap.cluster.slots import cluster_settings
 from raycap.data.images import SUFFIXES, open_image
 from raycap.decoding.rules import CaptionRules
 from raycap.decoding.settings import MAX_BEAM_SIZE
@@ -98,8 +98,6 @@ def caption(arguments: Namespace) -> None:
         count = write_captions(arguments, captioned, files, out)
     else:
         count = print_captions(arguments, captioned, files, alone=_is_one_file(arguments))
-    if not count:
-        raise InputError(f"None of the {len(files)} photos can be read; check the files.")
     if out:
         print(f"Wrote {count:,} captions to {out}")
 
@@ -175,12 +173,13 @@ def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") 
         model = model.with_names(listed) if listed else model
         return lambda part: [answer[:6] for answer in caption_photos(model, part[0], wishes, part[1])]
 
-    settings = ClusterSettings(workers=arguments.workers, device=arguments.device, threads=arguments.threads)
+    device = None if arguments.device == "auto" else arguments.device
+    settings = cluster_settings(workers=arguments.workers, device=device, threads=arguments.threads)
     with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
-        from raycap.cluster.nodes import check_shared, plan_now
+        from raycap.cluster.nodes import check_shared, wait_for_plan
         from raycap.cluster.streams import on_actors
 
-        slots, named = plan_now(settings).trainers, list(files.items())
+        slots, named = wait_for_plan(settings, print).trainers, list(files.items())
         check_shared([], [*([] if isinstance(source, str) else [source]), named[0][1], named[-1][1]])
         size = max(min(_PHOTOS_IN_A_TASK, -(-len(named) // slots.count)), -(-len(named) // _MOST_TASKS))
         groups = (named[start : start + size] for start in range(0, len(named), size))

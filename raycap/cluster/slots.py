@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from raycap.errors import InputError
 from raycap.settings import Precision, Settings, Share
@@ -31,13 +31,31 @@ class ClusterSettings(Settings):
     threads: PositiveInt | None = None
     """The most CPU threads of each worker. By default the workers share all cores."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes GPUs where the cluster has some that torch can use."""
+    """`auto` takes GPUs where the cluster has some that torch can use. RAYCAP_DEVICE sets the default."""
     precision: Precision = "auto"
     """`auto` mixes in bfloat16 where the hardware is fast at it."""
     retries: NonNegativeInt = 3
     """How often in a row to resume after a lost worker, with no checkpoint gained."""
     wait_minutes: NonNegativeFloat = 0.0
     """How long to wait for the autoscaler where nodes are lacking. RAYCAP_WAIT_MINUTES sets the default."""
+
+
+def from_environment() -> dict[str, str]:
+    """The defaults that a cluster's set-up gives all its commands."""
+    values = {
+        name: os.environ.get(f"RAYCAP_{name.upper()}") for name in ("workers", "device", "wait_minutes")
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def cluster_settings(**given: object) -> ClusterSettings:
+    """For a command that is no job. An option that was left out is None."""
+    values = from_environment() | {name: value for name, value in given.items() if value is not None}
+    try:
+        return ClusterSettings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"RAYCAP_{str(first['loc'][0]).upper()}: {first['msg']}.") from None
 
 
 class PoolSettings(ClusterSettings):

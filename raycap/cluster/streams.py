@@ -9,7 +9,7 @@ import ray
 
 from raycap.cluster.ray_private import pause_between_steps
 from raycap.cluster.slots import READER_CPUS, Slots, take_slot
-from raycap.errors import InputError, RaycapError
+from raycap.errors import OUT_OF_MEMORY, InputError, RaycapError, is_out_of_memory
 from raycap.photos.shards import Stream
 
 
@@ -56,4 +56,8 @@ class _Actor:
             answer = {"value": self.work(ray.get(self.parts[batch["id"][0]]))}
         except RaycapError as error:  # a clear error reaches the caller as it is
             answer = {"problem": str(error)}
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            answer = {"problem": OUT_OF_MEMORY}
         return batch | {"answer": [json.dumps(answer)]}

@@ -1,8 +1,6 @@
 """Run a program on the workers of one TorchTrainer, and bring its events to the driver."""
 
-import errno
 import ipaddress
-import os
 import signal
 import tempfile
 import threading
@@ -29,7 +27,15 @@ from raycap.cluster.nodes import on_node
 from raycap.cluster.peers import worker_count
 from raycap.cluster.slots import NO_SLOTS, Plan, Slots, take_slot
 from raycap.cluster.streams import stream_dataset
-from raycap.errors import RaycapError, TrainingError, WorkerLostError, own_words
+from raycap.errors import (
+    OUT_OF_MEMORY,
+    RaycapError,
+    TrainingError,
+    WorkerLostError,
+    is_full_disk,
+    is_out_of_memory,
+    own_words,
+)
 from raycap.home import cache, home
 from raycap.locations import Uri, remove
 from raycap.photos.shards import Stream
@@ -137,11 +143,13 @@ def fit(
             if failures:
                 raise TrainingError(failures[0]) from error
             # Train reports errors as text. Another try would fail alike.
-            if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+            if is_full_disk(error):
                 raise TrainingError(
-                    f"The disk is full: that of {home()}, or of the run. Free some space, and run the "
+                    f"The disk is full: that of the run, or of {home()}. Free some space, and run the "
                     "command again."
                 ) from error
+            if is_out_of_memory(error):
+                raise TrainingError(OUT_OF_MEMORY) from error
             reason = last_line.partition(". ")[0].rstrip(".")[:200]
             raise WorkerLostError(f"A worker failed: {reason}") from error
         except SystemExit:  # Train answers Ctrl-C by exiting with status 0

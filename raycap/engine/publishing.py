@@ -9,12 +9,13 @@ from raycap.engine.migration import adopt_checkpoints
 from raycap.engine.stage import Corpus, Stage
 from raycap.engine.validation import LABELLED
 from raycap.evaluation.report import Curves, examples, lacking_photos, report_page
+from raycap.evaluation.summary import summary
 from raycap.evaluation.table import comparison_table
 from raycap.files import fingerprint, write_json, write_text
 from raycap.metrics.captions import Scores
 from raycap.models.trained import TrainedModel
 from raycap.photos.prepared import SKIPPED
-from raycap.photos.record import Skipped, version_of
+from raycap.photos.record import Skipped, skipped_lines, version_of
 from raycap.photos.results import read_results
 from raycap.photos.split import write_split
 from raycap.runs.events import Event, Measured, Pictured, Progress, Said, Sampled, Scored
@@ -32,6 +33,7 @@ class Publisher:
     compared: dict[str, Scores] = field(default_factory=dict)
     curves: Curves = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def begin(self, stages: Sequence[Stage], unreadable: Iterable[Skipped]) -> None:
         """Results of other data or stages make way, and the folder gets this job's settings and split."""
@@ -46,7 +48,9 @@ class Publisher:
             self.terminal.say(f"The models and scores that the run had are kept in {folder}")
         run.write_config(job.config)
         write_split(run.path, job.trained_on or table.of_split("train"), table.of_split("val"), table.earlier)
-        write_json(run.path / SKIPPED, [entry._asdict() for entry in (*table.skipped, *unreadable)])
+        skipped = [*table.skipped, *unreadable]
+        write_json(run.path / SKIPPED, [entry._asdict() for entry in skipped])
+        self.warnings += skipped_lines(skipped)
         run.record(results=results)
         self.tracker.log_settings(job.settings.model_dump(mode="json"))
         self.tracker.log_file(run.config)
@@ -90,6 +94,7 @@ class Publisher:
                 if file.exists():
                     self.tracker.log_file(file, file.parent.name)
         self.tracker.log_file(run.metrics)
+        self.warnings += dict.fromkeys(notes)
         lines = ["", comparison_table(scores), *dict.fromkeys(notes), *self.findings, ""]
         self.terminal.say("\n".join(lines))
         return scores
@@ -108,8 +113,10 @@ class Publisher:
         title, by_label = f"raycap {self.job.name}: {run.path.name}", validation.scores(captions[result])[1]
         for line in (lacking := lacking_photos(config, by_label)):
             self.terminal.say(line)
-        findings = self.findings + lacking
-        write_text(run.report, report_page(title, scores, self.curves, shown, findings, by_label))
+        findings = summary(f"The model `{result}` of this run", validation.truth(), captions[result])
+        findings[0] += " It did not learn from them."
+        texts = findings + self.findings + lacking, by_label, self.warnings, self.job.table.lines()
+        write_text(run.report, report_page(title, scores, self.curves, shown, *texts))
         self.tracker.log_file(run.report)
         if not config.channels:  # otherwise it cannot caption a photo alone
             self.tracker.log_model(run.model())

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from raycap.cluster.slots import from_environment
 from raycap.engine.settings import JobSettings
 from raycap.errors import InputError
 from raycap.files import local_path
@@ -34,7 +35,6 @@ _GONE = (
     "ps3.name_weight",
 )
 """A stored config.yaml has them, though its job no longer does."""
-_FROM_ENVIRONMENT = {"workers": "RAYCAP_WORKERS", "wait_minutes": "RAYCAP_WAIT_MINUTES"}
 
 
 def setting_fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -84,7 +84,7 @@ class Request:
         several = isinstance(values["data"], tuple)
         defaults = kind.of_preset(preset, given) | (defaults or {})
         values |= {name: own for name, own in defaults.items() if name in values}
-        values |= {name: os.environ[key] for name, key in _FROM_ENVIRONMENT.items() if os.environ.get(key)}
+        values |= from_environment()
         values |= given | {"preset": preset}
         try:
             return kind.model_validate(_nest(_with_whole_paths(values, several)))

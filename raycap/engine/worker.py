@@ -1,5 +1,6 @@
 """What every worker does: train the stages that are not finished, and caption with the compared ones."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -43,6 +44,8 @@ def run_stages(plan: Agenda, worker: "Worker") -> None:
 
 def stage_networks(plan: Agenda, own: StagePlan, context: Context, trained: bool = False) -> Networks:
     """The networks as the stage starts with them, or as it leaves them."""
+    gc.collect()  # a base's layers refer to themselves, so the last stage's would still be there
+    torch.cuda.empty_cache()
     stage, networks = own.stage, Networks()
     finished = [*stage.judged_with, *stage.after]
     if trained and stage.terms:
@@ -73,9 +76,8 @@ def _evaluate(plan: Agenda, own: StagePlan, context: Context, worker: "Worker") 
     model = stage.model(context, networks)
     if worker.rank == 0:
         tagger = Tagger.load(file) if (file := stage.corpus.tagger) else None
-        replace(model, tagger=tagger).save(
-            folder := run.model(None if stage.name == plan.result else stage.name)
-        )
+        folder = run.model(None if stage.name == plan.result else stage.name)
+        replace(model, tagger=tagger).save(folder)
         copy_file(run.path / KEYS, folder / KEYS)  # so that a moved model still says what it learnt from
     if stage.name == plan.result:
         worker.emit(Said(f"The model is ready to use: {run.model()}"))

@@ -1,9 +1,8 @@
-"""The report and the review page. Neither needs another file, and all text in them is escaped."""
+"""The report. It needs no other file, and all text in it is escaped."""
 
 import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -14,11 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from raycap.data.images import UnreadableImageError, open_image, squash
+from raycap.data.images import squash
 from raycap.errors import InputError
+from raycap.evaluation.summary import meaning_of
 from raycap.evaluation.truth import Truth
-from raycap.files import fingerprint
-from raycap.locations import Location
 from raycap.models.folder import ModelConfig
 from raycap.models.trained import TrainedModel
 from raycap.models.updown import UpDownCaptioner
@@ -34,8 +32,6 @@ _FEWEST_TO_JUDGE, _GOOD_F1, _NAMES_SHOWN = 5, 0.8, 40
 _PHOTO_SIDE = 360
 _TILE, _LABEL, _COLUMNS = 144, 22, 6
 _DARKEST = 0.15
-MOST_SHOWN = 1000
-"""Each photo adds about 25 kB to the page."""
 
 
 class Example(NamedTuple):
@@ -107,8 +103,11 @@ def report_page(
     examples: Mapping[str, Sequence[Example]],
     findings: Sequence[str] = (),
     by_label: Mapping[str, Mapping[str, object]] | None = None,
+    warnings: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> str:
-    names = list(dict.fromkeys(name for values in scores.values() for name in values))
+    """`warnings` bear on the scores and stand above them. `notes` say how the files were read."""
+    names = {name: meaning_of(name) for values in scores.values() for name in values}
     plots = {term: plot for term in _PLOTTED if (plot := _plot(curves, term))}
     labels = {
         label: {name: value for name, value in row.items() if isinstance(value, int | float | str)}
@@ -116,7 +115,8 @@ def report_page(
     }
     columns = list(dict.fromkeys(name for row in labels.values() for name in row))
     tables = {"scores": scores, "names": names, "labels": labels, "label_columns": columns}
-    return render("report.html", title=title, findings=findings, plots=plots, examples=examples, **tables)
+    texts = {"title": title, "findings": findings, "warnings": warnings, "notes": notes}
+    return render("report.html", **texts, plots=plots, examples=examples, **tables)
 
 
 def render(template: str, **values: object) -> str:
@@ -126,14 +126,20 @@ def render(template: str, **values: object) -> str:
 
 
 def embedded(picture: Image.Image, side: int = _PHOTO_SIDE) -> str:
+    return data_address("image/jpeg", thumbnail(picture, side))
+
+
+def thumbnail(picture: Image.Image, side: int) -> bytes:
+    """A JPEG of the pixels alone."""
     small = picture.copy()
     small.thumbnail((side, side))
-    small.save(file := io.BytesIO(), "JPEG", quality=88)
-    return data_address("image/jpeg", file)
+    small.info.clear()  # Pillow would write the photo's comment
+    small.save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
 
 
-def data_address(kind: str, file: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+def data_address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _plot(curves: Curves, term: str) -> str | None:
@@ -155,7 +161,7 @@ def _plot(curves: Curves, term: str) -> str | None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(file := io.BytesIO(), format="svg")
-    return data_address("image/svg+xml", file)
+    return data_address("image/svg+xml", file.getvalue())
 
 
 def attending(model: TrainedModel) -> UpDownCaptioner:
@@ -185,25 +191,3 @@ def attention_picture(photo: Image.Image, caption: str, maps: NDArray[np.float32
         sheet.paste(tile, (x, y))
         pen.text((x + 4, y + _TILE + 2), word, "black", font)
     return sheet
-
-
-class ReviewPage:
-    """`raycap caption --out review.html`: the least trusted captions first, ready to be corrected."""
-
-    def __init__(self, files: Mapping[str, Location], model: str) -> None:
-        self.files, self.model = files, model
-        self._picture = lru_cache(2 * MOST_SHOWN)(_picture)  # the page is written again as the work goes on
-
-    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> bytes:
-        ranked = sorted(rows, key=lambda row: row["confidence"])
-        first = [(row, self.files[row["image_id"]]) for row in ranked[:MOST_SHOWN]]
-        shown = [{**row, "file": str(file), "picture": self._picture(file)} for row, file in first]
-        store = fingerprint([self.model, str(next(iter(self.files.values())))])
-        return render("review.html", rows=ranked, shown=shown, model=self.model, store=store).encode()
-
-
-def _picture(file: Location) -> str:
-    try:
-        return embedded(open_image(file))
-    except UnreadableImageError:  # it has gone since it was captioned
-        return ""

@@ -34,7 +34,7 @@ from raycap.text.labels import FUNCTION_WORDS
 from raycap.text.phrases import holds, joined
 from raycap.text.tokenizer import tokenize
 
-_FORMAT = 2
+_FORMAT = 1
 _QUESTION = "What is the main object in this image? Answer with one or two words."
 _SHORT_ANSWER = SearchSettings(beam_size=1, max_words=8)
 _BATCH = 32

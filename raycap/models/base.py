@@ -1,6 +1,7 @@
 """A pretrained image-to-text model from transformers: which work, their prompt, and their tower."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from raycap.errors import InputError
 from raycap.models.attention import speed_up_tower
-from raycap.models.hub import description_folder, read_config, revision_of, whole_folder
+from raycap.models.hub import description_folder, is_folder, quietly, read_config, revision_of, whole_folder
 from raycap.models.precision import autocast
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.settings import Precision
@@ -60,7 +61,7 @@ def fetch_base(base: Base) -> Path:
 @cache
 def processor_of(name: str, revision: str | None) -> Any:
     """Set to give every photo the same number of tokens. A tile would cost as much as a whole picture."""
-    from transformers import AutoProcessor
+    from transformers import AutoConfig, AutoProcessor
 
     folder = description_folder(name, revision)
     try:
@@ -70,6 +71,11 @@ def processor_of(name: str, revision: str | None) -> Any:
         raise InputError(f"{name}: its processor cannot be loaded ({reason}); give another --base.") from None
     if not (getattr(processor, "chat_template", None) and hasattr(processor, "image_processor")):
         raise InputError(f"{name}: has no processor with a chat template; give its instruction-tuned form.")
+    if len(processor.tokenizer) < AutoConfig.from_pretrained(folder).get_text_config().vocab_size / 2:
+        fix = "save its processor into the folder" if is_folder(name) else f"run: hf download {name}"
+        raise InputError(
+            f"{name}: its tokenizer has {len(processor.tokenizer)} tokens, so files are missing; {fix}"
+        )
     if read_config(folder)["model_type"] in _TILED:
         pictures = processor.image_processor
         pictures.do_image_splitting = False
@@ -119,19 +125,24 @@ class _Reached(Exception):
 
 
 class LoadedBase:
-    """Frozen, and in bfloat16 where that is fast."""
+    """Frozen, and in bfloat16 where that is fast. One that never `writes` has no layers in its text model."""
 
-    def __init__(self, base: Base, device: torch.device, precision: Precision) -> None:
-        from transformers import AutoModelForImageTextToText
+    def __init__(self, base: Base, device: torch.device, precision: Precision, writes: bool = True) -> None:
+        from transformers import AutoConfig, AutoModelForImageTextToText
         from transformers.utils import logging
 
         logging.disable_progress_bar()
         self.settings, self.device = base, device
         with autocast(device, precision):
             dtype = torch.bfloat16 if torch.is_autocast_enabled(device.type) else torch.float32
-        self.model: Any = AutoModelForImageTextToText.from_pretrained(
-            fetch_base(base), dtype=dtype, trust_remote_code=False, use_safetensors=True
-        )
+        config = AutoConfig.from_pretrained(folder := fetch_base(base), trust_remote_code=False)
+        config.get_text_config().num_hidden_layers *= writes
+        with nullcontext() if writes else quietly():
+            self.model: Any = AutoModelForImageTextToText.from_pretrained(
+                folder, config=config, dtype=dtype, trust_remote_code=False, use_safetensors=True
+            )
+        if not writes:
+            self.model.set_output_embeddings(torch.nn.Identity())
         self.model.requires_grad_(False).eval().to(device)
         if device.type == "cpu" and dtype == torch.bfloat16 and self.model.config.model_type in _TILED:
             speed_up_tower(self.model.model.vision_model.config)

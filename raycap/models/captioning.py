@@ -1,5 +1,6 @@
 """The one way from photos to captions: for the commands, Python, serving, validation and the actor pools."""
 
+import threading
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,7 +12,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from raycap.data.images import UnreadableImageError, as_rgb, open_image
+from raycap.data.images import SEEN_SIDE, UnreadableImageError, as_rgb, open_image, shrunk
 from raycap.decoding.automata import Automaton
 from raycap.decoding.constraints import contains, gap
 from raycap.decoding.guide import Guide
@@ -43,6 +44,8 @@ Tags = Mapping[str, PhotoTags]
 MAX_TAGS = 5
 """Each doubles the beams of the search."""
 CUT = "its caption reached the model's length limit, and may break off"
+ONE_THREAD = threading.RLock()
+"""A base's layers, and the tokenizer that all models on it share, have a state during a call."""
 _BATCH = 8
 _FEATURE_BATCH = 32
 
@@ -101,18 +104,19 @@ def caption_photos(
             except UnreadableImageError as error:
                 answers[name] = Captioned(name, "", str(error))
         if seen := list(opened.values()):
-            encoded = seen if isinstance(seen[0], Encoded) else model.encoded(seen)
-            found = _captions(model, dict(zip(opened, encoded, strict=True)), wishes or Wishes(), tags or {})
-            answers |= {answer.name: answer for answer in found}
+            with ONE_THREAD:
+                encoded = seen if isinstance(seen[0], Encoded) else model.encoded(seen)
+                named = dict(zip(opened, encoded, strict=True))
+                answers |= {one.name: one for one in _captions(model, named, wishes or Wishes(), tags or {})}
         yield from (answers[name] for name, _ in batch)
 
 
 def open_photo(photo: Photo | Record) -> Image.Image:
     if isinstance(photo, Image.Image):
-        return as_rgb(ImageOps.exif_transpose(photo))
+        return shrunk(as_rgb(ImageOps.exif_transpose(photo)), SEEN_SIDE)
     if isinstance(photo, Record):
         return photo.open()
-    return open_image(location(photo) if isinstance(photo, str) else photo)
+    return open_image(location(photo) if isinstance(photo, str) else photo, SEEN_SIDE)
 
 
 @torch.no_grad()

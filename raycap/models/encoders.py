@@ -1,7 +1,6 @@
 """Frozen encoders: a timm network, either side of SigLIP or CLIP, or a base's own tower."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,26 +13,12 @@ from raycap.data.images import squash
 from raycap.errors import InputError
 from raycap.models.backbone import ARCHITECTURES, Backbone, View, check_network, timm_config, to_pictures
 from raycap.models.base import LoadedBase
-from raycap.models.hub import description_folder, read_config, revision_of, whole_folder
+from raycap.models.hub import description_folder, quietly, read_config, revision_of, whole_folder
 from raycap.models.settings import SIGLIP, SIGLIP2, BackboneSettings, Base, is_image_text_model
 from raycap.settings import Precision
 from raycap.text.tokenizer import tokenize
 
 _IMAGE_TEXT_MODELS = {"siglip": "SiglipVisionModel", "clip": "CLIPVisionModel"}
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """transformers would list the other side's weights as unused, and doubt SigLIP 2's own configuration."""
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
 
 
 class ImageTextEncoder:
@@ -44,7 +29,7 @@ class ImageTextEncoder:
 
         folder = whole_folder(settings.name, settings.revision)
         kind = getattr(transformers, _IMAGE_TEXT_MODELS[read_config(folder)["model_type"]])
-        with _quietly():
+        with quietly():
             self.network: Any = kind.from_pretrained(folder, use_safetensors=True, dtype=torch.float32)
             processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self.network.requires_grad_(False).eval().to(device)
@@ -93,7 +78,7 @@ def build_encoder(
     settings: BackboneSettings, base: Base | None, device: torch.device, precision: Precision
 ) -> ImageEncoder:
     if base:
-        return LoadedBase(base, device, precision)
+        return LoadedBase(base, device, precision, writes=False)
     if is_image_text_model(settings.name):
         return ImageTextEncoder(settings, device)
     return Backbone(settings.name, settings.pretrained).to(device)
@@ -139,7 +124,7 @@ class Matcher:
         import transformers
 
         folder = whole_folder(settings.name, settings.revision)
-        with _quietly():
+        with quietly():
             self.model: Any = transformers.AutoModel.from_pretrained(
                 folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
             )

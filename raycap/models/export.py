@@ -6,13 +6,14 @@ import torch
 from safetensors.torch import save_file
 
 from raycap.errors import InputError
-from raycap.files import write_json, writing
+from raycap.files import copy_file, write_json, writing
 from raycap.locations import Location
 from raycap.models.base import LoadedBase, codec_of, processor_of
+from raycap.models.encoders import ImageTextEncoder
 from raycap.models.folder import WEIGHTS, model_folder, read_description
 from raycap.models.hub import is_folder
 from raycap.models.naming import Naming, Verdict
-from raycap.models.settings import Base
+from raycap.models.settings import BackboneSettings, Base
 from raycap.models.tagger import SHARPNESS
 from raycap.models.weights import read_tensors
 from raycap.text.phrases import capitalised
@@ -24,14 +25,15 @@ _README = """\
 It is {name} (revision {revision}) with a LoRA adapter merged in. That model's licence applies.
 
 ```python
-from PIL import Image
+from PIL import Image, ImageOps
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 processor = AutoProcessor.from_pretrained(folder)
 model = AutoModelForImageTextToText.from_pretrained(folder)
 content = [{{"type": "image"}}, {{"type": "text", "text": {prompt!r}}}]
 prompt = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
-picture = Image.open(photo).convert("RGB"){resize}
+upright = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
+picture = upright{resize}
 inputs = processor(text=[prompt], images=[[picture]], add_special_tokens={adds_start}, return_tensors="pt")
 ids = model.generate(**inputs)[0, inputs["input_ids"].shape[1] :]
 caption = processor.decode(ids, skip_special_tokens=True).strip()
@@ -55,9 +57,9 @@ from transformers import AutoImageProcessor, SiglipVisionModel
 tagger = {{key: own.float() for key, own in load_file(f"{{folder}}/tagger.safetensors").items()}}
 with open(f"{{folder}}/names.json", encoding="utf-8") as file:
     known = json.load(file)
-siglip = SiglipVisionModel.from_pretrained({encoder!r}, revision={revision!r})
-pictures = AutoImageProcessor.from_pretrained({encoder!r}, revision={revision!r})
-seen = normalize(siglip(**pictures(Image.open(photo).convert("RGB"), return_tensors="pt")).pooler_output)
+siglip = SiglipVisionModel.from_pretrained({siglip})
+pictures = AutoImageProcessor.from_pretrained({siglip})
+seen = normalize(siglip(**pictures(upright, return_tensors="pt")).pooler_output)
 prior = pad(pad(seen, (0, 1), value=1) @ tagger["texts"].T, (0, 1)).softmax(dim=1)[:, :-1]
 likeness = torch.exp({sharpness} * (seen @ normalize(tagger["photos"]).T - 1))
 (scores,) = tagger["trust"] * prior + likeness @ tagger["weights"]
@@ -103,14 +105,25 @@ def export(run: Location, out: Location) -> None:
     with writing(out) as scratch:
         loaded.model.save_pretrained(scratch)
         processor_of(base.name, base.revision).save_pretrained(scratch)
-        text = _README.format(**base.model_dump(), resize=resize, adds_start=loaded.adds_start)
+        public = base.model_dump() | ({"name": Path(base.name).name} if is_folder(base.name) else {})
+        text = _README.format(**public, resize=resize, adds_start=loaded.adds_start)
         if naming := config.naming:
             save_file(read_tensors(folder / WEIGHTS, "tagger"), Path(scratch, "tagger.safetensors"))
             write_json(scratch / "names.json", _names(naming, config.style, base))
-            name, revision = naming.encoder.name, naming.encoder.revision
-            how = {"encoder": name, "revision": None if is_folder(name) else revision, "prompt": base.prompt}
-            text += _NAMES.format(**how, sharpness=SHARPNESS, adds_start=loaded.adds_start)
+            siglip = _siglip(naming.encoder, scratch)
+            text += _NAMES.format(
+                siglip=siglip, prompt=base.prompt, sharpness=SHARPNESS, adds_start=loaded.adds_start
+            )
         Path(scratch, "README.md").write_text(text, encoding="utf-8")
+
+
+def _siglip(encoder: BackboneSettings, folder: Path) -> str:
+    """The arguments that load it. One from the user's own disk comes along."""
+    if not is_folder(encoder.name):
+        return f"{encoder.name!r}, revision={encoder.revision!r}"
+    ImageTextEncoder(encoder, torch.device("cpu")).network.save_pretrained(folder / "siglip")
+    copy_file(Path(encoder.name, "preprocessor_config.json"), folder / "siglip/preprocessor_config.json")
+    return 'f"{folder}/siglip"'
 
 
 def _names(naming: Naming, style: Style, base: Base) -> list[dict[str, object]]:

@@ -1,14 +1,23 @@
 """Files from the Hugging Face hub, at a fixed commit where one is known."""
 
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+)
 
 from raycap.errors import InputError
 from raycap.files import file_fingerprint, fingerprint, read_json
+from raycap.locations import Location, Stamp, stamps
 from raycap.models.settings import DEFAULT_VECTORS, HUB
 
 COMMITS = {
@@ -24,6 +33,7 @@ COMMITS = {
 }
 """A node that starts next month must get the weights that the others have."""
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja"]
+_ALWAYS_THERE = ("config.json", "*processor_config.json", "tokenizer.[jm]*")
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
 _NO_SUBFOLDERS = ["*/*"]
@@ -43,8 +53,6 @@ def pinned(model: str) -> Pinned:
 
 def fetch(repository: str, name: str) -> Path:
     """The hub is asked only if the file is not on disk."""
-    import huggingface_hub
-
     source = pinned(repository)
     if file := _on_disk(source, name):
         return file
@@ -56,8 +64,6 @@ def fetch(repository: str, name: str) -> Path:
 
 def whereabouts(model: str, name: str = "model.safetensors") -> str:
     """Says whether `fetch` would find the file on disk or on the hub, and downloads nothing."""
-    import huggingface_hub
-
     source = pinned(model)
     if _on_disk(source, name):
         return "on disk"
@@ -70,8 +76,6 @@ def whereabouts(model: str, name: str = "model.safetensors") -> str:
 
 
 def _on_disk(source: Pinned, name: str) -> Path | None:
-    import huggingface_hub
-
     try:
         file = huggingface_hub.try_to_load_from_cache(source.repository, name, revision=source.revision)
     except ValueError:  # not a repository's name, as the download will say
@@ -83,7 +87,7 @@ def _out_of_reach(source: Pinned, name: str, error: Exception) -> InputError:
     option = f" --revision {source.revision}" if source.revision else ""
     return InputError(
         f"Cannot download {source.repository} ({type(error).__name__}); where huggingface.co is in reach, "
-        f"run: hf download {source.repository} {name}{option}"
+        f"run `hf download {source.repository} {name}{option}`.{_token_hint(source.repository, error)}"
     )
 
 
@@ -109,7 +113,7 @@ def description_folder(name: str, revision: str | None = None) -> Path:
         name, revision = pinned(name).repository, revision or pinned(name).revision
     if is_folder(name):
         folder = Path(name)
-    elif not ((folder := _cached_folder(name, revision)) and (folder / "preprocessor_config.json").is_file()):
+    elif not (folder := _cached_folder(name, revision)):
         folder = _download(name, revision, _DESCRIPTIONS)
     if not (folder / "config.json").is_file():
         raise InputError(f"{name}: has no config.json; give a model that transformers saved.")
@@ -126,6 +130,10 @@ def whole_folder(name: str, revision: str | None = None) -> Path:
             f"{name}: has no whole {_WEIGHTS}, and raycap opens no pickled weights; save the model again "
             "with transformers."
         )
+    if is_folder(name) and re.fullmatch("[0-9a-f]{16}", revision or "") and revision != revision_of(name):
+        raise InputError(
+            f"{name}: has other weights than the model learnt with; restore them, or train anew."
+        )
     return folder
 
 
@@ -133,7 +141,26 @@ def revision_of(name: str, revision: str | None = None) -> str:
     """The hub's commit, or a hash of a folder's weights."""
     if not is_folder(name):
         return description_folder(name, revision).name
-    return fingerprint([file_fingerprint(file) for file in _weight_files(whole_folder(name))])
+    return _hash_of(tuple(stamps(_weight_files(whole_folder(name, revision))).items()))
+
+
+@cache
+def _hash_of(files: tuple[tuple[Location, Stamp], ...]) -> str:
+    return fingerprint([file_fingerprint(file) for file, _ in files])
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """transformers would list the weights that are left out, and doubt SigLIP 2's own configuration."""
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -154,11 +181,25 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _cached_folder(name: str, revision: str | None) -> Any:
+    """None after an interrupted download, which the client knows by its list of the commit's files."""
+    wanted: Any = {"allow_patterns": _DESCRIPTIONS, "ignore_patterns": _NO_SUBFOLDERS}
     try:
-        config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    except ValueError:
+        folder = Path(
+            huggingface_hub.snapshot_download(name, revision=revision, local_files_only=True, **wanted)
+        )
+    except HFValidationError:
         raise InputError(f"{name}: is neither a folder nor a name on the hub; check the path.") from None
-    return Path(config).parent if isinstance(config, str) else None
+    except LocalEntryNotFoundError:
+        return None
+    # Older clients left no such list.
+    return folder if all(any(folder.glob(pattern)) for pattern in _ALWAYS_THERE) else None
+
+
+def _token_hint(name: str, error: BaseException | None) -> str:
+    if not isinstance(error, HfHubHTTPError):
+        return _token_hint(name, error.__cause__) if error else ""
+    hint = f" If it is gated or private, ask for access at huggingface.co/{name}, and set HF_TOKEN."
+    return hint * (error.response.status_code in (401, 403, 404))
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
@@ -169,6 +210,6 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     except Exception as error:  # the hub's client passes on its HTTP library's errors, of no common class
         raise InputError(
             f"{name}: is no folder, and cannot be downloaded ({type(error).__name__}); check the name, or "
-            f"where huggingface.co is in reach run: hf download {name}"
+            f"where huggingface.co is in reach run `hf download {name}`.{_token_hint(name, error)}"
         ) from None
     return Path(str(folder))

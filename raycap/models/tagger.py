@@ -26,9 +26,8 @@ _NO_NAME = -4.0
 """SigLIP's logit at which a name's text is as likely as none."""
 _LEAST_TRUST = 0.4
 """The prior's weight for a name with many photos. With none it is 1."""
-_LOWEST, _HIGHEST = 0.4, 0.6
-"""Of the threshold."""
-_CLEAR_LEAD = 0.15
+_THRESHOLDS = (0.3, 0.55)
+_CLEAR_LEAD = 0.1
 _FEWEST_PHOTOS, _LEAST_FOUND = 4, 0.8
 _TEXTS_AT_ONCE = 32
 
@@ -141,8 +140,11 @@ class Tagger(nn.Module):
 
 
 def _threshold(left_out: Tensor, shows: Tensor) -> float:
-    """Halfway between the score that 95% of the named photos reach, and the one that 2% of the others do."""
+    """A little below the scores of 95% of the named photos, since others will be less like them.
+
+    But above those of 90% of the photos with no name.
+    """
     named, unnamed = left_out[shows & (shows.sum(dim=0) > 1)], left_out[~shows.any(dim=1)].amax(dim=1)
-    keeps = named.quantile(0.05).item() if len(named) else _LOWEST
-    refuses = unnamed.quantile(0.98).item() if len(unnamed) else _LOWEST
-    return min(max((keeps + refuses) / 2, _LOWEST), _HIGHEST)
+    keeps = 0.9 * named.quantile(0.05).item() if len(named) else sum(_THRESHOLDS) / 2
+    refuses = unnamed.quantile(0.9).item() if len(unnamed) else 0.0
+    return min(max(keeps, refuses, _THRESHOLDS[0]), _THRESHOLDS[1])

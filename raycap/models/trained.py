@@ -30,6 +30,7 @@ from raycap.models.base import LoadedBase, checked_base
 from raycap.models.captioner import Captioner
 from raycap.models.captioning import (
     CUT,
+    ONE_THREAD,
     Encoded,
     Photo,
     Wishes,
@@ -137,13 +138,15 @@ class TrainedModel:
         values = []
         for number, (photo, text) in enumerate(zip(photos, texts, strict=True)):
             try:
-                ((features, verdict),) = self.encoded([open_photo(photo)])
+                picture = open_photo(photo)
             except UnreadableImageError as error:
                 raise refusal(f"Photo {number}" if isinstance(photo, bytes) else photo, str(error)) from None
-            features = features[None]
-            if self.config.naming and isinstance(self.captioner, PretrainedCaptioner):
-                features = offered(self.captioner, features, self.config.naming, [verdict])
-            values.append(agreement(text, self.alternatives(features)[0]))
+            with ONE_THREAD:
+                ((features, verdict),) = self.encoded([picture])
+                features = features[None]
+                if self.config.naming and isinstance(self.captioner, PretrainedCaptioner):
+                    features = offered(self.captioner, features, self.config.naming, [verdict])
+                values.append(agreement(text, self.alternatives(features)[0]))
         return values
 
     def with_names(self, names: Sequence[str]) -> "TrainedModel":
@@ -180,7 +183,8 @@ class TrainedModel:
             raise InputError(f"beam_size is {beam_size}; give one from 1 to {MAX_BEAM_SIZE}.")
         search = self.config.search.model_copy(update={"beam_size": beam_size} if beam_size else {})
         if rules:
-            rules.check(self.vocabulary, search.max_words)
+            with ONE_THREAD:
+                rules.check(self.vocabulary, search.max_words)
         return Wishes(search, rules)
 
     @torch.no_grad()
@@ -202,7 +206,8 @@ class TrainedModel:
         search: SearchSettings | None = None,
     ) -> list[str | None]:
         """For each photo the best caption that its automaton accepts, or None where it accepts none."""
-        return self.complete_features(self.features(photos), automata, search)
+        with ONE_THREAD:
+            return self.complete_features(self.features(photos), automata, search)
 
     def complete_features(
         self, features: Tensor, automata: Sequence[Automaton], search: SearchSettings | None = None

@@ -3,19 +3,20 @@
 import io
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from raycap.data.images import open_image
+from raycap.data.images import SEEN_SIDE, open_image
 from raycap.errors import InputError
 from raycap.files import check_format, file_fingerprint, read_json, write_json
 from raycap.locations import Location, remove
 from raycap.photos.readers.entries import Entry
 from raycap.photos.record import DataSet, Record, Records, Skipped, check_skipped, each_readable, version_of
 from raycap.photos.settings import SCENES
-from raycap.photos.shards import SHARD_ROWS, TEXTS, read_table, write_table
+from raycap.photos.shards import SHARD_BYTES, SHARD_ROWS, TEXTS, read_table, write_table
 
 FORMAT = 1
 PREPARED = "Prepared"
@@ -23,6 +24,7 @@ MANIFEST = "raycap-data.json"
 SKIPPED = "skipped.json"
 UNFINISHED = "raycap-unfinished.json"
 _SCHEMA = TEXTS.insert(1, pa.field("split", pa.string())).insert(2, pa.field("image", pa.binary()))
+_READ_AT_ONCE = 16
 _one_reader = threading.Lock()
 
 
@@ -73,15 +75,11 @@ def write_prepared(data: DataSet, photos: Records, folder: Location, max_skipped
     for photo in photos:
         groups[photo.split + ("" if photo.captions else "-uncaptioned")].append(photo)
     for name, group in sorted(groups.items()):
-        for number, start in enumerate(range(0, len(group), SHARD_ROWS)):
-            rows, unreadable = each_readable(group[start : start + SHARD_ROWS], _stored_row)
-            skipped += unreadable
-            if rows:
-                file = folder / f"{name}-{number:05d}.parquet"
-                write_table(file, pa.Table.from_pylist(rows, _SCHEMA))
-                kind: dict[str, object] = {"split": group[0].split, "captioned": bool(group[0].captions)}
-                kind["digest"] = file_fingerprint(file)
-                shards.append({"path": file.name, **kind, "rows": len(rows)})
+        for number, rows in enumerate(_parts(group, skipped)):
+            file = folder / f"{name}-{number:05d}.parquet"
+            write_table(file, pa.Table.from_pylist(rows, _SCHEMA))
+            kind = {"split": group[0].split, "captioned": bool(group[0].captions)}
+            shards.append({"path": file.name, **kind, "digest": file_fingerprint(file), "rows": len(rows)})
     try:
         check_skipped(data.source, skipped, len(photos) + len(data.missing), max_skipped)
     except InputError:
@@ -93,9 +91,24 @@ def write_prepared(data: DataSet, photos: Records, folder: Location, max_skipped
     remove(folder / UNFINISHED)
 
 
-def _stored_row(photo: Record) -> dict[str, object]:
+def _parts(photos: Records, skipped: list[Skipped]) -> Iterator[list[dict[str, Any]]]:
+    """The rows of each file. Photos that cannot be read join `skipped`."""
+    part, room = list[dict[str, Any]](), SHARD_BYTES
+    for start in range(0, len(photos), _READ_AT_ONCE):
+        rows, unreadable = each_readable(photos[start : start + _READ_AT_ONCE], _stored_row)
+        skipped += unreadable
+        for row in rows:
+            if part and (len(part) == SHARD_ROWS or len(row["image"]) > room):
+                yield part
+                part, room = [], SHARD_BYTES
+            part.append(row)
+            room -= len(row["image"])
+    yield from filter(None, [part])
+
+
+def _stored_row(photo: Record) -> dict[str, Any]:
     """Its bytes are known to decode, and to an upright picture."""
-    picture = open_image(content := photo.content())
+    picture = open_image(content := photo.content(), None if photo.rotation else SEEN_SIDE)
     if photo.rotation:
         picture.rotate(photo.rotation, expand=True).save(turned := io.BytesIO(), "JPEG", quality=95)
         content = turned.getvalue()

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from PIL import Image
 
-from raycap.data.images import UnreadableImageError, open_image
+from raycap.data.images import SEEN_SIDE, UnreadableImageError, open_image
 from raycap.errors import InputError
 from raycap.files import fingerprint
 from raycap.locations import Location
@@ -26,7 +26,7 @@ class Readable(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One photo. `image` is its file, its place in a prepared data set, or the file's bytes."""
+    """One photo. `image` is its file, its place inside a larger file, or the file's bytes."""
 
     id: str
     image: Readable | bytes
@@ -54,7 +54,7 @@ class Record:
         return content
 
     def open(self) -> Image.Image:
-        return open_image(self.content()).rotate(self.rotation, expand=True)
+        return open_image(self.content(), SEEN_SIDE).rotate(self.rotation, expand=True)
 
 
 Records = Sequence[Record]
@@ -84,6 +84,10 @@ class DataSet:
     annotations: list[Location] = field(default_factory=list)
     """The files that a reader of a published layout used."""
     used_for: Use = "data"
+    corrections: list[Record] = field(default_factory=list)
+    """From the review page. Each has its photo's key, and its `image` is where that photo was."""
+    around: list[Location] = field(default_factory=list)
+    """Photos beside a table of such corrections, which are no part of the data unless it corrects them."""
 
     @property
     def names_validation(self) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raycap.errors import InputError
-from raycap.files import parse_json, read_bytes, spreadsheet_cell, write_json
+from raycap.files import parse_json, read_bytes, spreadsheet_cell, unguarded, write_json
 from raycap.locations import Location
 from raycap.photos.readers.coco import captions_by_image
 from raycap.photos.readers.descriptions import Description
@@ -53,6 +53,22 @@ def encoded(rows: Sequence[Row], suffix: str) -> bytes:
     arrays = {name: pa.array([row.get(name) for row in rows], kinds.get(name)) for name in columns}
     pq.write_table(pa.table(arrays), file)
     return file.getvalue()
+
+
+def written_rows(path: Location) -> dict[str, Row]:
+    """By id, those of a file that raycap wrote. `encoded` writes each as it was."""
+    suffix = path.suffix.lower()
+    if suffix == ".csv":
+        rows = list(csv.DictReader(io.StringIO(read_bytes(path).decode("utf-8-sig"), newline="")))
+        rows = [{name: unguarded(cell) for name, cell in row.items()} for row in rows]
+    elif suffix == ".parquet":
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        rows = pq.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False).to_pylist()
+    else:
+        rows = rows_of_page(path).value if suffix == PAGE else json.loads(read_bytes(path))
+    return {str(row["image_id"]): row for row in rows}
 
 
 def _cell(value: object) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from raycap.errors import InputError
 from raycap.locations import location
 from raycap.photos.readers.descriptions import Described
 from raycap.photos.record import (
@@ -20,6 +21,8 @@ from raycap.photos.record import (
 from raycap.photos.settings import SCENES
 from raycap.photos.split import NO_SIDES, Sides, SplitRule, split_photos
 
+_MOVED = "it has a correction, but has moved or changed"
+
 
 @dataclass(frozen=True)
 class PhotoTable:
@@ -34,6 +37,7 @@ class PhotoTable:
     def of(cls, sources: Sequence[DataSet], rule: SplitRule, earlier: Sides = NO_SIDES) -> "PhotoTable":
         """Reads every file. A size and a time would not show that a photo was turned or swapped."""
         keyed = [_keyed(data, is_later=number > 0) for number, data in enumerate(sources)]
+        keyed = [_with_corrections(data, keyed) if data.corrections else data for data in keyed]
         records, ids = defaultdict(list), set[str]()
         for number, data in enumerate(keyed, start=1):
             for record in data.records:
@@ -45,7 +49,7 @@ class PhotoTable:
         photos = split_photos(merged, keyed, rule, earlier)
         repeated = [own for own in records.values() if len(own) > 1]
         cases = {
-            "are given more than once, and count once": [own[0] for own in repeated],
+            "are given more than once, and count once": [own[0] for own in repeated if not own[-1].corrected],
             "are given for training and held out too, so they are held out": [
                 own[0] for own in repeated if len({record.split == "train" for record in own}) > 1
             ],
@@ -80,10 +84,35 @@ class PhotoTable:
 
 def _keyed(data: DataSet, is_later: bool) -> DataSet:
     """A table that is given by itself after other data corrects the photos that it shares with that."""
-    records, unreadable = each_readable(data.records, lambda one: replace(one, key=key_of(one.content())))
+    records, unreadable = each_readable(data.records, _with_key)
     if is_later and data.source != SCENES and location(data.source).is_file():
         records = [replace(record, corrected=bool(record.captions)) for record in records]
     return replace(data, records=records, missing=data.missing + unreadable)
+
+
+def _with_corrections(data: DataSet, sources: Sequence[DataSet]) -> DataSet:
+    """Each goes to the photo with its key: in any of the data sets, where it was, or beside its table."""
+    wanted = {one.key: one for one in data.corrections}
+    found = {one.key: one for own in reversed(sources) for one in own.records if one.key in wanted}
+    for files in ([one.path for one in wanted.values() if one.key not in found], data.around):
+        if wanted.keys() - found.keys():
+            others = [Record(file.name, file, "train") for file in files if file]
+            found = {one.key: one for one in each_readable(others, _with_key)[0]} | found
+    lost = [Skipped(one.id, one.id, _MOVED) for key, one in wanted.items() if key not in found]
+    if 2 * len(lost) > len(wanted):
+        raise InputError(
+            f"{data.source}: {len(lost):,} of {len(wanted):,} corrected photos have moved or changed, "
+            f"such as {lost[0].id}; put the table in their folder, or give that with --unlabelled too."
+        )
+    there = (one for one in wanted.values() if one.key in found)
+    records = [replace(found[one.key], captions=one.captions, corrected=True) for one in there]
+    return replace(
+        data, records=data.records + records, missing=data.missing + lost, corrections=[], around=[]
+    )
+
+
+def _with_key(record: Record) -> Record:
+    return replace(record, key=key_of(record.content()))
 
 
 def _merged(records: list[Record]) -> Record:

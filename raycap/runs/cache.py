@@ -14,6 +14,7 @@ from raycap.locations import Location, Uri, matching, remove
 KINDS = {
     "features": "what encoders made of each photo",
     "captions": "what --learn-from wrote",
+    "unpacked": "photos from Parquet and compressed tar files",
     "shards": "the text of stages' rows",
     "stages": "finished stages' weights",
     "taggers": "fitted taggers",

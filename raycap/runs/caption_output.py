@@ -1,7 +1,7 @@
 """The file of `raycap caption --out`: it replaces nobody's work, and a stopped command goes on.
 
-Two hidden files lie beside it. The receipt has the hash of what raycap wrote, and stays. The journal has a
-line for each finished photo, and goes once the file is whole.
+Two hidden files lie beside it. The receipt has the hash of what raycap wrote and its folders, and stays.
+The journal has a line for each finished photo, and goes once the file is whole.
 """
 
 import fcntl
@@ -11,20 +11,20 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from raycap.errors import InputError, RaycapError, Say
-from raycap.files import fingerprint, write_json, writing
+from raycap.errors import InputError, RaycapError, Say, is_full_disk
+from raycap.files import fingerprint, full_disk, write_json, writing
 from raycap.home import local_home
 from raycap.locations import Files, Location, stamps
 from raycap.photos.readers.output import read_receipt, receipt_of, remember
-from raycap.photos.results import Row, encoded
+from raycap.photos.results import Row, encoded, written_rows
 
 FORMAT = 1
 SECONDS_BETWEEN_WRITES = 30.0
-Encode = Callable[[Sequence[Row]], bytes]
+Encode = Callable[[Sequence[Row], bool], bytes]
+"""From the rows, and whether the command is finished."""
 
 
 class CaptionOutput:
@@ -38,7 +38,10 @@ class CaptionOutput:
         self.finished = False
         self._journal, self._job, self._stamps = journal, "", stamps(files.values())
         self._receipt = receipt_of(path)
-        self._written = read_receipt(self._receipt)
+        self._written, self._their_folders = read_receipt(self._receipt)
+        self._folders = {str(file).removesuffix(name) for name, file in files.items()}
+        self.earlier: dict[str, Row] = {}
+        """The rows that the file has. Each stays unless its photo gets a new one."""
         self._expected = _hash_of(path)
         # A whole earlier file is worth more than a part of the new one.
         self._shows_parts = self._expected is None or self._written.get(self._expected) == "part"
@@ -50,9 +53,25 @@ class CaptionOutput:
                 f"{self.path}: is there already, and is not as raycap wrote it; give another --out, "
                 "or --overwrite to replace it."
             )
+        if self._expected in self._written:
+            self._keep_earlier(overwrite)
         self._write_receipt(self._written)  # fails now where the file could not be written later
         if not self._written:
             self._receipt.unlink(missing_ok=True)
+
+    def _keep_earlier(self, overwrite: bool) -> None:
+        rows, theirs = written_rows(self.path), set(self._their_folders)
+        shared = {name: row for name, row in rows.items() if name in self.files}
+        are_the_same_photos = self._folders <= theirs if theirs else len(shared) == len(rows)
+        if overwrite:
+            self.earlier = shared if are_the_same_photos else {}
+        elif shared and not are_the_same_photos:
+            raise InputError(
+                f"{self.path}: has captions of another folder's photos, which share names such as "
+                f"{min(shared)} with these; give another --out, or --overwrite to replace it."
+            )
+        else:
+            self.earlier, self._folders = rows, self._folders | theirs
 
     def resume(self, job: str) -> Files:
         """`job` names the model and options. Captions of another job, or of a changed photo, do not count."""
@@ -74,14 +93,15 @@ class CaptionOutput:
 
     def add(self, name: str, columns: Row) -> None:
         """`columns` has `caption`, and any others."""
-        self._journal.write(json.dumps([self._job, name, self._stamp(name), columns]).encode() + b"\n")
-        self._journal.flush()
+        with _blamed_on(self.path):
+            self._journal.write(json.dumps([self._job, name, self._stamp(name), columns]).encode() + b"\n")
         self.rows[name] = {"image_id": name, **columns}
         if time.monotonic() - self._last_write >= SECONDS_BETWEEN_WRITES:
             self.write_part()
 
     def write_part(self) -> None:
-        os.fsync(self._journal.fileno())
+        with _blamed_on(self.path):
+            os.fsync(self._journal.fileno())
         if self.rows and self._shows_parts:
             with suppress(RaycapError, OSError):  # the journal has it all, and `finish` tries again
                 self._write("part")
@@ -90,6 +110,8 @@ class CaptionOutput:
     def finish(self) -> None:
         self._write("whole")
         self.finished = True
+        if kept := len(self.earlier.keys() - self.rows.keys()):
+            self.say(f"{kept:,} earlier captions are kept, of photos that were skipped or not given")
 
     def _write(self, extent: str) -> None:
         if _hash_of(self.path) not in (self._expected, None):
@@ -97,18 +119,20 @@ class CaptionOutput:
                 f"{self.path}: was changed while raycap ran, so it is kept, as are the new captions; "
                 "move it away or give --overwrite, and run the command again."
             )
-        rows = [self.rows[name] for name in self.files if name in self.rows]
-        content = self.encode(rows)
+        every = self.earlier | self.rows
+        names = [*(name for name in self.earlier if name not in self.files), *self.files]
+        content = self.encode([every[name] for name in names if name in every], extent == "whole")
         own = {_hash(content): extent}
         self._write_receipt(self._written | own)  # first, so that a kill leaves either file accounted for
         remember(_hash(content))
         with writing(self.path) as scratch:
             scratch.write_bytes(content)
         self._written, self._expected = own, _hash(content)
+        self._their_folders = sorted(self._folders)
         self._write_receipt(own)
 
     def _write_receipt(self, written: dict[str, str]) -> None:
-        write_json(self._receipt, {"format": FORMAT, "written": written})
+        write_json(self._receipt, {"format": FORMAT, "written": written, "folders": self._their_folders})
 
     def _stamp(self, name: str) -> list[object]:
         file = self.files[name]
@@ -131,7 +155,7 @@ def caption_output(
         output = None
         try:
             with _blamed_on(path):
-                encode = encode or partial(encoded, suffix=path.suffix.lower())
+                encode = encode or (lambda rows, is_whole: encoded(rows, path.suffix.lower()))
                 output = CaptionOutput(path, files, journal, say, encode)
                 output.check(overwrite)
             yield output
@@ -163,7 +187,7 @@ def _open_journal(path: Location) -> BinaryIO:
         journal = local_home() / "captions" / fingerprint(str(path))
     with _blamed_on(path):
         journal.parent.mkdir(parents=True, exist_ok=True)
-        return journal.open("a+b")
+        return journal.open("a+b", buffering=0)
 
 
 @contextmanager
@@ -171,6 +195,8 @@ def _blamed_on(path: Location) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_full_disk(error):
+            raise full_disk(path) from None
         reason = "a part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"{path}: cannot be written ({reason or error}); give another --out.") from None
 

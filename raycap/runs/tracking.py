@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -20,7 +19,7 @@ import raycap
 from raycap.errors import InputError, Say
 from raycap.files import file_fingerprint, fingerprint, reading
 from raycap.home import local_home, lock
-from raycap.locations import Location
+from raycap.locations import Location, without_secrets
 from raycap.runs.serving import as_mlflow_model
 from raycap.settings import flatten
 
@@ -82,7 +81,7 @@ class Tracker:
 
     @property
     def _shown_uri(self) -> str:
-        return _without_password(self.uri)
+        return without_secrets(self.uri)
 
     @property
     def how_to_open(self) -> str:
@@ -208,7 +207,7 @@ def check_store() -> str:
             MlflowClient(uri).search_experiments(max_results=1)
     except Exception as error:  # each kind of store raises its own driver's errors
         raise _unusable(uri, error) from None
-    return f"{_without_password(uri)} answers"
+    return f"{without_secrets(uri)} answers"
 
 
 def _store_uri() -> str:
@@ -218,7 +217,7 @@ def _store_uri() -> str:
 def _unusable(uri: str, error: Exception) -> InputError:
     is_full = "disk is full" in str(error) or getattr(error, "errno", None) == errno.ENOSPC
     fix = "free some space" if is_full else "check MLFLOW_TRACKING_URI"
-    return InputError(f"MLflow at {_without_password(uri)}: {_reason(error)}; {fix}.")
+    return InputError(f"MLflow at {without_secrets(uri)}: {_reason(error)}; {fix}.")
 
 
 def _is_final(error: Exception) -> bool:
@@ -228,12 +227,8 @@ def _is_final(error: Exception) -> bool:
     return isinstance(error, FileNotFoundError | PermissionError | ImportError)
 
 
-def _without_password(text: str) -> str:
-    return re.sub(r"(://[^/:]*):[^/]*@", r"\1:PASSWORD@", text)
-
-
 def _reason(error: Exception) -> str:
-    return _without_password(str(error)).partition("\n")[0][:200]
+    return without_secrets(str(error)).partition("\n")[0][:200]
 
 
 def _code_version() -> dict[str, str]:

@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import raycap
 from raycap.cli import main
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
 from raycap.models import captioning
+from raycap.photos.results import read_results
 from raycap.runs.caption_output import caption_output
 from tests import tiny
 
@@ -30,10 +32,10 @@ class Watch:
     def __init__(self, open_image):
         self.open_image, self.opened, self.before = open_image, [], {}
 
-    def __call__(self, file):
+    def __call__(self, file, side):
         self.before.pop(file.name, lambda: None)()
         self.opened.append(file.name)
-        return self.open_image(file)
+        return self.open_image(file, side)
 
     def stopped(self, *options):
         """Ctrl-C, after two batches of eight."""
@@ -180,6 +182,50 @@ def test_rows_may_have_further_columns_and_one_command_writes_a_file(name, value
             pass
         output.finish()
     assert read(name) == [{"image_id": "00.jpg", "caption": "A dog.", "confidence": value}]
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.json", "r.parquet", "r.html"])
+def test_skipped_photos_and_other_folders_keep_their_captions(name, watch, capsys):
+    Path("photos/01.jpg").rename("photos/=1.jpg")
+    main([*COMMAND, f"--out={name}"])
+    whole, before = Path(name).read_bytes(), read_results(Path(name))
+    watch.before["08.jpg"] = lambda: Path("photos").rename("unplugged")
+    with pytest.raises(SystemExit, match="Only 7 of the 24 photos can be read"):
+        main([*COMMAND, f"--out={name}"])
+    assert Path(name).read_bytes() == whole
+
+    Path("unplugged").rename("photos")
+    Path("photos/=1.jpg").write_text("damaged")
+    main([*COMMAND, f"--out={name}"])
+    assert read_results(Path(name)) == before and "1 earlier captions are kept" in capsys.readouterr().err
+    Path("more").mkdir()
+    shutil.copy("photos/02.jpg", "more/new.jpg")
+    main(["caption", "model", "more", f"--out={name}"])
+    assert read_results(Path(name)) == before | {"new.jpg": before["02.jpg"]}
+
+    Path("more").rename("third").joinpath("new.jpg").rename("third/03.jpg")
+    with pytest.raises(SystemExit, match=r"another folder's photos.*03.jpg"):
+        main(["caption", "model", "third", f"--out={name}"])
+    main(["caption", "model", "third", f"--out={name}", "--overwrite"])
+    assert read_results(Path(name)) == {"03.jpg": before["02.jpg"]}
+
+
+def test_a_caption_that_the_limit_cut_is_named_everywhere(capsys):
+    description = json.loads(Path("model/model.json").read_text())
+    description["settings"]["search"]["max_words"] = 2
+    Path("model/model.json").write_text(json.dumps(description))
+    main([*COMMAND, "--out=r.json"])
+    assert all(row["cut"] for row in read("r.json"))
+    assert "23.jpg: its caption reached the model's length limit" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="00.jpg: its caption reached"):
+        raycap.load("model").caption("photos/00.jpg")
+
+
+def test_a_full_disk_is_blamed_on_the_out_file():
+    Path(".r.csv.unfinished").symlink_to("/dev/full")
+    out = caption_output(Path("r.csv"), {"a": Path("a")}, False, print)
+    with pytest.raises(RaycapError, match=r"r\.csv: the disk is full"), out as output:
+        output.add("a", {"caption": "A dog."})
 
 
 def test_a_huge_beam_is_refused(watch):

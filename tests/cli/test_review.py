@@ -1,5 +1,6 @@
 """`raycap caption --confidence`, and the review page in a real browser."""
 
+import base64
 import csv
 import json
 import shutil
@@ -7,14 +8,18 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 import raycap
 from raycap.cli import main
 from raycap.decoding.sampling import fixed_samples
 from raycap.engine.request import Request
+from raycap.errors import InputError
 from raycap.metrics.captions import agreement
+from raycap.models import captioning
+from raycap.photos.results import rows_of_page
 from raycap.plan import TrainPlan
-from tests import tiny
+from tests import local, tiny
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0"
 ODD = "<b>'a\" & b.jpg"
@@ -39,7 +44,7 @@ def page():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page, errors = browser.new_page(), []
+        page, errors = browser.new_context().new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("dialog", lambda dialog: dialog.accept())
         yield page
@@ -76,8 +81,8 @@ def test_a_photos_confidence_is_the_same_alone_in_a_folder_and_from_python(capsy
     assert values == [pytest.approx(own["confidence"], abs=1e-3), 0] and values[0] > 0
 
 
-def test_a_long_page_shows_the_least_trusted_and_score_reads_them_all(photos, monkeypatch, capsys):
-    monkeypatch.setattr("raycap.evaluation.report.MOST_SHOWN", 3)
+def test_score_reads_a_page_and_its_pictures_hold_pixels_alone(photos, capsys):
+    Image.open("photos/1.jpg").save("photos/1.jpg", comment="Mrs X, 5 High Street")
     with Path("references.csv").open("w") as file:
         csv.writer(file).writerows([("image", "caption"), *((name, "a red circle") for name in photos)])
     scores = []
@@ -86,41 +91,166 @@ def test_a_long_page_shows_the_least_trusted_and_score_reads_them_all(photos, mo
         capsys.readouterr()
         main(["score", name, "references.csv"])
         scores.append(capsys.readouterr().out)
-    text = Path("r.html").read_text()
-    assert scores[0] == scores[1] and text.count("<article") == 3 and "3 least trusted of 11" in text
+    assert scores[0] == scores[1] and not Path(".r.html.photos").exists()
+    pictures = [
+        base64.b64decode(row["picture"].partition(",")[2]) for row in rows_of_page(Path("r.html")).value
+    ]
+    assert len(pictures) == 11 and all(
+        own.startswith(b"\xff\xd8") and b"Mrs X" not in own for own in pictures
+    )
+
+
+class Review:
+    def __init__(self, page, *command):
+        self.page = page
+        if command:
+            main([*command, "--device=cpu", "--out=review.html"])
+        page.goto(Path("review.html").resolve().as_uri())
+
+    def card(self, name):
+        return self.page.locator("article").filter(
+            has=self.page.get_by_label(f"Caption of {name}", exact=True)
+        )
+
+    def text(self, name):
+        return self.card(name).get_by_role("textbox")
+
+    def tick(self, name):
+        return self.card(name).get_by_role("checkbox")
+
+    def status(self, text):
+        from playwright.sync_api import expect
+
+        expect(self.page.get_by_role("status")).to_have_text(text)
+
+    def save(self, folder="Downloads"):
+        with self.page.expect_download() as download:
+            self.page.keyboard.press("Control+s")
+        download.value.save_as(table := Path(folder, download.value.suggested_filename))
+        return table
+
+    def saved(self):
+        rows = csv.DictReader(self.save().read_text("utf-8-sig").splitlines())
+        return {Path(row["image"]).name: row["caption"] for row in rows}
+
+
+def corrected(**options):
+    plan = TrainPlan.of(Request({"start": "model"} | options))
+    return {one.content(): one.captions for one in plan.table.photos if one.captions}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("saved_in", ["Downloads", "photos"])
-def test_corrections_made_in_a_browser_are_what_train_reads(page, photos, tmp_path, saved_in):
-    main([*COMMAND, "--out=review.html"])
-    page.goto((tmp_path / "review.html").as_uri())
+def test_a_correction_goes_from_the_page_through_a_moved_folder_into_training(page, photos, tmp_path):
+    review = Review(page, *COMMAND)
     lines = [text.rpartition(", confidence ") for text in page.locator("article p").all_inner_texts()]
     assert sorted(line[0] for line in lines) == sorted(photos)
     assert [line[2] for line in lines] == sorted(line[2] for line in lines)
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
-    assert page.get_by_role("button").is_disabled()
-
-    def card(name):
-        return page.locator("article").filter(has=page.get_by_label(f"Caption of {name}", exact=True))
-
-    expected = {ODD: '=A "café", </textarea> 猫', "deep/1.jpg": "Two lines."}
-    card(ODD).get_by_role("textbox").fill(expected[ODD])
-    card("deep/1.jpg").get_by_role("textbox").fill("Two\nlines. ")
-    card("2.jpg").get_by_role("checkbox").check()
-    expected["2.jpg"] = card("2.jpg").get_by_role("textbox").input_value()
-    card("3.jpg").get_by_role("textbox").fill("not this one")
-    card("3.jpg").get_by_role("checkbox").uncheck()
+    assert page.get_by_role("button", name="Save corrections").is_disabled()
+    texts = {ODD: '=A "café", </textarea> 猫', "deep/1.jpg": "Two lines."}
+    review.text(ODD).fill(texts[ODD])
+    review.text("deep/1.jpg").fill("Two\nlines. ")
+    review.tick("2.jpg").check()
+    texts["2.jpg"] = review.text("2.jpg").input_value()
     page.reload()
-    assert page.get_by_role("status").inner_text() == "3 ticked"
-    with page.expect_download() as download:
-        page.get_by_role("button").click()
-    download.value.save_as(table := tmp_path / saved_in / download.value.suggested_filename)
+    review.status("3 ticked, 3 not saved")
+    table = review.save()
+    review.status("3 ticked")
     assert "\"'=A" in table.read_text()
 
-    shutil.copy("photos/9.jpg", "Downloads/2.jpg") if saved_in == "Downloads" else None  # another photo
-    plan = TrainPlan.of(Request({"data": str(table), "start": "model"}))
-    read = {own.image: own.captions for own in plan.table.photos if own.captions}
-    assert (
-        read == {tmp_path / "photos" / name: (text,) for name, text in expected.items()} and not plan.problem
+    expected = {Path("photos", name).read_bytes(): (text,) for name, text in texts.items()}
+    shutil.copy("photos/9.jpg", "Downloads/2.jpg")
+    assert corrected(data=str(table)) == expected
+    Path("photos").rename("moved")
+    Path("moved/2.jpg").rename("moved/renamed.jpg")
+    Path("photos").mkdir()
+    shutil.copy("moved/8.jpg", "photos/2.jpg")  # the old path has another photo now
+    with pytest.raises(InputError, match=r"3 of 3 corrected photos have moved.*--unlabelled"):
+        corrected(data=str(table))
+    assert corrected(data=str(table), unlabelled="moved") == expected
+    shutil.copy(table, "moved")
+    assert corrected(data="moved") == corrected(data="moved/corrections.csv") == expected
+
+    quick = {"preset": "smoke", "no_control": True, "java_metrics": False, "device": "cpu"}
+    run = local.run(
+        "train", quick | {"start": "model", "data": str(table), "unlabelled": "moved"}, tmp_path / "run"
     )
+    assert {one.content(): one.captions for one in run.job.table.photos if one.captions} == expected
+    assert sum(bool(one.captions) for one in run.job.trained_on) == 2 and raycap.load(run.folder)
+
+
+@pytest.mark.slow
+def test_a_correction_stays_with_its_photo_on_any_page_and_in_any_tab(page):
+    first = Review(page, *COMMAND)
+    second = Review(page.context.new_page())
+    first.text("1.jpg").fill("From one tab.")
+    second.text("2.jpg").fill("From the other.")
+    first.status("2 ticked, 2 not saved")
+    first.tick("3.jpg").check()
+    approved = first.text("3.jpg").input_value()
+
+    Path("photos/1.jpg").rename("photos/0.jpg")
+    Path("photos/1.jpg").write_bytes(tiny.stored_photos(STORED)[20])
+    Path("photos/2.jpg").unlink()
+    again = Review(page, "caption", str(STORED.with_name("0.1.0") / "run"), "photos/", "--overwrite")
+    assert not again.tick("1.jpg").is_checked()
+    assert again.saved() == {"0.jpg": "From one tab.", "3.jpg": approved}
+
+
+@pytest.mark.slow
+def test_only_a_real_edit_ticks_a_caption_and_no_text_is_lost(page):
+    review = Review(page, *COMMAND)
+    models = review.text("1.jpg").input_value()
+    review.text("2.jpg").fill("Mine.")
+    review.tick("2.jpg").uncheck()
+    page.reload()
+    for name in ("1.jpg", "2.jpg"):
+        review.text(name).press("x")
+        assert review.tick(name).is_checked()
+        review.text(name).press("Backspace")
+    review.status("0 ticked")
+    assert review.text("2.jpg").input_value() == "Mine."
+    review.text("1.jpg").fill("Wrong.")
+    assert review.card("1.jpg").get_by_text("Not saved").is_visible()
+    review.card("1.jpg").get_by_role("button", name="Restore").click()
+    page.reload()
+    assert review.text("1.jpg").input_value() == models and not review.tick("1.jpg").is_checked()
+
+
+@pytest.mark.slow
+def test_every_photo_can_be_reached_searched_and_enlarged(page, monkeypatch):
+    monkeypatch.setattr("raycap.evaluation.review.MOST_EMBEDDED", 3)
+    for number, scene in enumerate(tiny.scenes(60)[:60]):
+        Path(f"photos/scene {number}.jpg").write_bytes(scene.image + b"another photo")
+    review, seen = Review(page, *COMMAND), set()
+    for turn in range(2):
+        page.get_by_role("button", name="Next").click() if turn else None
+        page.wait_for_function(
+            "() => [...document.querySelectorAll('main img')].every(one => one.naturalWidth)"
+        )
+        seen |= set(page.locator("article p").all_inner_texts())
+    assert len(seen) == 71 and page.get_by_role("button", name="Next").is_disabled()
+    page.get_by_role("searchbox").fill("DEEP/")
+    assert page.locator("article").count() == 1
+    review.text("deep/1.jpg").fill("Found.")
+    small = page.locator("article img").bounding_box()["width"]
+    page.locator("article img").click()
+    assert page.locator("dialog img").bounding_box()["width"] > 2 * small
+    page.keyboard.press("Escape")
+    page.get_by_role("searchbox").fill("")
+    page.get_by_label("Show").select_option("unsaved")
+    assert page.locator("article").count() == 1 and review.saved() == {"1.jpg": "Found."}
+
+
+def test_a_stopped_page_says_so_and_goes_on_with_its_pictures(monkeypatch):
+    def stop_at_the_last(file, side, real=captioning.open_image):
+        if file.name == "1.jpg" and file.parent.name == "deep":
+            raise KeyboardInterrupt
+        return real(file, side)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(captioning, "open_image", stop_at_the_last)
+        main([*COMMAND, "--out=r.html"])
+    assert "unfinished: 8 of 11 photos" in Path("r.html").read_text()
+    main([*COMMAND, "--out=r.html"])
+    assert "unfinished" not in Path("r.html").read_text()
+    assert [row["picture"][:5] for row in rows_of_page(Path("r.html")).value] == ["data:"] * 11

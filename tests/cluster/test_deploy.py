@@ -10,7 +10,11 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from raycap.cli import main
 from raycap.cluster.connection import worker_environment
+from raycap.cluster.slots import demands
+from raycap.engine.request import Request
+from raycap.methods.settings import TrainSettings
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -35,7 +39,7 @@ def test_the_docs_submit_to_the_forwarded_dashboard():
     assert submits and set(submits) == {"--address"}
 
 
-def test_a_node_installs_the_pins_and_puts_java_11_first(tmp_path):
+def test_a_node_installs_the_pins_asks_for_gpus_and_puts_java_11_first(tmp_path, monkeypatch):
     for program in ("bin/apt-get", "bin/python3", "raycap-env/bin/pip", "bin/dpkg", "bin/sudo"):
         (file := tmp_path / program).parent.mkdir(parents=True, exist_ok=True)
         body = {"dpkg": "echo amd64", "sudo": '"$@"'}.get(file.name, 'echo "$@" >> ~/calls')
@@ -47,6 +51,18 @@ def test_a_node_installs_the_pins_and_puts_java_11_first(tmp_path):
     assert f"--constraint {ROOT}/deploy/constraints.txt" in calls
     assert "openjdk-11-jre-headless" in calls and "default-jre" not in calls
     assert "java-11-openjdk-amd64/bin:$PATH" in (tmp_path / "raycap-env/cluster.sh").read_text()
+
+    exported = subprocess.check_output(
+        ["bash", "-c", ". ~/raycap-env/cluster.sh; env"], env=environment, text=True
+    )
+    for name, value in re.findall("^(RAYCAP_.*?)=(.*)", exported, re.MULTILINE):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("raycap.cli.doctor._side_by_side", lambda checks: [])
+    monkeypatch.setattr("raycap.cli.doctor._check_cluster", lambda own, *more: asked.append(own) or [])
+    asked = [Request({"data": "photos"}).resolve(TrainSettings)]
+    main(["doctor"])
+    assert [[own["GPU"] for own in demands(settings) if "GPU" in own] for settings in asked] == [[1] * 4] * 2
+    assert [settings.wait_minutes for settings in asked] == [60, 60]
 
 
 def test_a_users_own_choice_of_priority_is_kept(monkeypatch):

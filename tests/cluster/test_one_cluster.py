@@ -20,7 +20,8 @@ from raycap.cluster.peers import average_in_place, wait_for_all
 from raycap.cluster.ray_private import draining_nodes, pause_between_steps
 from raycap.cluster.slots import ClusterSettings, Node, PoolSettings, plan_slots
 from raycap.cluster.streams import numbered
-from raycap.errors import InputError, own_words
+from raycap.cluster.trainer import fit
+from raycap.errors import InputError, TrainingError, WorkerLostError, own_words
 from raycap.models.painter import TextEncoder
 from raycap.models.settings import TextEncoderSettings
 from raycap.papers.damsm import ImageEncoder, matching_loss
@@ -218,3 +219,10 @@ def test_the_doctor_reports_every_check_and_fails_for_the_broken_ones(monkeypatc
         *("ok MLflow", "ok device", "ok workers"),
     ]
     assert "Gloo adds up right; workers: 2" in lines[-1]
+
+
+def test_running_out_of_memory_is_no_lost_worker():
+    plan = plan_slots([Node(2, 0)], ClusterSettings())
+    with pytest.raises(TrainingError, match="ran out of memory") as caught:
+        fit(lambda worker: torch.empty(1 << 46), {}, plan, print)
+    assert not isinstance(caught.value, WorkerLostError)

@@ -1,6 +1,5 @@
 """Names from labels to captions, with the real SigLIP 2, real photos and a tiny base."""
 
-import json
 import re
 import runpy
 import shutil
@@ -11,10 +10,19 @@ import torch
 
 import raycap
 from raycap.cli import main
+from raycap.data.images import open_image
+from raycap.decoding.guide import Guide
+from raycap.decoding.labels import LabelConstraints
+from raycap.decoding.settings import LabelRule, SearchSettings
 from raycap.engine.request import Request
 from raycap.files import read_json
+from raycap.methods.completer import Completer, NamingCompleter, Voice, is_sound
+from raycap.models.settings import DEFAULT_BASE
+from raycap.models.writing import Written
 from raycap.plan import TrainPlan
+from raycap.text.labels import label_key
 from raycap.text.phrases import holds
+from raycap.text.style import Style
 from tests import local, tiny_bases
 from tests.test_train import trained
 
@@ -92,13 +100,32 @@ def test_an_exports_own_code_gives_the_names(folder, tmp_path):
         assert found["names"] == names and found["caption"].startswith("".join(names))
 
 
-def test_completions_obey_the_automaton_or_are_dropped(folder):
-    files = folder.glob("run/completions/final/round-1/*.jsonl")
-    lines = [line for file in files for line in map(json.loads, file.read_text().splitlines())]
-    config = raycap.load(folder / "run").config
-    assert len(lines) == 15
-    for line in (line for line in lines if line["caption"]):
-        assert config.names_in(line["caption"]) == [config.naming.names[line["mention"]].label]
+def test_the_real_base_completes_labels_into_sound_captions(folder):
+    model, naming = raycap.load(DEFAULT_BASE), raycap.load(folder / "run").config.naming
+    features = model.features([open_image(folder / f"shown/{label}.jpg") for label in FIRST])
+    labels = LabelConstraints(
+        {key: own.phrases for key, own in naming.names.items()}, frozenset(), LabelRule()
+    )
+    demands = [labels.all_of([label_key(name)], "") for name in FIRST.values()]
+    how = labels, model.vocabulary, SearchSettings(beam_size=2, max_words=40), 0, "auto", 0
+    named = NamingCompleter(*how, voice=Voice(naming, Style(openings=("",), sentences=1)))
+    kept = zip(FIRST.values(), named.complete(model.captioner, features, demands), strict=True)
+    assert sum(" ".join(words or ()).startswith(name) for name, words in kept) >= 2
+    (free,) = Completer(*how).complete(model.captioner, features[:1], demands[:1])
+    assert holds(" ".join(free), ["Eileen Collins"])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_cut", "is_kept"),
+    [
+        ("Falcon 9 on a pad.", False, True),
+        ("Falcon 9 on a pad", True, False),
+        ("Falcon 9 on pad 39.", False, False),
+        ("Falcon 9 on a pad, on a pad.", False, False),
+    ],
+)
+def test_an_unsound_completion_is_dropped(text, is_cut, is_kept):
+    assert is_sound(Written(text, is_cut), Guide(names=(("Falcon 9",),))) == is_kept
 
 
 def test_the_plan_shows_a_kind_from_a_folder_or_a_wording(folder, tmp_path):

@@ -2,11 +2,14 @@ import io
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from raycap.data.images import UnreadableImageError, open_image
 from raycap.errors import InputError
+from raycap.models.captioning import open_photo
 from raycap.photos.readers.folders import find_photos
+from raycap.photos.record import Record
 
 GREYS = np.kron(np.array([[30, 90, 150], [210, 60, 250]], np.uint8), np.ones((16, 16), np.uint8))
 
@@ -93,3 +96,30 @@ def test_photos_are_named_by_their_path_in_the_folder(tmp_path):
     assert list(find_photos([tmp_path])) == ["a/1.JPG", "b/1.JPG"]
     with pytest.raises(InputError, match="share an id"):
         find_photos([tmp_path / "a", tmp_path / "b"])
+
+
+@pytest.mark.parametrize("bits", [12, 14, 16])
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}, {"rowsperstrip": 4}])
+@pytest.mark.parametrize("alpha", [False, True])
+def test_deep_colour_is_as_bright_as_its_sensor_saw_it(bits, options, alpha):
+    colours = np.dstack([GREYS, 255 - GREYS, GREYS // 2])
+    deep = np.dstack([colours, np.full_like(GREYS, 255)][: 1 + alpha]).astype(np.uint16) << bits - 8
+    tifffile.imwrite(file := io.BytesIO(), deep, photometric="rgb", **options)
+    np.testing.assert_array_equal(open_image(file.getvalue()), colours)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_large_photo_is_held_small_and_upright_by_training_and_captioning(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    large = Image.fromarray(GREYS).rotate(90, expand=True).resize((2200, 3300), Image.Resampling.NEAREST)
+    content = saved(large, kind, exif=exif)
+    assert open_image(content).size == (3300, 2200)
+    for picture in (Record("a", content, "train").open(), open_photo(content)):
+        assert picture.size == (1650, 1100)
+        assert (
+            abs(
+                np.asarray(picture.resize((48, 32), Image.Resampling.NEAREST))[..., 0] - GREYS.astype(int)
+            ).max()
+            < 4
+        )

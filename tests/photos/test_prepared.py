@@ -1,12 +1,19 @@
+import io
 import json
+import random
 import shutil
+import tarfile
+import tracemalloc
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from raycap.errors import InputError
 from raycap.photos.prepared import MANIFEST, is_prepared_from, read_prepared, write_prepared
 from raycap.photos.readers.discovery import read_data
+from raycap.photos.record import DataSet
 from raycap.photos.settings import DataSettings
 from raycap.photos.split import SplitRule
 from raycap.photos.table import PhotoTable
@@ -58,3 +65,34 @@ def test_it_keeps_good_photos_names_the_others_and_can_be_moved_and_limited(tmp_
     assert table(folder, max_images=4).of_split("train") == moved.of_split("train")[:4]
     (root / "train2017/2.jpg").write_bytes(tiny.scenes(40)[30].image)
     assert not is_prepared_from(folder, table(root).photos)
+
+
+def test_its_files_are_bounded_in_bytes(tmp_path, monkeypatch):
+    photos = tiny.keyed(tiny.scenes(40)[:40])
+    monkeypatch.setattr(
+        "raycap.photos.prepared.SHARD_BYTES", most := 3 * max(len(one.image) for one in photos)
+    )
+    write_prepared(DataSet("Own", "photos", photos), photos, tmp_path, 0)
+    sizes = [pq.read_table(file)["image"].nbytes for file in tmp_path.glob("*.parquet")]
+    assert len(sizes) > 8 and max(sizes) < most + 100
+    assert [one.content() for one in read_prepared(tmp_path).records] == [one.image for one in photos]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.tar", "a.tar.gz"])
+def test_photos_inside_a_file_are_not_held_in_memory(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("raycap.photos.readers.packed._PACK_BYTES", 1 << 20)
+    contents = {f"{number}.jpg": random.Random(number).randbytes(100_000) for number in range(300)}
+    (path := tmp_path / "data" / name).parent.mkdir()
+    if name.endswith(".parquet"):
+        images = [{"path": key, "bytes": own} for key, own in contents.items()]
+        pq.write_table(pa.table({"image": images, "caption": ["A dog."] * 300}), path)
+    else:
+        with tarfile.open(path, "w:gz" if name.endswith("gz") else "w") as archive:
+            for key, own in contents.items():
+                (member := tarfile.TarInfo(key)).size = len(own)
+                archive.addfile(member, io.BytesIO(own))
+    tracemalloc.start()
+    records = read_data(str(path), DataSettings()).records
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3_000_000 and {one.id: one.content() for one in records} == contents

@@ -7,6 +7,9 @@ import pytest
 from raycap.cli import main
 from raycap.errors import InputError
 from raycap.photos.readers import names
+from raycap.photos.readers.cells import labels_in
+from raycap.photos.readers.names import PhotoNames
+from raycap.photos.readers.tabular import read_annotations
 from raycap.photos.record import key_of
 from tests.photos.layouts import parquet, photo, read, said, write
 
@@ -154,7 +157,7 @@ def test_parquet_brings_its_photos_and_its_class_names(tmp_path):
         "data/train-0-of-1.parquet": rows(("red", "a.jpg", 0), ("blue", None, 1)),
         "data/validation-0-of-1.parquet": rows(("green", "a.jpg", 1)),
     }
-    assert {(one.image, one.split, one.labels) for one in read(write(tmp_path, "", files)).records} == {
+    assert {(one.content(), one.split, one.labels) for one in read(write(tmp_path, "", files)).records} == {
         (photo("red"), "train", ("fox",)),
         (photo("blue"), "train", ("owl",)),
         (photo("green"), "val", ("owl",)),
@@ -298,3 +301,29 @@ def test_inspect_prints_a_json_line_for_each_photo(tmp_path, capsys):
         },
     ]
     assert "captions in title; labels in kind" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("typed", "caption"),
+    [
+        ('x.jpg,"Rex" runs', '"Rex" runs'),
+        ('x.jpg,"Rex runs', '"Rex runs'),
+        ('x.jpg, "Rex, a ""dog"",\nruns" ', 'Rex, a "dog",\nruns'),
+        ('x.jpg,A 12" record', 'A 12" record'),
+    ],
+)
+def test_a_typed_row_changes_no_other(typed, caption, tmp_path):
+    text = f'image,caption\na.jpg,"One,\ntwo."\n{typed}\nb.jpg,"Three ""3""\n\nfour."\n'
+    (tmp_path / "c.csv").write_text(text)
+    rows = read_annotations(tmp_path / "c.csv", PhotoNames(())).rows
+    assert [row.cells for row in rows] == [
+        ["a.jpg", "One,\ntwo."],
+        ["x.jpg", caption],
+        ["b.jpg", 'Three "3"\n\nfour.'],
+    ]
+
+
+def test_a_label_keeps_its_brackets_and_quotes():
+    names = ["Aglais io (Linnaeus, 1758)", "Rosa 'Peace'", "Untitled [red; blue]"]
+    assert labels_in(names[0]) == names[:1] and labels_in(", ".join(names)) == names
+    assert labels_in("[dog, 'cat']") == ["dog", "cat"]

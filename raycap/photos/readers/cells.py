@@ -34,6 +34,7 @@ NAMES: dict[Role, tuple[str, ...]] = {
 """For each role, patterns from the plainest to the vaguest. They match a name in its `plain` form."""
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED.pattern})[,\s]*)+[\])}}]", re.DOTALL)
+_LABEL = re.compile(r"(?:\([^()\n]*\)|\[[^\[\]\n]*\]|[^,;|\n])+")
 _TAXON_PATH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12};")
 _INNER_KEYS: dict[Role, re.Pattern[str]] = {
     "caption": re.compile(r"raw|value|content|result"),
@@ -89,11 +90,12 @@ def captions_in(value: Any) -> list[str]:
 
 
 def labels_in(value: Any) -> list[str]:
-    """An item of a list is one label. Plain text may hold several."""
+    """An item of a list is one label. Plain text may hold several, with separators outside brackets."""
     value = _unpacked(value)
     if isinstance(value, str):
         is_path = _TAXON_PATH.match(value.strip())
-        value = [piece.strip().strip("[]'\"") for piece in re.split(r"[,;|\n]", value)]
+        pieces = _LABEL.findall(re.sub(r"^\[(.*)\]$", r"\1", value.strip(), flags=re.DOTALL))
+        value = [re.sub(r"""^(['"])(.*)\1$""", r"\2", piece.strip()) for piece in pieces]
         value = list(filter(None, value))[-1:] if is_path else value
     return [unicodedata.normalize("NFC", " ".join(text.split())) for text in _texts(value, "label")]
 

@@ -21,6 +21,7 @@ from raycap.photos.readers.cells import (
 )
 from raycap.photos.readers.descriptions import NotUnderstoodError
 from raycap.photos.readers.names import PhotoNames, is_file_name
+from raycap.photos.readers.packed import Packed
 from raycap.photos.readers.tabular import Table
 from raycap.photos.settings import AUTO, DataSettings
 
@@ -183,9 +184,9 @@ def photo_of(cell: Any) -> str:
     return text_of(cell.get("path") if isinstance(cell, dict) else cell)
 
 
-def content_of(cell: Any) -> bytes | None:
+def content_of(cell: Any) -> Packed | None:
     content = cell.get("bytes") if isinstance(cell, dict) else cell
-    return content if isinstance(content, bytes) else None
+    return content if isinstance(content, Packed) else None
 
 
 def _plainest(table: Table, free: list[int], role: Role, has_text: Callable[[Any], object]) -> list[int]:

@@ -13,6 +13,7 @@ from raycap.photos.readers.names import is_file_name
 
 SEPARATORS = ",;\t|"
 _TOP_LINES = 40
+_LINES_OF_A_CELL = 40
 _PHOTO = rf"[^\n]*({'|'.join(map(re.escape, sorted(PHOTO_SUFFIXES)))})"
 
 
@@ -85,32 +86,36 @@ def _by_separators(lines: list[str]) -> Layout | None:
 
 
 def split_rows(lines: list[str], layout: Layout) -> list[tuple[int, list[str]]]:
-    """A program doubles a quote or wraps a cell in it. A file with other quotes is read line by line."""
-    separator = layout.separator
-    body, first = lines[layout.lines_before_rows :], layout.lines_before_rows + 1
+    """A program doubles a quote or wraps a cell in it. A row with other quotes ends with its line."""
+    separator, rows, start = layout.separator, [], layout.lines_before_rows
     swallowed_row = re.compile(rf"\n{_PHOTO} *{re.escape(separator)}", re.IGNORECASE)
-    reader, rows, line = csv.reader(body, delimiter=separator, strict=True), [], first
-    try:
-        for cells in reader:
-            if any(swallowed_row.search(cell) for cell in cells):
-                break
-            rows.append((line, _unquoted(cells, body[line - first], separator)))
-            line = first + reader.line_num
-        else:
-            return rows
-    except csv.Error:
-        pass
-    return [(number, _one_line(text, separator)) for number, text in enumerate(body, start=first)]
+    while start < len(lines):
+        reader = csv.reader(
+            map(lines.__getitem__, range(start, len(lines))), delimiter=separator, strict=True
+        )
+        try:
+            cells = next(reader)
+            is_typed = any(cell.startswith(' "') or swallowed_row.search(cell) for cell in cells)
+        except csv.Error:
+            is_typed = True
+        cells, length = (
+            _typed_row(lines, start, separator, swallowed_row) if is_typed else (cells, reader.line_num)
+        )
+        rows.append((start + 1, cells))
+        start += length
+    return rows
 
 
-def _unquoted(cells: list[str], line: str, separator: str) -> list[str]:
-    """People who type a table put a space between the separator and the quote."""
-    return _one_line(line, separator) if any(cell.startswith(' "') for cell in cells) else cells
-
-
-def _one_line(line: str, separator: str) -> list[str]:
-    try:
-        spaced = f'{separator} "' in line
-        return next(csv.reader([line], delimiter=separator, strict=True, skipinitialspace=spaced), [])
-    except csv.Error:
-        return line.split(separator)
+def _typed_row(
+    lines: list[str], start: int, separator: str, row_start: re.Pattern[str]
+) -> tuple[list[str], int]:
+    """Its cells, and how many lines it has. Quotes count only around a whole cell, perhaps after a space."""
+    below = takewhile(
+        lambda line: not row_start.match(f"\n{line}"), lines[start + 1 : start + _LINES_OF_A_CELL]
+    )
+    text, end = "".join([lines[start], *below]), f"{re.escape(separator)}\n"
+    cell, cells, at = re.compile(rf' *"((?:[^"]|"")*+)" *(?![^{end}])|[^{end}]*'), list[str](), 0
+    while (not cells or text.startswith(separator, at - 1)) and (found := cell.match(text, at)):
+        cells.append(found[0] if found[1] is None else found[1].replace('""', '"'))
+        at = found.end() + 1
+    return cells, 1 + text.count("\n", 0, at - 1)

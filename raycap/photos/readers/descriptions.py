@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raycap.errors import InputError
+from raycap.photos.readers.packed import Packed
 from raycap.photos.record import Split
 
 
@@ -32,8 +33,10 @@ class Description(NamedTuple):
     captions: Sequence[str] = ()
     labels: Sequence[str] = ()
     split: Split | None = None
-    content: bytes | None = None
+    content: Packed | None = None
     """The photo itself, where the file holds it."""
+    key: str = ""
+    """The photo's, where the review page wrote the row."""
 
 
 @dataclass

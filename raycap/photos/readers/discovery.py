@@ -51,6 +51,8 @@ def read_data(
             data = _read_annotations(location(path), settings, classes, ignored)
         checked = (_checked(record, data.source) for record in data.records)
         data = replace(data, records=sorted(checked, key=lambda record: fingerprint(record.id)))
+        corrections = [_checked(record, data.source) for record in data.corrections if used_for == "data"]
+        data = replace(data, corrections=corrections)
     for image_id, count in Counter(record.id for record in data.records).items():
         if count > 1:
             raise InputError(f"{data.source}: image {image_id} is listed {count} times; keep one entry.")
@@ -59,10 +61,10 @@ def read_data(
     absent = (one for one in records if one.path and one.path not in files)
     missing = [Skipped(one.id, str(one.path), "no such file") for one in absent]
     present = [record for record in records if not record.path or record.path in files]
-    if not present:
+    if not (present or data.corrections):
         such = f", such as {missing[0].file}" if missing else ""
         raise InputError(f"{data.source}: none of its photos was found{such}; put them beside or below it.")
-    check_skipped(data.source, missing, len(records), settings.max_skipped)
+    check_skipped(data.source, missing, len(records) + len(data.corrections), settings.max_skipped)
     if used_for != "data":
         present = [replace(one, captions=(), labels=one.labels * (used_for == "labelled")) for one in present]
     return replace(data, records=present, missing=missing, used_for=used_for)

@@ -14,7 +14,6 @@ from urllib.parse import unquote
 
 from raycap.data.images import PHOTO_SUFFIXES, UNREAD_SUFFIXES, suffix_of
 from raycap.errors import InputError
-from raycap.locations import Location
 from raycap.photos.readers.descriptions import Description
 from raycap.photos.record import Split
 
@@ -179,7 +178,7 @@ def _below(names: Sequence[str], folder: str) -> list[str]:
 
 
 def photos_elsewhere(
-    written: Collection[str], near: Mapping[str, Location | bytes], names: PhotoNames
+    written: Collection[str], near: Mapping[str, object], names: PhotoNames
 ) -> dict[str, tuple[str, Path]]:
     """By written name, an id and the file. Nothing where the photos `near` the table are those or copies."""
     if not all(text.startswith("/") and is_file_name(text) for text in written):

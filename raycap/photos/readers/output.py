@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 from raycap.files import read_bytes
 from raycap.home import local_home
@@ -32,12 +33,19 @@ def receipt_of(output: Location) -> Location:
     return output.with_name(f".{output.name}.raycap")
 
 
-def read_receipt(path: Location) -> dict[str, str]:
+class Receipt(NamedTuple):
+    written: dict[str, str]
     """For each hash, whether that file was `whole` or a `part`."""
-    try:
-        return dict(json.loads(path.read_bytes())["written"]) if path.is_file() else {}
-    except (ValueError, KeyError, TypeError):
-        return {}
+    folders: list[str]
+    """In which its rows' ids are paths."""
+
+
+def read_receipt(path: Location) -> Receipt:
+    with suppress(ValueError, KeyError, TypeError):
+        if path.is_file():
+            stored = json.loads(path.read_bytes())
+            return Receipt(dict(stored["written"]), list(stored.get("folders", ())))
+    return Receipt({}, [])
 
 
 def remember(digest: str) -> None:
@@ -50,7 +58,7 @@ def remember(digest: str) -> None:
 
 def is_output(file: Location) -> bool:
     """Whether `raycap caption` wrote exactly this."""
-    known = set(read_receipt(receipt_of(file)))
+    known = set(read_receipt(receipt_of(file)).written)
     with suppress(OSError):
         known.update((local_home() / "outputs.txt").read_text().split())
     return bool(known) and hashlib.sha256(read_bytes(file)).hexdigest() in known

@@ -1,14 +1,13 @@
 """A user's own photos, with whatever describes them: tables, a file for each photo, or their folders."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from raycap.data.images import is_photo, suffix_of
+from raycap.data.images import suffix_of
 from raycap.errors import InputError
 from raycap.files import decode_together, read_bytes, read_lines
-from raycap.locations import Location, is_out_of_reach
+from raycap.locations import Location, is_out_of_reach, location
 from raycap.photos.readers.descriptions import Described, Description, NotUnderstoodError
 from raycap.photos.readers.folders import Folder, folder_labels
 from raycap.photos.readers.names import (
@@ -21,6 +20,7 @@ from raycap.photos.readers.names import (
     words_of,
 )
 from raycap.photos.readers.output import is_output
+from raycap.photos.readers.packed import Packed
 from raycap.photos.readers.rows import check_options, describe
 from raycap.photos.readers.sidecars import (
     SIDECARS,
@@ -53,7 +53,7 @@ class _Reader:
         self.path, self.settings = path, settings
         self.is_one_file = path.is_file()
         self.folder = Folder.around(path) if self.is_one_file else Folder(path)
-        self.photos: dict[str, Location | bytes] = dict(self.folder.photos)
+        self.photos: dict[str, Location | Packed] = dict(self.folder.photos)
         others = {name: file for name, file in self.folder.files.items() if name not in self.photos}
         others = {name: file for name, file in others.items() if file != ignored}
         self.waiting: dict[str, Location | bytes] = {} if self.is_one_file else {**others}
@@ -61,6 +61,7 @@ class _Reader:
             inner = "" if self.folder.root == path.parent else f"{path.parent.name}/"
             self.waiting[inner + path.name] = path
         self.described: dict[str, Described] = defaultdict(Described)
+        self.corrections: list[Record] = []
         self.notes: list[str] = []
         self.refusals: dict[str, NotUnderstoodError] = {}
         self.unused: dict[str, str] = {}
@@ -69,13 +70,20 @@ class _Reader:
         self._add_shards()
         self._add_sidecars()
         self._add_tables()
+        if self.is_one_file and self.corrections:
+            records = [self._record(name, None) for name in self.described]
+            around = list(self.folder.photos.values())
+            return DataSet(
+                FORMAT, str(self.path), records, notes=self.notes, corrections=self.corrections, around=around
+            )
         if not self.photos:
             raise self._no_photo()
         labels = self._folder_labels()
         self._check_understood(bool(labels))
         records = [self._record(name, labels.get(name)) for name in {**self.photos, **self.described}]
         self.unused |= why_unused(self.waiting, _UNRELATED, "a mask")
-        return DataSet(FORMAT, str(self.path), records, notes=self.notes + unused_notes(self.unused))
+        notes = self.notes + unused_notes(self.unused)
+        return DataSet(FORMAT, str(self.path), records, notes=notes, corrections=self.corrections)
 
     @contextmanager
     def _reading(self, name: str, companion: bool = False) -> Iterator[None]:
@@ -97,7 +105,7 @@ class _Reader:
         if self.is_one_file:
             self.photos.clear()
         for name, (shard, content) in read_members(shards).items():
-            if is_photo(name, content):
+            if isinstance(content, Packed):
                 self.photos[name] = content
                 self.described[name].split = split_of_file(shard) or split_of_folders(shard.split("/")[:-1])
             elif suffix_of(name) in SIDECARS:
@@ -180,6 +188,12 @@ class _Reader:
 
     def _add_rows(self, name: str, file: Location, rows: list[Description], names: PhotoNames) -> None:
         beside, split = name.rpartition("/")[0], split_of_file(name)
+        for row in (row for row in rows if row.key and row.captions):
+            was = location(row.photo) if row.photo.startswith("/") else file.parent / row.photo
+            self.corrections.append(
+                Record(row.photo, was, "train", tuple(row.captions), corrected=True, key=row.key)
+            )
+        rows = [row for row in rows if not row.key]
         if any(row.content is not None for row in rows):
             split = split or split_of_folders(beside.split("/"))
             if self.is_one_file:
@@ -209,10 +223,10 @@ class _Reader:
                 self.described[photo].captions, self.described[photo].corrected = [], True
             self.described[photo].add_captions(texts)
 
-    def _embedded(self, name: str, content: bytes) -> str:
+    def _embedded(self, name: str, content: Packed) -> str:
         """The id of a photo that a table holds. Two photos may have had one name."""
         if self.photos.setdefault(name, content) != content:
-            name = f"{hashlib.sha256(content).hexdigest()[:16]}/{name}"
+            name = f"{content.key[:16]}/{name}"
             self.photos[name] = content
         return name
 
@@ -249,7 +263,7 @@ class _Reader:
 
     def _check_understood(self, has_folder_labels: bool) -> None:
         """A file that was not understood is an error if no other file describes a photo."""
-        if any(one.captions or one.labels for one in self.described.values()):
+        if self.corrections or any(one.captions or one.labels for one in self.described.values()):
             return
         for name, error in self.refusals.items():
             if error.about_photos or (suffix_of(name) in (".csv", ".tsv") and not has_folder_labels):

@@ -1,7 +1,7 @@
 """From a file of annotations to what it says of each photo."""
 
 import difflib
-import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
 from raycap.photos.readers.tabular import Row, Table, json_table
 from raycap.photos.record import Split
 from raycap.photos.settings import AUTO, DataSettings
+
+_OF_THE_PAGE = ["image", "caption", "key"]
+_KEY = re.compile("[0-9a-f]{32}")
 
 
 class Reading(NamedTuple):
@@ -136,10 +139,11 @@ def _describe_row(table: Table, columns: Columns, row: Row) -> Description:
     content = content_of(cells[columns.photo])
     photo = photo_of(cells[columns.photo])
     if content is not None and not photo:
-        photo = hashlib.sha256(content).hexdigest()[:16]
+        photo = content.key[:16]
     captions = [caption for place in columns.captions for caption in captions_in(cells[place])]
     split = None if columns.split is None else _split(text_of(cells[columns.split]), table, row)
-    return Description(photo, row.place, captions, labels, split, content)
+    key = text_of(cells[2]) if table.columns[:3] == _OF_THE_PAGE else ""
+    return Description(photo, row.place, captions, labels, split, content, key * bool(_KEY.fullmatch(key)))
 
 
 def _fitted(table: Table, columns: Columns, row: Row) -> list[Any]:

@@ -9,15 +9,18 @@ from functools import cached_property
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from raycap.data.images import suffix_of
+from raycap.data.images import is_photo, suffix_of
 from raycap.errors import InputError
 from raycap.files import numbered_lines, parse_json, read_lines, read_yaml
 from raycap.locations import Location
 from raycap.photos.readers.cells import captions_in, is_number, labels_in, rank
 from raycap.photos.readers.descriptions import NotUnderstoodError
 from raycap.photos.readers.names import without_suffix
+from raycap.photos.readers.packed import Packed, packing
+from raycap.photos.record import key_of
 
 SIDECARS = (".txt", ".caption", ".xml", ".json")
+_TAR_MARK = slice(257, 262)
 _CLASS_LIST = re.compile(r"(_?classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
 
 
@@ -192,8 +195,8 @@ def is_shard(name: str) -> bool:
     return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
-def read_members(shards: Mapping[str, Location]) -> dict[str, tuple[str, bytes]]:
-    """By name, each file's shard and bytes. Where shards repeat a name, the shard's name comes first."""
+def read_members(shards: Mapping[str, Location]) -> dict[str, tuple[str, Packed | bytes]]:
+    """By name, each file's shard and content. Where shards repeat a name, the shard's name comes first."""
     contents = {name: _members(path) for name, path in shards.items()}
     keys = [key for files in contents.values() for key in {name.rpartition(".")[0] for name in files}]
     repeated = len(set(keys)) < len(keys)
@@ -201,16 +204,24 @@ def read_members(shards: Mapping[str, Location]) -> dict[str, tuple[str, bytes]]
     return {f"{shard}/{name}" if repeated else name: (shard, content) for shard, name, content in members}
 
 
-def _members(path: Location) -> dict[str, bytes]:
-    """Nothing is unpacked onto the disk."""
-    members = {}
+def _members(path: Location) -> dict[str, Packed | bytes]:
+    """A photo stays in its shard, unless that is compressed. Of other files, sidecars alone are read."""
+    members: dict[str, Packed | bytes] = {}
     try:
-        with path.open("rb") as file, tarfile.open(fileobj=file, mode="r|*") as archive:
-            for member in archive:
+        with path.open("rb") as file, packing(path) as packer:
+            is_plain = file.read(_TAR_MARK.stop)[_TAR_MARK] == b"ustar"
+            file.seek(0)
+            for member in (archive := tarfile.open(fileobj=file, mode="r|*")):  # noqa: SIM115 (it closes nothing)
                 name = member.name.removeprefix("./")
                 is_hidden = name.rpartition("/")[2].startswith(".")
-                if member.isfile() and not is_hidden and (content := archive.extractfile(member)):
-                    members[name] = content.read()
+                if is_hidden or not member.isfile() or not (inside := archive.extractfile(member)):
+                    continue
+                if not is_photo(name, None):
+                    members[name] = inside.read() if suffix_of(name) in SIDECARS else b""
+                elif is_plain and not member.issparse():
+                    members[name] = Packed(key_of(inside.read()), path, member.offset_data, member.size)
+                else:
+                    members[name] = packer.add(inside.read())
     except (tarfile.TarError, EOFError) as error:
         raise InputError(f"{path}: not a whole tar file ({error}); download it again.") from None
     return members

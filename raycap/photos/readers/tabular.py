@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from raycap.errors import InputError
-from raycap.files import decode, numbered_lines, parse_json, read_bytes
+from raycap.files import decode, numbered_lines, parse_json, read_bytes, unguarded
 from raycap.locations import Location
 from raycap.photos.readers.cells import is_header, role_of
 from raycap.photos.readers.coco import OUTLINES
@@ -16,12 +16,13 @@ from raycap.photos.readers.descriptions import NotUnderstoodError
 from raycap.photos.readers.entries import Entry
 from raycap.photos.readers.flickr import TOKEN_LINE, token_lines
 from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
+from raycap.photos.readers.packed import Packer, packing
 
+_ROWS_AT_ONCE = 16
 TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".token")
 JSON_LINES = (".jsonl", ".ndjson")
 TABLES = (*TEXT_TABLES, ".json", *JSON_LINES, ".parquet")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-_GUARDED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
 
 
 class Row(NamedTuple):
@@ -99,7 +100,7 @@ def _delimited_table(path: Location, text: str, names: PhotoNames) -> Table:
     while header and not header[-1]:
         header.pop()
     rows = [
-        Row(f"line {number}", [_GUARDED_FORMULA.sub("", cell) for cell in cells])
+        Row(f"line {number}", list(map(unguarded, cells)))
         for number, cells in split_rows(lines, layout)
         # Files that were joined end to end repeat their header.
         if any(map(str.strip, cells)) and not (header and [cell.strip() for cell in cells] == header)
@@ -193,11 +194,15 @@ def _parquet_table(path: Location) -> Table:
     import pyarrow.parquet as pq
 
     try:
-        stored = pq.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False)
-        objects = stored.to_pylist()
+        with path.open("rb") as file, packing(path) as packer:
+            stored = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            batches = stored.iter_batches(_ROWS_AT_ONCE, use_threads=False)
+            objects = [_packed(values, packer) for batch in batches for values in batch.to_pylist()]
     except (pa.ArrowException, OSError, ValueError) as error:
+        if getattr(error, "filename", None):  # it cannot be opened at all
+            raise
         raise InputError(f"{path}: not a whole Parquet file ({error}); download it again.") from None
-    for column, names in _class_names(stored.schema.metadata or {}).items():
+    for column, names in _class_names(stored.schema_arrow.metadata or {}).items():
         for values in objects:
             number = values.get(column)
             if isinstance(number, list):
@@ -205,6 +210,14 @@ def _parquet_table(path: Location) -> Table:
             elif isinstance(number, int):
                 values[column] = [names.get(number)]
     return _from_objects(path, [(f"row {number}", values) for number, values in enumerate(objects, start=1)])
+
+
+def _packed(value: Any, packer: Packer) -> Any:
+    if isinstance(value, dict):
+        return {name: _packed(inner, packer) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_packed(inner, packer) for inner in value]
+    return packer.add(value) if isinstance(value, bytes) and value else value
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
