@@ -113,7 +113,7 @@ class Publisher:
         title, by_label = f"raycap {self.job.name}: {run.path.name}", validation.scores(captions[result])[1]
         for line in (lacking := lacking_photos(config, by_label)):
             self.terminal.say(line)
-        findings = summary(f"The model `{result}` of this run", validation.truth(), captions[result])
+        findings = summary(f"This run's model “{result}”", validation.truth(), captions[result])
         findings[0] += " It did not learn from them."
         texts = findings + self.findings + lacking, by_label, self.warnings, self.job.table.lines()
         write_text(run.report, report_page(title, scores, self.curves, shown, *texts))

@@ -23,7 +23,7 @@ _MEANINGS = {
     "wrong_names": "The share of labelled photos whose caption has a name that is not theirs. Best at 0.",
     "stray_names": "The share of other photos that get a name which their references lack. Best at 0.",
     "distinct_captions": "The share of the captions that differ. Near 0, the model says the same of all.",
-    "dangling_endings": "The share of the captions that end in a word such as `a` or `of`. Best at 0.",
+    "dangling_endings": "The share of the captions that end in a word such as “a” or “of”. Best at 0.",
     ".*_out": "The same score, on the photos that show a new object.",
     ".*_in": "The same score, on the photos that show no new object.",
     "colour_and_shape": "The share of the captions that name the right colour and shape, and no others.",
