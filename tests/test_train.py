@@ -1,6 +1,7 @@
 """`raycap train`, from its plan to its report, on scenes in a user's folders."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -295,3 +296,17 @@ def test_more_photos_get_more_steps_and_fewer_passes(on_base):
     passes = [own["xe.steps"] * own["xe.batch_size"] / photos for photos, own in plans.items()]
     assert steps == sorted(set(steps)) and passes[0] > passes[-1] > 1.9
     assert all(own["xe.batch_size"] <= photos / 3 for photos, own in plans.items())
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "florence2"])
+def test_a_base_on_the_plain_path_learns_captions_and_names(photos, family, tmp_path):
+    options = on_base(photos) | kinds(photos) | {"base": tiny_bases.write_base(tmp_path / "base", family)}
+    result = local.run("train", options | {"no_control": True, "captions_per_image": 1}, tmp_path / "run")
+    assert trained(result) == ["xe", "final", "complete"]
+    stored = {row["image_id"]: row["caption"] for row in read_json(result.folder / "captions/final.json")}
+    files = [photos / "captioned" / name for name in stored]
+    assert TrainedModel.load(result.folder).caption(files) == list(stored.values())
+    main(["export", str(result.folder), str(out := tmp_path / "plain")])
+    code = "".join(re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL))
+    exec(code, found := {"folder": str(out), "photo": next(photos.glob("labelled/zebra/*"))})
+    assert found["write"]("Go", "Zebras").startswith("Zebras") and isinstance(found["names"], list)

@@ -8,7 +8,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from tests import tiny
 
-FAMILIES = ("smolvlm", "llava", "qwen2_vl")
+SHARED = ("smolvlm", "llava", "qwen2_vl")
+FAMILIES = (*SHARED, "qwen3_vl", "gemma3", "pixtral", "internvl", "lfm2_vl", "paligemma", "florence2")
 _SENTENCES = [
     "A pug and a pugnacious dog's hotdog. Two dogs, a cat; one well-known café!",
     "The Dog cannot sit on St. Mark's red star: a Shiba Inu can, in the U.S. at 2.",
@@ -18,8 +19,11 @@ _TEXT = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "nu
 _TEXT |= {"num_key_value_heads": 2, "initializer_range": 0.2, "bos_token_id": None, "pad_token_id": 0}
 _VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 _VISION |= {"image_size": 32, "patch_size": 8, "initializer_range": 0.2}
+_BART = {"layers": 2, "attention_heads": 4, "ffn_dim": 48}
 _CONTENT = "{% for c in m['content'] %}{% if c['type'] == 'image' %}IMAGE"
 _CONTENT += "{% else %}{{ c['text'] }}{% endif %}{% endfor %}"
+_CHATML = "<|im_start|>{{ m['role'] + '\\n' }}CONTENT<|im_end|>{{ '\\n' }}"
+_CHATML_ANSWER = "<|im_start|>assistant{{ '\\n' }}"
 
 
 def tokenizer(kind, marks=(), size=420, **named):
@@ -97,7 +101,7 @@ def llava():
     return processor, hub.LlavaConfig(vision_config=vision, text_config=text, image_token_index=image)
 
 
-def qwen2_vl():
+def _qwen(kind, videos, patch):
     marks = [
         "<|im_start|>",
         "<|im_end|>",
@@ -107,10 +111,17 @@ def qwen2_vl():
         "<|video_pad|>",
     ]
     words = tokenizer("bytes", marks)
-    pictures = hub.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 84 * 84})
-    turn = "<|im_start|>{{ m['role'] + '\\n' }}CONTENT<|im_end|>{{ '\\n' }}"
-    chat = template(turn, "<|vision_start|><|image_pad|><|vision_end|>", "<|im_start|>assistant{{ '\\n' }}")
-    processor = hub.Qwen2VLProcessor(pictures, words, hub.Qwen2VLVideoProcessor(), chat_template=chat)
+    size = {"shortest_edge": 56 * 56, "longest_edge": 84 * 84}
+    chat = template(_CHATML, "<|vision_start|><|image_pad|><|vision_end|>", _CHATML_ANSWER)
+    return (
+        kind(hub.Qwen2VLImageProcessor(size=size, patch_size=patch), words, videos(), chat_template=chat),
+        words,
+        marks,
+    )
+
+
+def qwen2_vl():
+    processor, words, marks = _qwen(hub.Qwen2VLProcessor, hub.Qwen2VLVideoProcessor, 14)
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
     start, end, image, video = words.convert_tokens_to_ids(marks[2:])
     config = hub.Qwen2VLConfig(
@@ -130,10 +141,143 @@ def qwen2_vl():
     return processor, config
 
 
+def qwen3_vl():
+    processor, words, marks = _qwen(hub.Qwen3VLProcessor, hub.Qwen3VLVideoProcessor, 8)
+    rope = {
+        "rope_type": "default",
+        "rope_theta": 100.0,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    }
+    vision = {"depth": 2, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "patch_size": 8}
+    vision |= {"out_hidden_size": 32, "num_position_embeddings": 16, "deepstack_visual_indexes": [0]}
+    names = (f"{name}_token_id" for name in ("vision_start", "vision_end", "image", "video"))
+    return processor, hub.Qwen3VLConfig(
+        text_config=_TEXT | {"vocab_size": len(words), "rope_parameters": rope, "head_dim": 8},
+        vision_config=vision | {"initializer_range": 0.2},
+        **dict(zip(names, words.convert_tokens_to_ids(marks[2:]), strict=True)),
+    )
+
+
+def gemma3():
+    named = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
+    words = tokenizer("spaces", ["<start_of_turn>", "<end_of_turn>", *named.values()], **named)
+    turn = (
+        "<start_of_turn>{{ m['role'].replace('assistant', 'model') + '\\n' }}CONTENT<end_of_turn>{{ '\\n' }}"
+    )
+    chat = "{{ bos_token }}" + template(turn, "<start_of_image>", "<start_of_turn>model{{ '\\n' }}")
+    pictures = hub.Gemma3ImageProcessor(size={"height": 32, "width": 32})
+    text = _TEXT | {"vocab_size": len(words), "head_dim": 8, "sliding_window": 8}
+    return hub.Gemma3Processor(pictures, words, chat, image_seq_length=4), hub.Gemma3Config(
+        text_config=text | {"layer_types": ["sliding_attention", "full_attention"]},
+        vision_config=_VISION,
+        mm_tokens_per_image=4,
+        initializer_range=0.2,
+        **{f"{name}_index": words.convert_tokens_to_ids(mark) for name, mark in named.items()},
+    )
+
+
+def pixtral():
+    words = tokenizer("bytes", ["[INST]", "[/INST]", "[IMG]", "[IMG_BREAK]", "[IMG_END]"])
+    turn = "{% if m['role'] == 'user' %}[INST]CONTENT[/INST]{% else %}CONTENT{{ eos_token }}{% endif %}"
+    pictures = hub.PixtralImageProcessor(size={"longest_edge": 32}, patch_size={"height": 8, "width": 8})
+    chat = "{{ bos_token }}" + template(turn, "[IMG]", "")
+    return hub.PixtralProcessor(pictures, words, 8, chat_template=chat), hub.LlavaConfig(
+        vision_config=_VISION | {"model_type": "pixtral"},
+        text_config=_TEXT | {"model_type": "mistral", "vocab_size": len(words), "head_dim": 8},
+        image_token_index=words.convert_tokens_to_ids("[IMG]"),
+        vision_feature_select_strategy="full",
+        vision_feature_layer=-1,
+    )
+
+
+def internvl():
+    named = {
+        "start_image_token": "<img>",
+        "end_image_token": "</img>",
+        "context_image_token": "<IMG_CONTEXT>",
+    }
+    named["video_token"] = "<video>"
+    words = tokenizer("bytes", ["<|im_start|>", "<|im_end|>", *named.values()], **named)
+    pictures = hub.GotOcr2ImageProcessor(
+        size={"height": 32, "width": 32}, crop_to_patches=True, max_patches=4
+    )
+    chat = template(_CHATML, "<IMG_CONTEXT>{{ '\\n' }}", _CHATML_ANSWER)
+    return hub.InternVLProcessor(pictures, words, hub.InternVLVideoProcessor(), 4, chat), hub.InternVLConfig(
+        vision_config=_VISION | {"image_size": [32, 32], "patch_size": [8, 8]},
+        text_config=_TEXT | {"model_type": "qwen2", "vocab_size": len(words)},
+        image_token_id=words.context_image_token_id,
+        image_seq_length=4,
+    )
+
+
+def lfm2_vl():
+    marks = ["<|im_start|>", "<|im_end|>", "<image>", "<|image_start|>", "<|image_end|>", "<|img_thumbnail|>"]
+    words = tokenizer("bytes", marks)
+    pictures = hub.Lfm2VlImageProcessor(
+        min_image_tokens=4, max_image_tokens=16, encoder_patch_size=8, tile_size=64, max_num_patches=64
+    )
+    text = _TEXT | {"model_type": "lfm2", "vocab_size": len(words), "block_auto_adjust_ff_dim": False}
+    vision = {name: own for name, own in _VISION.items() if name != "image_size"}
+    chat = "{{ bos_token }}" + template(_CHATML, "<image>", _CHATML_ANSWER)
+    return hub.Lfm2VlProcessor(pictures, words, chat), hub.Lfm2VlConfig(
+        vision_config=vision | {"model_type": "siglip2_vision_model", "num_patches": 16},
+        text_config=text | {"layer_types": ["conv", "full_attention"]},
+        image_token_id=words.convert_tokens_to_ids("<image>"),
+        projector_hidden_size=32,
+    )
+
+
+def paligemma():
+    words = tokenizer("bytes", ["<image>"], image_token="<image>")
+    pictures = hub.SiglipImageProcessor(size={"height": 32, "width": 32}, image_seq_length=16)
+    return hub.PaliGemmaProcessor(pictures, words), hub.PaliGemmaConfig(
+        vision_config=_VISION | {"model_type": "siglip_vision_model"},
+        text_config=_TEXT | {"model_type": "gemma", "vocab_size": len(words), "head_dim": 8},
+        image_token_index=words.image_token_id,
+        projection_dim=32,
+        hidden_size=32,
+    )
+
+
+def florence2():
+    words = tokenizer("bytes", ["<image>"], image_token="<image>")
+    pictures = hub.CLIPImageProcessor(
+        size={"height": 32, "width": 32}, do_center_crop=False, image_seq_length=17
+    )
+    text = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in _BART.items()}
+    text |= {"model_type": "bart", "vocab_size": len(words), "d_model": 32, "init_std": 0.2}
+    text |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
+    stages = {
+        "depths": 1,
+        "patch_size": 3,
+        "patch_padding": 1,
+        "embed_dim": 16,
+        "num_heads": 2,
+        "num_groups": 2,
+    }
+    vision = {name: [size] * 2 for name, size in stages.items()}
+    vision |= {"patch_stride": [4, 2], "patch_prenorm": [False, True], "window_size": 4, "projection_dim": 32}
+    config = hub.Florence2Config(text_config=text, vision_config=vision, image_token_id=words.image_token_id)
+    return hub.Florence2Processor(pictures, words), config
+
+
 def write_base(folder, family="smolvlm"):
     processor, config = globals()[family]()
     torch.manual_seed(0)
-    hub.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    model = hub.AutoModelForImageTextToText.from_config(config)
+    if config.is_encoder_decoder:
+        model.generation_config.update(
+            decoder_start_token_id=2, forced_bos_token_id=1, forced_eos_token_id=None
+        )
+    for name, weight in model.named_parameters():
+        if "mm_input_projection" in name:  # Gemma 3's starts at 0, and would see nothing
+            weight.data.normal_(std=0.2)
+    model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)
 

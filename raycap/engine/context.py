@@ -9,12 +9,13 @@ from torch import nn
 
 from raycap.engine.features import Collator, FeatureRecipe
 from raycap.locations import location
-from raycap.models.base import LoadedBase, channels_of, codec_of
+from raycap.models.base import codec_of
 from raycap.models.captioner import Captioner
 from raycap.models.embeddings import WordTable
 from raycap.models.encoders import ImageEncoder, build_encoder
 from raycap.models.folder import WEIGHTS, ModelConfig, StoredModel
 from raycap.models.painter import Painter
+from raycap.models.paths import captioner_on, channels_of
 from raycap.models.precision import autocast
 from raycap.models.pretrained import PretrainedCaptioner
 from raycap.models.settings import CaptionerSettings
@@ -64,7 +65,7 @@ class Context:
     ) -> TrainedModel:
         """The networks as a user gets them. They are shared, not copied."""
         if isinstance(captioner, PretrainedCaptioner):
-            return TrainedModel(config, self.codec, captioner.base, captioner)
+            return TrainedModel(config, self.codec, captioner.encoder, captioner)
         config = config if painter else config.model_copy(update={"text_encoder": None, "drawing": None})
         backbone = None if config.channels else self.backbone
         return TrainedModel(config, self.codec, backbone, captioner, painter)
@@ -80,8 +81,7 @@ class NewCaptioner:
     def __call__(self, context: Context) -> Captioner:
         recipe, table = context.setup.features, context.setup.words
         if recipe.base:
-            base = LoadedBase(recipe.base, context.device, recipe.precision)
-            captioner: Captioner = PretrainedCaptioner(base)
+            captioner: Captioner = captioner_on(recipe.base, context.device, recipe.precision)
         else:
             captioner = build_captioner(self.settings, len(context.codec), context.channels)
         if table and table.vectors:

@@ -17,6 +17,7 @@ from raycap.files import fingerprint
 from raycap.metrics.ngrams import Caption
 from raycap.models.backbone import Backbone, Observer, to_pictures
 from raycap.models.encoders import build_encoder, photo_features
+from raycap.models.paths import is_shared
 from raycap.models.precision import autocast
 from raycap.models.settings import BackboneSettings, Base
 from raycap.photos.bottom_up import BottomUp
@@ -68,7 +69,7 @@ class FeatureRecipe(Settings):
     def name(self) -> str:
         """A base's tower sees neither the prompt nor the adapter."""
         unseen: Any = {"base": {"prompt", "lora"}, "backbone": True} if self.base else None
-        return fingerprint([FORMAT, self.model_dump(exclude=unseen)])
+        return fingerprint([FORMAT, self.model_dump(exclude=unseen), self.base and is_shared(self.base)])
 
 
 class Extractor:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from raycap.engine.job import JobKind, ModelScores
-from raycap.engine.migration import inherited_sides
+from raycap.engine.migration import inherited_schedule, inherited_sides
 from raycap.engine.request import Request, S
 from raycap.engine.settings import JobSettings
 from raycap.errors import InputError
@@ -54,13 +54,16 @@ def check_files(settings: JobSettings, photos: Iterable[Record]) -> None:
 
 def with_networks(settings: S, asked: Request) -> S:
     """With the revisions of its hub models. Fails now, and not in a worker, if a network cannot be had."""
-    from raycap.models.base import checked_base, fetch_base
+    from raycap.models.base import checked_base, fetch_base, usual_picture_size
     from raycap.models.embeddings import fetch_embeddings
     from raycap.models.encoders import checked_backbone, fixed_side
 
     if settings.pretrained:
         fetch_base(base := checked_base(settings.pretrained))
-        return settings.model_copy(update={"revision": base.revision})
+        size = getattr(settings, "picture_size", None)
+        if size is None:  # a run of 0.3.0 goes on with the pictures that it had
+            size = 0 if inherited_schedule(asked.out) else usual_picture_size(base)
+        return settings.model_copy(update={"revision": base.revision, "picture_size": size})
     if not (backbone := settings.backbone).features:
         if "backbone.size" not in asked.given and (side := fixed_side(backbone.name)):
             backbone = backbone.model_copy(update={"size": side})
@@ -81,7 +84,7 @@ def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, d
         raise InputError(f"{start}: its base is {own or 'none'}; leave out --base.")
     search = flatten({"search": config.search.model_dump()})
     if base := config.base:
-        fixed = {"base": base.name, "revision": base.revision, "lora": base.lora.model_dump()}
+        fixed = base.model_dump(exclude={"name", "prompt"}) | {"base": base.name}
         if config.naming and "tagger" in kind.model_fields:
             fixed["tagger"] = config.naming.encoder.name
         return replace(asked, fixed=flatten(fixed)), search | {"prompt": base.prompt}

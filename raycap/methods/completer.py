@@ -21,7 +21,7 @@ from raycap.files import fingerprint
 from raycap.models.captioner import Captioner
 from raycap.models.naming import Naming, Verdict
 from raycap.models.precision import autocast
-from raycap.models.pretrained import PretrainedCaptioner, State
+from raycap.models.pretrained import PretrainedCaptioner
 from raycap.models.writing import Written, offered, write
 from raycap.settings import Precision
 from raycap.text.phrases import finder, folded
@@ -141,7 +141,7 @@ class _Hasty:
         self.model, self.shortest = model, shortest
         self.stops = [ids[0] for ids in map(model.codec.spelling, ".。।") if len(ids) == 1]
 
-    def step(self, memory: Any, state: State, words: Tensor) -> tuple[Tensor, State]:
+    def step(self, memory: Any, state: Any, words: Tensor) -> tuple[Tensor, Any]:
         scores, state = self.model.step(memory, state, words)
         scores[:, self.stops] += _HASTE * (state.steps >= self.shortest)
         return scores.log_softmax(dim=1), state

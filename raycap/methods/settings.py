@@ -84,20 +84,26 @@ class BaseModelSettings(JobSettings):
     """The base's commit on the hub. By default a fixed one for the default base, and else the newest."""
     prompt: str = DEFAULT_PROMPT
     """The instruction that the base gets with each photo."""
+    picture_size: Annotated[int, Field(ge=64, le=2048)] | Literal[0] | None = None
+    """The longest side, in pixels, at which the base sees a photo. More gives it more tiles or tokens, for
+    labels and small print, and costs as much more. By default one picture of the base's own size, or 768."""
     lora: LoraSettings = LoraSettings()
 
     @property
     def pretrained(self) -> Base | None:
         if not self.base:
             return None
-        return Base(name=self.base, revision=self.revision, prompt=self.prompt, lora=self.lora)
+        own = {"revision": self.revision, "prompt": self.prompt, "lora": self.lora}
+        return Base.model_validate(own | {"name": self.base, "picture_size": self.picture_size or 0})
 
     def unused(self) -> dict[str, tuple[str, ...]]:
         if self.base:
             return {
                 "with a pretrained --base": ("backbone", "captioner", "ps3.embedding_speed", "ps3.contrast")
             }
-        return {"without a pretrained --base": ("revision", "prompt", "lora", "anchor", "tagger")}
+        return {
+            "without a pretrained --base": ("revision", "prompt", "picture_size", "lora", "anchor", "tagger")
+        }
 
     @model_validator(mode="after")
     def _base_has_its_own_tower(self) -> Self:

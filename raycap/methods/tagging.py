@@ -19,12 +19,11 @@ from raycap.engine.loader import Loader
 from raycap.engine.stage import Corpus
 from raycap.home import cache
 from raycap.locations import Location, location
-from raycap.models.base import LoadedBase
 from raycap.models.encoders import Matcher, checked_tagger
 from raycap.models.folder import WEIGHTS, StoredModel, read_description
 from raycap.models.hub import english_words
 from raycap.models.naming import Name, Naming
-from raycap.models.pretrained import PretrainedCaptioner
+from raycap.models.paths import captioner_on
 from raycap.models.tagger import Example, Tagger, name_texts, text_embeddings
 from raycap.models.weights import peek_state, save_weights
 from raycap.photos.record import Records, some_names
@@ -108,11 +107,11 @@ class _Fitting:
         answers = defaultdict[str, list[str]](list)
         if not (self.asked_about and self.recipe.base):
             return answers
-        model = PretrainedCaptioner(LoadedBase(self.recipe.base, device, self.recipe.precision)).eval()
+        model = captioner_on(self.recipe.base, device, self.recipe.precision).eval()
         for shard in self.asked_about:
             for start in range(0, shard.rows, _BATCH):
                 rows = shard.read(["labels", "features"], start, _BATCH)
-                features = read_regions(rows, "features", model.base.channels, device)
+                features = read_regions(rows, "features", model.encoder.channels, device)
                 found = beam_search(model, model.prompted(features, [_QUESTION] * len(rows)), _SHORT_ANSWER)
                 for labels, ids in zip(rows["labels"].to_pylist(), found.ids.tolist(), strict=True):
                     words = tokenize(model.codec.text(ids))

@@ -1,16 +1,19 @@
 """A pretrained image-to-text model from transformers: which work, their prompt, and their tower."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
 from raycap.models.attention import speed_up_tower
 from raycap.models.hub import description_folder, is_folder, quietly, read_config, revision_of, whole_folder
 from raycap.models.precision import autocast
@@ -20,9 +23,7 @@ from raycap.text.pieces import Pieces
 
 _TILED = ("idefics3", "smolvlm")
 _ANY_SIZE = ("qwen2_vl", "qwen2_5_vl")
-FAMILIES = (*_TILED, "llava", *_ANY_SIZE)
-"""Each puts image tokens into the prompt of a causal text model, and nowhere else."""
-_TEXT_MODELS = ("llama", "mistral", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text")
+_LONGEST_SIDE = 768
 _SIDE_FOR_ANY_SIZE = 448
 _SAMPLE_CAPTION = "Zebras"
 
@@ -30,28 +31,49 @@ _SAMPLE_CAPTION = "Zebras"
 def checked_base(base: Base) -> Base:
     """With its revision pinned. A model that cannot work is refused from its description alone."""
     folder = description_folder(base.name, base.revision)
-    family = read_config(folder).get("model_type")
-    if family not in FAMILIES:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as KINDS
+
+    if (family := read_config(folder).get("model_type")) not in KINDS:
         raise InputError(
-            f"{base.name}: is a {family} model; give --base one of the kinds {', '.join(FAMILIES)}, "
+            f"{base.name}: is a {family} model; give --base an image-text-to-text model of transformers, "
             f"such as {DEFAULT_BASE}."
         )
-    from transformers import AutoConfig
-
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if (text_model := config.get_text_config().model_type) not in _TEXT_MODELS:
-        raise InputError(f"{base.name}: its text model is {text_model}; use one on Llama, Mistral or Qwen.")
-    if getattr(config, "quantization_config", None):
+    if getattr(config_of(base), "quantization_config", None):
         raise InputError(f"{base.name}: is quantised; give --base the model that it was made from.")
-    codec_of(base)  # which needs the processor and its chat template
+    codec_of(base)
+    try:
+        _try_without_weights(base)
+    except RaycapError:
+        raise
+    except Exception as error:  # each family fails in its own way
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"{base.name}: cannot answer about a photo ({reason}); give another --base."
+        ) from None
     return base.model_copy(update={"revision": revision_of(base.name, base.revision)})
 
 
-def channels_of(base: Base) -> int:
+def _try_without_weights(base: Base) -> None:
+    from transformers import AutoModelForImageTextToText
+
+    if "input_ids" not in inputs_of(base, [Image.new("RGB", (64, 64))]):
+        raise ValueError("it takes no prompt")
+    if base.name != DEFAULT_BASE:
+        with torch.device("meta"), quietly():
+            model = AutoModelForImageTextToText.from_config(config_of(base))
+        if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
+            raise ValueError("it has no output layer for text")
+
+
+def config_of(base: Base) -> Any:
     from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(description_folder(base.name, base.revision), trust_remote_code=False)
-    return int(config.get_text_config().hidden_size)
+    return AutoConfig.from_pretrained(description_folder(base.name, base.revision), trust_remote_code=False)
+
+
+def usual_picture_size(base: Base) -> int:
+    """For a new model. Qwen2-VL takes any shape, so it need not see a square."""
+    return _LONGEST_SIDE if config_of(base).model_type in _ANY_SIZE else 0
 
 
 def fetch_base(base: Base) -> Path:
@@ -59,8 +81,8 @@ def fetch_base(base: Base) -> Path:
 
 
 @cache
-def processor_of(name: str, revision: str | None) -> Any:
-    """Set to give every photo the same number of tokens. A tile would cost as much as a whole picture."""
+def processor_of(name: str, revision: str | None, picture_size: int = 0) -> Any:
+    """SmolVLM gets tiles only for a `picture_size`, since each costs as much as a whole picture."""
     from transformers import AutoConfig, AutoProcessor
 
     folder = description_folder(name, revision)
@@ -69,8 +91,11 @@ def processor_of(name: str, revision: str | None) -> Any:
     except (OSError, ValueError, ImportError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"{name}: its processor cannot be loaded ({reason}); give another --base.") from None
-    if not (getattr(processor, "chat_template", None) and hasattr(processor, "image_processor")):
-        raise InputError(f"{name}: has no processor with a chat template; give its instruction-tuned form.")
+    if not (
+        hasattr(processor, "image_processor")
+        and hasattr(getattr(processor, "tokenizer", None), "backend_tokenizer")
+    ):
+        raise InputError(f"{name}: has no processor for pictures and text; give another --base.")
     if len(processor.tokenizer) < AutoConfig.from_pretrained(folder).get_text_config().vocab_size / 2:
         fix = "save its processor into the folder" if is_folder(name) else f"run: hf download {name}"
         raise InputError(
@@ -78,18 +103,31 @@ def processor_of(name: str, revision: str | None) -> Any:
         )
     if read_config(folder)["model_type"] in _TILED:
         pictures = processor.image_processor
-        pictures.do_image_splitting = False
-        pictures.size = type(pictures.size)(longest_edge=pictures.max_image_size["longest_edge"])
+        tile = pictures.max_image_size["longest_edge"]
+        pictures.do_image_splitting = picture_size > tile
+        pictures.size = type(pictures.size)(longest_edge=max(picture_size, tile))
     return processor
 
 
-def chat_text(base: Base, caption: str | None = None) -> str:
-    """The prompt as the model's template writes it; with a caption, the whole exchange."""
-    processor = processor_of(base.name, base.revision)
-    added = processor.tokenizer.get_added_vocab()
-    if marks := [mark for mark in added if mark.strip() and mark in base.prompt]:
-        raise InputError(f"--prompt holds {marks[0]}, which {base.name} reads as a mark; leave it out.")
-    turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": base.prompt}]}]
+def _marks(base: Base) -> list[str]:
+    return list(filter(str.strip, processor_of(base.name, base.revision).tokenizer.get_added_vocab()))
+
+
+def chat_text(base: Base, caption: str | None = None, instruction: str | None = None) -> str:
+    """The prompt as the model's template writes it; with a caption, the whole exchange.
+
+    An `instruction` takes the place of the prompt, less any marks in it.
+    """
+    processor, text = processor_of(base.name, base.revision), instruction or base.prompt
+    for task, words in getattr(processor, "task_prompts_without_inputs", {}).items():
+        text = text.replace(task, words)  # Florence-2 takes its "<CAPTION>" only with nothing after it
+    for mark in (mark for mark in _marks(base) if mark in text):
+        if not instruction:
+            raise InputError(f"--prompt holds {mark}, which {base.name} reads as a mark; leave it out.")
+        text = text.replace(mark, " ")
+    if not processor.chat_template:
+        return text
+    turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}]
     if caption:
         turns.append({"role": "assistant", "content": [{"type": "text", "text": caption}]})
     return str(processor.apply_chat_template(turns, add_generation_prompt=not caption))
@@ -99,12 +137,78 @@ def chat_text(base: Base, caption: str | None = None) -> str:
 def codec_of(base: Base) -> Pieces:
     tokenizer, prompt = processor_of(base.name, base.revision).tokenizer, chat_text(base)
     exchange = chat_text(base, _SAMPLE_CAPTION)
-    lead, _, closing = exchange.removeprefix(prompt).rpartition(_SAMPLE_CAPTION)
-    marks = [one for one in tokenizer.encode(closing, add_special_tokens=False) if _is_mark(tokenizer, one)]
-    end = marks[0] if marks else tokenizer.eos_token_id
-    if not exchange.startswith(prompt) or end is None:
-        raise InputError(f"{base.name}: its chat template does not answer its own prompt; change --base.")
-    return Pieces(tokenizer, end, prompt[-1], lead)
+    before, found, closing = exchange.rpartition(_SAMPLE_CAPTION)
+    pieces = tokenizer.encode(closing, add_special_tokens=False) if found else []
+    end = next((one for one in pieces if _is_mark(tokenizer, one)), tokenizer.eos_token_id)
+    if end is None:
+        raise InputError(f"{base.name}: has no token that ends an answer; give another --base.")
+    lead = before.removeprefix(prompt) if before.startswith(prompt) else ""
+    return Pieces(tokenizer, end, prompt[-1] if found else "\n", lead)
+
+
+def tokenizer_options(base: Base) -> dict[str, bool]:
+    """Some chat templates write the start token themselves. Without one, the processor knows."""
+    processor = processor_of(base.name, base.revision)
+    start = processor.tokenizer.bos_token
+    adds_start = not (start and chat_text(base).startswith(start))
+    return {"add_special_tokens": adds_start} if processor.chat_template else {}
+
+
+def square_side(base: Base) -> int | None:
+    """With no `picture_size`, Qwen2-VL sees a square."""
+    family = read_config(description_folder(base.name, base.revision))["model_type"]
+    return _SIDE_FOR_ANY_SIZE if family in _ANY_SIZE and not base.picture_size else None
+
+
+def _sized(photo: Image.Image, base: Base) -> Image.Image:
+    if side := square_side(base):
+        return photo.resize((side, side), Image.Resampling.BICUBIC)
+    return _within(photo, base.picture_size) if base.picture_size else photo
+
+
+def _within(photo: Image.Image, side: int) -> Image.Image:
+    (photo := photo.copy()).thumbnail((side, side))
+    return photo
+
+
+def inputs_of(base: Base, photos: Sequence[Image.Image], instruction: str | None = None) -> Any:
+    """For the model's own `forward` and `generate`."""
+    processor, text = (
+        processor_of(base.name, base.revision, base.picture_size),
+        chat_text(base, None, instruction),
+    )
+    images = [[_sized(photo, base)] for photo in photos]
+    return processor(text=[text] * len(photos), images=images, **tokenizer_options(base), return_tensors="pt")
+
+
+class Pictures:
+    """The plain path's features, in one channel: 1 + each byte of a PNG file, then perhaps -1 - each byte of
+    an instruction. 0 is padding."""
+
+    channels = 1
+
+    def __init__(self, base: Base) -> None:
+        self.side = base.picture_size or _LONGEST_SIDE
+
+    def features(self, photos: Sequence[Image.Image]) -> Tensor:
+        files = [io.BytesIO() for _ in photos]
+        for photo, file in zip(photos, files, strict=True):
+            pixels = Image.fromarray(np.asarray(_within(photo, self.side)))  # without the photo's metadata
+            pixels.save(file, "PNG", compress_level=1)
+        return _rows(file.getvalue() for file in files)
+
+    def with_instructions(self, features: Tensor, instructions: Sequence[str]) -> Tensor:
+        return torch.cat([features, -_rows(text.encode() for text in instructions).to(features)], dim=1)
+
+    def read(self, features: Tensor) -> tuple[Image.Image, str | None]:
+        values = features.flatten().cpu()
+        file, text = ((own[own > 0] - 1).byte().numpy().tobytes() for own in (values, -values))
+        return Image.open(io.BytesIO(file), formats=["PNG"]), text.decode() or None
+
+
+def _rows(contents: Iterable[bytes]) -> Tensor:
+    rows = [torch.from_numpy(np.frombuffer(own, np.uint8) + np.float32(1)) for own in contents]
+    return pad_sequence(rows, batch_first=True)[..., None]
 
 
 def _is_mark(tokenizer: Any, piece: int) -> bool:
@@ -125,29 +229,35 @@ class _Reached(Exception):
 
 
 class LoadedBase:
-    """Frozen, and in bfloat16 where that is fast. One that never `writes` has no layers in its text model."""
+    """Frozen, and in bfloat16 where that is fast. `layers` keeps so many of its text model's."""
 
-    def __init__(self, base: Base, device: torch.device, precision: Precision, writes: bool = True) -> None:
-        from transformers import AutoConfig, AutoModelForImageTextToText
+    def __init__(
+        self, base: Base, device: torch.device, precision: Precision, layers: int | None = None
+    ) -> None:
+        from transformers import AutoModelForImageTextToText
         from transformers.utils import logging
 
         logging.disable_progress_bar()
         self.settings, self.device = base, device
         with autocast(device, precision):
             dtype = torch.bfloat16 if torch.is_autocast_enabled(device.type) else torch.float32
-        config = AutoConfig.from_pretrained(folder := fetch_base(base), trust_remote_code=False)
-        config.get_text_config().num_hidden_layers *= writes
-        with nullcontext() if writes else quietly():
+        folder, config = fetch_base(base), config_of(base)
+        if layers is not None:
+            config.get_text_config().num_hidden_layers = min(
+                layers, config.get_text_config().num_hidden_layers
+            )
+        with nullcontext() if layers is None else quietly():
             self.model: Any = AutoModelForImageTextToText.from_pretrained(
                 folder, config=config, dtype=dtype, trust_remote_code=False, use_safetensors=True
             )
-        if not writes:
+        if layers == 0:
             self.model.set_output_embeddings(torch.nn.Identity())
         self.model.requires_grad_(False).eval().to(device)
-        if device.type == "cpu" and dtype == torch.bfloat16 and self.model.config.model_type in _TILED:
+        sees_squares = config.model_type in _TILED and not base.picture_size
+        if device.type == "cpu" and dtype == torch.bfloat16 and sees_squares:
             speed_up_tower(self.model.model.vision_model.config)
         self.decoder = self.model.get_decoder()
-        self.channels: int = self.decoder.config.hidden_size
+        self.channels: int = config.get_text_config().hidden_size
 
     def features(self, photos: Sequence[Image.Image]) -> Tensor:
         """(photos, tokens, width): the image tokens, which depend on neither prompt nor adapter."""
@@ -162,31 +272,18 @@ class LoadedBase:
     def after_image(self, prompt: str) -> list[int]:
         """The tokenizer's ids from the picture to the caption, with this instruction less its marks."""
         tokenizer = processor_of(self.settings.name, self.settings.revision).tokenizer
-        for mark in filter(str.strip, tokenizer.get_added_vocab()):
-            prompt = prompt.replace(mark, " ")
-        text = chat_text(self.settings.model_copy(update={"prompt": prompt}))
+        text = chat_text(self.settings, None, prompt)
         ids: list[int] = tokenizer.encode(text, add_special_tokens=False)
         return ids[ids.index(self.model.config.image_token_id) + 1 :]
 
     @property
-    def side(self) -> int | None:
-        """To which photos are squashed, where the processor would give each its own number of tokens."""
-        return _SIDE_FOR_ANY_SIZE if self.model.config.model_type in _ANY_SIZE else None
+    def decoder_start(self) -> list[int]:
+        """Of an encoder-decoder: the ids before a caption's."""
+        own = self.model.generation_config
+        return [piece for piece in (own.decoder_start_token_id, own.forced_bos_token_id) if piece is not None]
 
-    @property
-    def adds_start(self) -> bool:
-        """Whether the tokenizer may add its start token, which some chat templates write themselves."""
-        start = processor_of(self.settings.name, self.settings.revision).tokenizer.bos_token
-        return not (start and chat_text(self.settings).startswith(start))
-
-    def inputs(self, photos: Sequence[Image.Image]) -> Any:
-        """For the model's own `forward` and `generate`."""
-        processor, text = processor_of(self.settings.name, self.settings.revision), chat_text(self.settings)
-        if side := self.side:
-            photos = [photo.resize((side, side), Image.Resampling.BICUBIC) for photo in photos]
-        texts, images = [text] * len(photos), [[photo] for photo in photos]
-        inputs = processor(text=texts, images=images, add_special_tokens=self.adds_start, return_tensors="pt")
-        return inputs.to(self.device, self.model.dtype)
+    def inputs(self, photos: Sequence[Image.Image], instruction: str | None = None) -> Any:
+        return inputs_of(self.settings, photos, instruction).to(self.device, self.model.dtype)
 
     @torch.no_grad()
     def _prefix(self, photos: Sequence[Image.Image]) -> Prefix:

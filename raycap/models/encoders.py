@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from raycap.data.images import squash
 from raycap.errors import InputError
 from raycap.models.backbone import ARCHITECTURES, Backbone, View, check_network, timm_config, to_pictures
-from raycap.models.base import LoadedBase
+from raycap.models.base import LoadedBase, Pictures
 from raycap.models.hub import description_folder, quietly, read_config, revision_of, whole_folder
+from raycap.models.paths import encoder_of
 from raycap.models.settings import SIGLIP, SIGLIP2, BackboneSettings, Base, is_image_text_model
 from raycap.settings import Precision
 from raycap.text.tokenizer import tokenize
@@ -49,7 +50,7 @@ class ImageTextEncoder:
         return View(patches.float(), pooled).grid(self.grid) * pooled.std(dim=2, keepdim=True) + pooled
 
 
-ImageEncoder = Backbone | ImageTextEncoder | LoadedBase
+ImageEncoder = Backbone | ImageTextEncoder | LoadedBase | Pictures
 
 
 def checked_backbone(
@@ -78,7 +79,7 @@ def build_encoder(
     settings: BackboneSettings, base: Base | None, device: torch.device, precision: Precision
 ) -> ImageEncoder:
     if base:
-        return LoadedBase(base, device, precision, writes=False)
+        return encoder_of(base, device, precision)
     if is_image_text_model(settings.name):
         return ImageTextEncoder(settings, device)
     return Backbone(settings.name, settings.pretrained).to(device)

@@ -4,15 +4,17 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+from transformers import AutoImageProcessor
 
 from raycap.errors import InputError
-from raycap.files import copy_file, write_json, writing
+from raycap.files import write_json, writing
 from raycap.locations import Location
-from raycap.models.base import LoadedBase, codec_of, processor_of
+from raycap.models.base import LoadedBase, Pictures, codec_of, processor_of, square_side, tokenizer_options
 from raycap.models.encoders import ImageTextEncoder
 from raycap.models.folder import WEIGHTS, model_folder, read_description
 from raycap.models.hub import is_folder
 from raycap.models.naming import Naming, Verdict
+from raycap.models.paths import is_shared
 from raycap.models.settings import BackboneSettings, Base
 from raycap.models.tagger import SHARPNESS
 from raycap.models.weights import read_tensors
@@ -25,20 +27,36 @@ _README = """\
 It is {name} (revision {revision}) with a LoRA adapter merged in. That model's licence applies.
 
 ```python
+import torch
 from PIL import Image, ImageOps
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 processor = AutoProcessor.from_pretrained(folder)
 model = AutoModelForImageTextToText.from_pretrained(folder)
-content = [{{"type": "image"}}, {{"type": "text", "text": {prompt!r}}}]
-prompt = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
 upright = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
-picture = upright{resize}
-inputs = processor(text=[prompt], images=[[picture]], add_special_tokens={adds_start}, return_tensors="pt")
-ids = model.generate(**inputs)[0, inputs["input_ids"].shape[1] :]
-caption = processor.decode(ids, skip_special_tokens=True).strip()
+picture = upright.{sizing}
+
+
+def write(instruction, opening="", **options):
+{writing}
+    ids = model.generate(**inputs, **options)[0, inputs["{ids}"].shape[1] :]
+    return (opening + processor.decode(ids, skip_special_tokens=True)).strip()
+
+
+caption = write({prompt!r})
 ```
 """
+_BY_CHAT = """\
+    content = [{{"type": "image"}}, {{"type": "text", "text": instruction}}]
+    text = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
+    inputs = processor(text=[text + opening], images=[[picture]], **{options}, return_tensors="pt")"""
+_BY_TEXT = """\
+    inputs = processor(text=[instruction], images=[[picture]], return_tensors="pt")
+    inputs.pop("labels", None)
+    """
+_TO_A_DECODER = """start = {start} + processor.tokenizer.encode(opening, add_special_tokens=False)
+    inputs["decoder_input_ids"] = torch.tensor([start])"""
+_NO_OPENING = 'opening = ""  # its processor ends the prompt itself'
 _NAMES = """
 ## With its names
 
@@ -49,7 +67,6 @@ chooses among several openings, gives several names or only their kind, and hold
 ```python
 import json
 
-import torch
 from safetensors.torch import load_file
 from torch.nn.functional import normalize, pad
 from transformers import AutoImageProcessor, SiglipVisionModel
@@ -66,16 +83,10 @@ likeness = torch.exp({sharpness} * (seen @ normalize(tagger["photos"]).T - 1))
 found = known[scores.argmax()] if scores.max() > tagger["threshold"] else None
 names = [found["name"]] if found else []
 
-content[1]["text"] = found["prompt"] if found else {prompt!r}
-prompt = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
-opening = found["opening"] if found else ""
-inputs = processor(
-    text=[prompt + opening], images=[[picture]], add_special_tokens={adds_start}, return_tensors="pt"
-)
 barred = [text for one in known if one is not found for text in one["barred"]]
 barred = [processor.tokenizer.encode(text, add_special_tokens=False) for text in barred]
-ids = model.generate(**inputs, bad_words_ids=barred or None)[0, inputs["input_ids"].shape[1] :]
-caption = (opening + processor.decode(ids, skip_special_tokens=True)).strip()
+asked = (found["prompt"], found["opening"]) if found else ({prompt!r}, "")
+caption = write(*asked, bad_words_ids=barred or None)
 ```
 """
 
@@ -101,20 +112,33 @@ def export(run: Location, out: Location) -> None:
     )
     if search.beam_size > 1:
         loaded.model.generation_config.update(length_penalty=search.length_penalty)
-    resize = f".resize(({loaded.side}, {loaded.side}))" if loaded.side else ""
+    loaded.model.generation_config.update(no_repeat_ngram_size=None, forced_eos_token_id=None)
     with writing(out) as scratch:
         loaded.model.save_pretrained(scratch)
-        processor_of(base.name, base.revision).save_pretrained(scratch)
+        processor_of(base.name, base.revision, base.picture_size).save_pretrained(scratch)
         public = base.model_dump() | ({"name": Path(base.name).name} if is_folder(base.name) else {})
-        text = _README.format(**public, resize=resize, adds_start=loaded.adds_start)
+        text = _README.format(**public, **_code(loaded))
         if naming := config.naming:
             save_file(read_tensors(folder / WEIGHTS, "tagger"), Path(scratch, "tagger.safetensors"))
             write_json(scratch / "names.json", _names(naming, config.style, base))
             siglip = _siglip(naming.encoder, scratch)
-            text += _NAMES.format(
-                siglip=siglip, prompt=base.prompt, sharpness=SHARPNESS, adds_start=loaded.adds_start
-            )
+            text += _NAMES.format(siglip=siglip, prompt=base.prompt, sharpness=SHARPNESS)
         Path(scratch, "README.md").write_text(text, encoding="utf-8")
+
+
+def _code(loaded: LoadedBase) -> dict[str, str]:
+    """The parts of the README's code that differ between bases."""
+    base, sizing, ids = loaded.settings, "copy()", "input_ids"
+    if side := square_side(base):
+        sizing = f"resize(({side}, {side}))"
+    elif base.picture_size or not is_shared(base):
+        sizing += f"\npicture.thumbnail({(Pictures(base).side,) * 2})"
+    if loaded.model.config.is_encoder_decoder:
+        writing, ids = _BY_TEXT + _TO_A_DECODER.format(start=loaded.decoder_start), "decoder_input_ids"
+    else:
+        options = tokenizer_options(base)
+        writing = _BY_CHAT.format(options=options) if options else _BY_TEXT + _NO_OPENING
+    return {"sizing": sizing, "writing": writing, "ids": ids}
 
 
 def _siglip(encoder: BackboneSettings, folder: Path) -> str:
@@ -122,7 +146,9 @@ def _siglip(encoder: BackboneSettings, folder: Path) -> str:
     if not is_folder(encoder.name):
         return f"{encoder.name!r}, revision={encoder.revision!r}"
     ImageTextEncoder(encoder, torch.device("cpu")).network.save_pretrained(folder / "siglip")
-    copy_file(Path(encoder.name, "preprocessor_config.json"), folder / "siglip/preprocessor_config.json")
+    AutoImageProcessor.from_pretrained(encoder.name, trust_remote_code=False).save_pretrained(
+        folder / "siglip"
+    )
     return 'f"{folder}/siglip"'
 
 

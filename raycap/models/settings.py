@@ -87,6 +87,8 @@ class Base(Settings):
     """The hub's commit, or a hash of the folder's weights."""
     prompt: str = DEFAULT_PROMPT
     lora: LoraSettings = LoraSettings()
+    picture_size: int = 0
+    """The longest side at which it sees a photo. With 0 it sees one picture of its own size."""
 
 
 def split_sources(text: str) -> list[str]:

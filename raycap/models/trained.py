@@ -26,7 +26,7 @@ from raycap.files import write_json, writing
 from raycap.locations import Location, location
 from raycap.metrics.captions import agreement
 from raycap.models.backbone import to_pixels
-from raycap.models.base import LoadedBase, checked_base
+from raycap.models.base import checked_base, usual_picture_size
 from raycap.models.captioner import Captioner
 from raycap.models.captioning import (
     CUT,
@@ -52,6 +52,7 @@ from raycap.models.folder import DESCRIPTION, FORMAT, WEIGHTS, ModelConfig, mode
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.naming import Name, Naming, Verdict
 from raycap.models.painter import Generator, Painter, TextEncoder
+from raycap.models.paths import captioner_on
 from raycap.models.precision import autocast
 from raycap.models.pretrained import PretrainedCaptioner
 from raycap.models.settings import BASE_SEARCH, DEFAULT_PROMPT, SIGLIP2, Base, CaptionerSettings
@@ -230,7 +231,7 @@ class TrainedModel:
             raise InputError("This model learnt from bottom-up features; give them with --features.")
         with self.autocast():
             features = photo_features(self.backbone, photos, self.config.backbone)
-        return features.half().float()  # rounded as the cache is
+        return features.half().float().to(self.device)  # rounded as the cache is
 
     @torch.no_grad()
     def encoded(self, photos: Sequence[Image.Image]) -> list[Encoded]:
@@ -269,8 +270,8 @@ class TrainedModel:
     @classmethod
     def _on_base(cls, config: ModelConfig, device: torch.device) -> "TrainedModel":
         assert config.base
-        captioner = PretrainedCaptioner(LoadedBase(config.base, device, config.precision))
-        return cls(config, captioner.codec, captioner.base, captioner.eval())
+        captioner = captioner_on(config.base, device, config.precision)
+        return cls(config, captioner.codec, captioner.encoder, captioner.eval())
 
     @classmethod
     def load(cls, folder: Location, device: torch.device | str = "cpu") -> "TrainedModel":
@@ -316,8 +317,9 @@ def load_model(source: str | Location, device: str = "auto", prompt: str | None 
     is_on_hub = isinstance(source, str) and _HUB_NAME.fullmatch(source) and not Path(source).parent.exists()
     if not is_ours and (is_on_hub or (isinstance(folder, Path) and (folder / "config.json").is_file())):
         base = Base(name=str(source if is_on_hub else folder), prompt=prompt or DEFAULT_PROMPT)
+        base = (base := checked_base(base)).model_copy(update={"picture_size": usual_picture_size(base)})
         search = BASE_SEARCH.model_copy(update={"max_words": _LONGEST_UNTRAINED})
-        config = ModelConfig(search=search, precision="auto", base=checked_base(base))
+        config = ModelConfig(search=search, precision="auto", base=base)
         return TrainedModel._on_base(config, torch.device(device))
     if is_ours and prompt:
         raise InputError(f"{source}: has learnt with its own prompt; leave out --prompt.")

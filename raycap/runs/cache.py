@@ -17,6 +17,7 @@ KINDS = {
     "unpacked": "photos from Parquet and compressed tar files",
     "shards": "the text of stages' rows",
     "stages": "finished stages' weights",
+    "bases": "which path each base takes",
     "taggers": "fitted taggers",
     "train": "Ray Train's scratch files",
     "logs": "Ray's output outside runs",

@@ -3,8 +3,8 @@ import torch
 
 from raycap.decoding.sampling import sample
 from raycap.models.base import LoadedBase, checked_base
-from raycap.models.pretrained import PretrainedCaptioner
 from raycap.models.settings import Base, CaptionerSettings
+from raycap.models.shared import SharedCaptioner
 from raycap.models.trained import build_captioner
 from raycap.text.vocabulary import END
 from tests import tiny, tiny_bases
@@ -14,7 +14,7 @@ from tests import tiny, tiny_bases
 def test_dropping_the_finished_rows_changes_no_sample(tmp_path, kind):
     if kind == "base":
         base = LoadedBase(checked_base(Base(name=tiny_bases.write_base(tmp_path))), tiny.CPU, "float32")
-        model, features = PretrainedCaptioner(base), torch.randn(3, 4, base.channels)
+        model, features = SharedCaptioner(base), torch.randn(3, 4, base.channels)
         ends = torch.nn.functional.one_hot(torch.tensor(model.codec.end), model.head.out_features)
         model.head.register_forward_hook(lambda module, inputs, logits: logits + 5 * ends)
     else:

@@ -54,6 +54,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     folder = Path(tiny_bases.write_base(tmp_path / "models--a--b/snapshots" / NEWER))
+    (folder / "preprocessor_config.json").write_text("{}")
     files = {file.name: TreeCacheEntry(size=1, blob_id="0") for file in folder.iterdir()}
     write_tree_cache(str(tmp_path / "models--a--b"), NEWER, files)
     return folder

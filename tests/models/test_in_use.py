@@ -68,7 +68,7 @@ def test_a_stage_has_one_base_in_memory(run):
     assert len(run.alive) >= 3 and set(run.alive) == {1}
 
 
-@pytest.mark.parametrize("family", tiny_bases.FAMILIES)
+@pytest.mark.parametrize("family", tiny_bases.SHARED)
 def test_an_extractor_has_no_text_layers_and_gives_the_same_features(family, tmp_path):
     base, cpu = Base(name=tiny_bases.write_base(tmp_path / "base", family)), torch.device("cpu")
     tower, photos = (
