@@ -1,10 +1,27 @@
 """Lay out the small archives of docs/results.md, as a user would have them: `samples.py DATA OUT`."""
 
 import csv
+import random
 import shutil
 import sys
 from collections import defaultdict
 from pathlib import Path
+
+_GERMAN = {
+    "Anjou": ("Birnen", "Die Schale ist glatt und hellgrün."),
+    "Arla_Standard_Milk": ("Eine Packung Milch", "Der Karton ist rot und weiß."),
+    "Beef_Tomato": ("Tomaten", "Die Haut ist glänzend und rot."),
+    "Bravo_Apple_Juice": ("Eine Packung Apfelsaft", "Der Karton ist grün und hat einen gelben Deckel."),
+    "Cantaloupe": ("Melonen", "Die Schale ist rau und hat grüne Streifen."),
+    "Floury_Potato": ("Kartoffeln", "Die Schale ist dünn und hellbraun."),
+    "God_Morgon_Orange_Juice": ("Eine Packung Orangensaft", "Der Karton ist schwarz und zeigt ein Glas."),
+    "Granny_Smith": ("Äpfel", "Die Schale ist glatt und kräftig grün."),
+    "Royal_Gala": ("Äpfel", "Die Schale ist rot mit gelben Stellen."),
+}
+_PLACES = {
+    "train": ["Berlin", "Hamburg", "München", "Köln", "Leipzig", "Bremen", "Bad Ems", "Wien", "Basel"],
+    "val": ["Lübeck", "Görlitz", "Frankfurt am Main", "Zürich", "Graz", "Passau", "St. Gallen", "Malmö"],
+}
 
 
 def write(folder, rows):
@@ -71,8 +88,30 @@ def pets(source, out):
     (out / "breeds.txt").write_text("".join(f"{breed.name.replace('_', ' ')}\n" for breed in breeds))
 
 
+def german(source, out):
+    """36 model-written captions of two sentences with a place and a year, and 48 photos with other ones."""
+    chance, kinds = random.Random(0), sorted(_GERMAN)
+    parts = {
+        "train": (36, _PLACES["train"], range(1950, 1990)),
+        "val": (48, _PLACES["val"], range(1991, 2025)),
+    }
+    for split, (count, places, years) in parts.items():
+        (folder := out / f"german-{split}").mkdir()
+        with (folder / "objects.csv").open("w", newline="", encoding="utf-8") as file:
+            table = csv.writer(file)
+            table.writerow(["image", "ort", "jahr", "caption"][: 3 + (split == "train")])
+            for number in range(count):
+                kind, place, year = kinds[number % len(kinds)], chance.choice(places), chance.choice(years)
+                photo = sorted((source / split / kind).iterdir())[number // len(kinds)]
+                shutil.copyfile(photo, folder / photo.name)
+                caption = "{} in einem Laden in {place}, aufgenommen im Jahr {year}. {}"
+                caption = caption.format(*_GERMAN[kind], place=place, year=year)
+                table.writerow([photo.name, place, year, caption][: 3 + (split == "train")])
+
+
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     flickr8k(data / "flickr8k", out)
     aerial(data / "aerial", out)
     pets(data / "pets", out)
+    german(data / "groceries", out)

@@ -25,6 +25,7 @@ from raycap.photos.record import Record, Use, some_names
 from raycap.photos.settings import SCENES
 from raycap.photos.split import MOST_VALIDATION, SplitRule
 from raycap.photos.table import PhotoTable
+from raycap.text.facts import Facts, columns_in
 from raycap.text.labels import Forms, Mentions, label_key
 from raycap.text.phrases import joined, named_in
 from raycap.text.style import Style
@@ -64,7 +65,8 @@ class TrainPlan:
         settings = asked.resolve(TrainSettings, defaults=defaults)
 
         given = [(path, use) for use in get_args(Use) for path in getattr(settings, use)]
-        if not (sources := [read_data(path, settings, use) for path, use in given]):
+        columns = _fact_columns(settings)
+        if not (sources := [read_data(path, settings, use, facts=columns) for path, use in given]):
             raise InputError("No photo is given; give --data, --labelled or --unlabelled.")
         earlier = earlier_sides(settings, asked, sources[0])
         table = PhotoTable.of(sources, SplitRule(_most_validation(settings)), earlier)
@@ -124,6 +126,15 @@ class TrainPlan:
         return read_description(self.settings.start)[0].style if self.settings.start else Style()
 
     @cached_property
+    def facts(self) -> Facts:
+        """Where no captioned photo has any, the start's."""
+        if not _fact_columns(self.settings):
+            return Facts()
+        if self.settings.start and not any(any(one.facts) for one in self.captioned):
+            return read_description(self.settings.start)[0].facts
+        return Facts.of(self.settings.prompt, ((one.facts, one.captions) for one in self.captioned))
+
+    @cached_property
     def bare(self) -> list[Record]:
         """The training photos with neither a caption nor a label to teach."""
         photos = (one for one in self.table.of_split("train") if not one.captions)
@@ -163,6 +174,10 @@ class TrainPlan:
         for data in sources:
             if data.used_for == "labelled" and not any(one.labels for one in data.records):
                 return f"{data.source}: no photo has a label; put them in a folder for each label."
+        for place, name in enumerate(_fact_columns(settings)):
+            is_known = settings.start and name in read_description(settings.start)[0].facts.columns
+            if not (is_known or any(any(one.facts[place : place + 1]) for one in self.captioned)):
+                return f"--prompt names {{{name}}}, but no captioned photo has it; check the column's name."
         if settings.names and not self.names:
             return "--names needs a pretrained base and no --learn-from; leave it out."
         if settings.pick and (reason := _bars_picks(settings, sizes)):
@@ -189,6 +204,14 @@ class TrainPlan:
         model = f"{settings.base} with LoRA" if settings.base else small
         lines = [f"Model:      {model}" + (f", going on from {settings.start}" if settings.start else "")]
         lines += self._teacher_lines() if settings.learn_from else self._stage_lines()
+        for place, name in enumerate(self.facts.columns):
+            count = sum(any(one.facts[place : place + 1]) for one in self.captioned)
+            how = (
+                "guaranteed word for word"
+                if name in self.facts.repeated
+                else "offered, since not all repeat it"
+            )
+            lines.append(f"Fact:       {{{name}}}, of {count:,} captioned photos, is {how}")
         lines.append(f"Validation: {captioned:,} captioned and {labelled:,} labelled photos are set aside")
         named = {one.key for data in self.table.sources for one in data.records if one.split == "val"}
         if named and (more := sum(one.key not in named for one in aside)):
@@ -271,6 +294,13 @@ class TrainPlan:
             lines.append(f'  {written.get(key, own[0])} ({counts[key]:,}): "{own[0]}"{kind}')
         more = [f"  and {len(lines) - _LABELS_SHOWN:,} more"] * (len(lines) > _LABELS_SHOWN)
         return [*lines[:_LABELS_SHOWN], *more, "  --wording FILE changes how they are worded"]
+
+
+def _fact_columns(settings: TrainSettings) -> tuple[str, ...]:
+    """Braces in the prompt of a start that has no facts are text."""
+    if settings.start and (config := read_description(settings.start)[0]).base:
+        return columns_in(settings.prompt) if settings.prompt != config.base.prompt else config.facts.columns
+    return columns_in(settings.prompt) if settings.base else ()
 
 
 def _most_validation(settings: TrainSettings) -> int:

@@ -83,6 +83,7 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     taught = distil.taught_photos(settings, uncaptioned, forms, loader) if settings.learn_from else []
     table = words.words_for(settings, plan.captioned + taught, forms)
     corpus = loader.corpus(table, validation, store.shards(plan.captioned), forms, plan.style)
+    corpus = replace(corpus, config=corpus.config.model_copy(update={"facts": plan.facts}))
     if settings.learn_from:
         return [distil.student_stage(settings, corpus, taught, store)]
 
@@ -92,7 +93,7 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
         corpus = tagging.with_tagger(corpus, settings.tagger, plan.names, *photos, loader)
         if settings.start and not plan.captioned:
             return [Stage("ps3", corpus, settings.ps3, [])]
-    voice = completer.Voice(corpus.config.naming, plan.style) if corpus.config.naming else None
+    voice = completer.Voice.of(corpus.config) if corpus.config.naming else None
     bare = store.shards(plan.unlabelled)
     lesson = names.lesson_of(settings, plan.completed, forms, plan.new, plan.captioned, store, voice)
     if not (corpus.captioned or (lesson and settings.base)):

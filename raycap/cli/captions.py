@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Captioning = Callable[[Files], "Answers"]
 """Takes files by name, and gives an answer for each."""
 _OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device", "threads")
-_OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording", "names")
+_OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording", "names", "facts")
 
 
 def print_captions(arguments: Namespace, captioned: Captioning, files: Files, alone: bool) -> int:

@@ -12,7 +12,7 @@ from raycap.evaluation.table import as_text, comparison_table
 from raycap.files import file_fingerprint, fingerprint, read_json, write_json, write_text
 from raycap.home import home
 from raycap.locations import Location, location, matching
-from raycap.models.folder import WEIGHTS, model_folder
+from raycap.models.folder import WEIGHTS, fact_columns, model_folder
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import Record, Skipped, Split, skipped_lines, some_names
 from raycap.photos.results import write_results
@@ -54,7 +54,8 @@ def add_commands(commands: Commands) -> None:
 def evaluate(arguments: Namespace) -> None:
     """Caption a data set and score the captions, for each label too."""
     settings = request(arguments, data=arguments.data).resolve(JobSettings, "laptop")
-    table = PhotoTable.of([read_data(settings.data, settings)], SplitRule(most=0))
+    data = read_data(settings.data, settings, facts=fact_columns(arguments.model))
+    table = PhotoTable.of([data], SplitRule(most=0))
     described = [photo for photo in table.photos if photo.captions or photo.labels]
     held_out = [split for split in ("test", "val") if any(photo.split == split for photo in described)]
     chosen = arguments.split or [*held_out, "all"][0]
@@ -122,7 +123,8 @@ def _captions(
     ours, terminal = models["final"], Terminal(Console(file=sys.stderr))
     captions, done = {name: dict[str, str]() for name in models}, 0
     skipped, cut = list[Skipped](), list[str]()
-    answers = caption_photos(ours, ((photo.id, photo) for photo in photos), ours.wishes(beam_size=beam_size))
+    named, facts = ((one.id, one) for one in photos), {one.id: one.facts for one in photos}
+    answers = caption_photos(ours, named, ours.wishes(beam_size=beam_size), facts=facts)
     try:
         while batch := list(islice(answers, _BATCH)):
             for answer in (answer for answer in batch if answer.problem):
@@ -132,7 +134,7 @@ def _captions(
             seen = [(answer.name, answer.encoded) for answer in batch if answer.encoded]
             for name, model in models.items():
                 wishes = model.wishes(beam_size=beam_size)
-                own = batch if model is ours else caption_photos(model, seen, wishes)
+                own = batch if model is ours else caption_photos(model, seen, wishes, facts=facts)
                 captions[name] |= {answer.name: answer.text for answer in own if not answer.problem}
             terminal.show(Progress("captions", done := done + len(batch), len(photos)))
     finally:

@@ -3,8 +3,8 @@
 import sys
 import warnings
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +21,11 @@ from raycap.errors import InputError
 from raycap.files import local_path, writing
 from raycap.home import local_home
 from raycap.locations import Files, Location, location
+from raycap.models.folder import fact_columns
 from raycap.photos.bottom_up import BottomUp
 from raycap.photos.readers.folders import find_photos
 from raycap.photos.results import OUTPUT_SUFFIXES, PAGE
-from raycap.photos.tags import read_tags
+from raycap.photos.tags import read_facts, read_tags
 from raycap.runs.terminal import quiet_terminal
 from raycap.text.forms import WordForms
 from raycap.text.labels import Texts
@@ -61,6 +62,8 @@ def add_commands(commands: Commands) -> None:
     captioning.add_argument("--prompt", help="The instruction for a pretrained model that is used as it is.")
     about = "Put each photo's own tags into its caption: from a table, or its folder's name."
     captioning.add_argument("--tags", metavar="TABLE|folders", help=about)
+    about = "Each photo's cells in the columns that the model's prompt names."
+    captioning.add_argument("--facts", metavar="TABLE", help=about)
     about = "A name on each line. A photo gets one of them, or none, in place of the model's own names."
     captioning.add_argument("--names", metavar="FILE", help=about)
     captioning.add_argument("--wording", metavar="FILE", help="Rewords tags: `tenniscourt, tennis court`.")
@@ -93,7 +96,9 @@ def caption(arguments: Namespace) -> None:
             raise InputError("--sample cannot keep to constraints; leave it out.")
         rules = CaptionRules.of(arguments.must, arguments.never, arguments.pattern, forms)
     arguments.listed = read_names(location(arguments.names)) if arguments.names else []
-    captioned = partial(_captioned, arguments, rules, _read_tags(arguments, files))
+    captioned = partial(
+        _captioned, arguments, rules, _read_tags(arguments, files), _read_facts(arguments, files)
+    )
     if out:
         count = write_captions(arguments, captioned, files, out)
     else:
@@ -109,17 +114,39 @@ def _read_tags(arguments: Namespace, files: Files) -> dict[str, tuple[str, ...]]
         return {}
     if arguments.sample:
         raise InputError("--sample cannot keep to --tags; leave it out.")
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always")
+    with _warnings_shown():
         tags = read_tags(arguments.tags, files, column_settings(arguments))
-    for note in notes:
-        _warn(str(note.message))
     if len(tags) < len(files):
         _warn(f"{len(files) - len(tags):,} of {len(files):,} photos have no tag, and are captioned freely")
     return tags
 
 
-def _captioned(arguments: Namespace, rules: CaptionRules | None, tags: Texts, files: Files) -> "Answers":
+def _read_facts(arguments: Namespace, files: Files) -> dict[str, tuple[str, ...]]:
+    columns, facts = fact_columns(arguments.model), {}
+    if arguments.facts and not columns:
+        raise InputError(
+            "--facts needs a model that has learnt with a {column} in its --prompt; leave it out."
+        )
+    if arguments.facts:
+        with _warnings_shown():
+            facts = read_facts(location(arguments.facts), files, columns, column_settings(arguments))
+    if columns and (lacking := len(files) - sum(map(any, facts.values()))):
+        _warn(f"{lacking:,} of {len(files):,} photos have no {' or '.join(columns)} from --facts")
+    return facts
+
+
+@contextmanager
+def _warnings_shown() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        yield
+    for note in notes:
+        _warn(str(note.message))
+
+
+def _captioned(
+    arguments: Namespace, rules: CaptionRules | None, tags: Texts, facts: Texts, files: Files
+) -> "Answers":
     """An answer for each file, as soon as it is there."""
     if not files:
         return
@@ -131,7 +158,7 @@ def _captioned(arguments: Namespace, rules: CaptionRules | None, tags: Texts, fi
     wishes = wishes._replace(sampled=arguments.sample, confidence=arguments.confidence)
     forms = tag_forms(model, tags, arguments.wording) if tags else {}
     source = _on_ray if arguments.workers else partial(_here, model)
-    with closing(source(arguments, files, wishes, forms)) as answers:
+    with closing(source(arguments, files, wishes, forms, facts)) as answers:
         for answer in answers:
             if answer.problem and _is_one_file(arguments):
                 raise refusal(files[answer.name], answer.problem)
@@ -139,7 +166,7 @@ def _captioned(arguments: Namespace, rules: CaptionRules | None, tags: Texts, fi
 
 
 def _here(
-    model: "TrainedModel", arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags"
+    model: "TrainedModel", arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags", facts: Texts
 ) -> "Answers":
     import torch
 
@@ -153,7 +180,7 @@ def _here(
         source = BottomUp.open(local_path(arguments.features))
         regions = (source.place(name).read(model.config.channels) for name in files)
         photos = zip(files, (Encoded(torch.tensor(own).half().float()) for own in regions), strict=True)
-    for answer in caption_photos(model, photos, wishes, tags):
+    for answer in caption_photos(model, photos, wishes, tags, facts):
         if arguments.attention and answer.encoded:
             maps = attention_maps(model, answer.encoded.features, answer.text)
             with writing(local_path(arguments.attention) / f"{answer.name}.png") as scratch:
@@ -161,7 +188,7 @@ def _here(
         yield answer
 
 
-def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") -> "Answers":
+def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags", facts: Texts) -> "Answers":
     from raycap.models.captioning import Captioned, caption_photos
     from raycap.models.trained import load_model
 
@@ -171,7 +198,7 @@ def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") 
     def build(device: str) -> Callable[[Any], object]:
         model = load_model(source, device, prompt)
         model = model.with_names(listed) if listed else model
-        return lambda part: [answer[:6] for answer in caption_photos(model, part[0], wishes, part[1])]
+        return lambda part: [answer[:6] for answer in caption_photos(model, part[0], wishes, *part[1:])]
 
     device = None if arguments.device == "auto" else arguments.device
     settings = cluster_settings(workers=arguments.workers, device=device, threads=arguments.threads)
@@ -183,7 +210,10 @@ def _on_ray(arguments: Namespace, files: Files, wishes: "Wishes", tags: "Tags") 
         check_shared([], [*([] if isinstance(source, str) else [source]), named[0][1], named[-1][1]])
         size = max(min(_PHOTOS_IN_A_TASK, -(-len(named) // slots.count)), -(-len(named) // _MOST_TASKS))
         groups = (named[start : start + size] for start in range(0, len(named), size))
-        parts = [(group, {name: tags[name] for name, _ in group if name in tags}) for group in groups]
+        parts = [
+            (group, *({name: own[name] for name, _ in group if name in own} for own in (tags, facts)))
+            for group in groups
+        ]
         yield from (Captioned(*answer) for part in on_actors(build, parts, slots) for answer in part)
 
 

@@ -113,7 +113,11 @@ class Loader:
         tagger = None
         if start:
             earlier = read_description(start.folder)[0]
-            values |= {"names": {**earlier.names, **values["names"]}, "style": earlier.style}
+            values |= {
+                "names": {**earlier.names, **values["names"]},
+                "style": earlier.style,
+                "facts": earlier.facts,
+            }
             if earlier.naming:
                 values["naming"], tagger = earlier.naming, location(start.folder) / WEIGHTS
         values |= {"style": style} if style else {}

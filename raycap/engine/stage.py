@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raycap.engine.worker import StageRun
 
 
-PLAIN = ("captions", "features")
+PLAIN = ("captions", "features", "facts")
 """The columns of a usual batch."""
 
 

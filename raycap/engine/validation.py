@@ -80,8 +80,9 @@ def caption_shards(
 ) -> dict[str, str]:
     """Captions by image id, on every worker."""
     captions = []
-    for rows in own_batches(shards, ["id", "features"]):
+    for rows in own_batches(shards, ["id", "features", "facts"]):
         seen = zip(rows["id"].to_pylist(), collate.regions(rows, "features"), strict=True)
         photos = ((name, Encoded(own, (verdicts or {}).get(name, Verdict()))) for name, own in seen)
-        captions += [(answer.name, answer.text) for answer in caption_photos(model, photos)]
+        facts = dict(zip(rows["id"].to_pylist(), rows["facts"].to_pylist(), strict=True))
+        captions += [(answer.name, answer.text) for answer in caption_photos(model, photos, facts=facts)]
     return dict(sorted(gather(captions)))

@@ -14,11 +14,13 @@ from torch import Tensor
 from raycap.cluster.peers import gather, wait_for_all, worker_count
 from raycap.engine.agenda import Agenda, StagePlan, seed_from
 from raycap.engine.context import Context, Networks
+from raycap.engine.features import Batch
 from raycap.engine.loop import Alarm, Logged, TrainingLoop, diverged, learners_in
 from raycap.engine.stage import BatchMaker, make_step
 from raycap.engine.validation import LABELLED, MERIT, caption_shards
 from raycap.files import copy_file, writing
 from raycap.metrics.captions import Scores
+from raycap.models.pretrained import PretrainedCaptioner
 from raycap.models.tagger import Tagger
 from raycap.models.weights import load_weights, peek_state
 from raycap.photos.results import write_results
@@ -118,13 +120,13 @@ class StageRun:
             for source, own in zip(stage.sources, tables, strict=True):
                 if source.maker:
                     self.maker = stack.enter_context(source.maker(self, source, own))
-                batches.append(self.maker if source.maker else map(self.context.collate, own))
+                batches.append(self.maker if source.maker else map(self._collate, own))
 
             def step(rows: pa.Table | None) -> Logged:
                 """The loop reads the first source, so that it can tell waiting from working."""
                 others = [next(own) for own in (batches if rows is None else batches[1:])]
                 self._made = others[-1] if self.maker else None
-                return self.step(*others) if rows is None else self.step(self.context.collate(rows), *others)
+                return self.step(*others) if rows is None else self.step(self._collate(rows), *others)
 
             first = next(iter(streams.values()))
             torch.manual_seed(seed_from(first.seed + self.start, worker.rank))
@@ -175,6 +177,14 @@ class StageRun:
             state["mlflow_run_id"] = self.run.read_record().mlflow_run_id
             files.save(files.at(done), done, self.trained, state)
             files.prune(done, self.checkpoints.keep, self.best_step)
+
+    def _collate(self, rows: pa.Table) -> Batch:
+        """With each photo's facts in its prompt."""
+        batch, config = self.context.collate(rows), self.stage.corpus.config
+        if config.facts.columns and isinstance(model := self.networks.captioner, PretrainedCaptioner):
+            instructions = config.instructions(rows["facts"].to_pylist())
+            return replace(batch, features=model.prompted(batch.features, instructions))
+        return batch
 
     def _log(self, done: int, terms: dict[str, float]) -> None:
         self.emit(Progress(self.stage.name, done, self.stage.schedule.steps, terms))

@@ -19,13 +19,14 @@ from raycap.decoding.settings import SearchSettings
 from raycap.engine.features import read_regions
 from raycap.files import fingerprint
 from raycap.models.captioner import Captioner
+from raycap.models.folder import ModelConfig
 from raycap.models.naming import Naming, Verdict
 from raycap.models.precision import autocast
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.writing import Written, offered, write
+from raycap.models.writing import Written, prompted, write
 from raycap.settings import Precision
+from raycap.text.facts import Values
 from raycap.text.phrases import finder, folded
-from raycap.text.style import Style
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec
 
@@ -62,10 +63,16 @@ class Completer:
 
     def __call__(self, model: Captioner, rows: pa.Table, draw: int) -> Captions:
         seed = int(fingerprint([self.seed, draw, rows["id"].to_pylist()]), 16) >> 1
-        return self.complete(model, self._regions(model, rows), self.demands(rows, draw), seed)
+        facts = rows["facts"].to_pylist() if "facts" in rows.column_names else ()
+        return self.complete(model, self._regions(model, rows), self.demands(rows, draw), seed, facts)
 
     def complete(
-        self, model: Captioner, features: Tensor, demands: Sequence[Demand], seed: int = 0
+        self,
+        model: Captioner,
+        features: Tensor,
+        demands: Sequence[Demand],
+        seed: int = 0,
+        facts: Sequence[Values] = (),
     ) -> Captions:
         automata = [self.constraints.automaton(demand) for demand in demands]
         noise = self._noise(features, seed)
@@ -90,7 +97,12 @@ class Voice(NamedTuple):
     """Of a model with a tagger."""
 
     naming: Naming
-    style: Style
+    config: ModelConfig
+
+    @classmethod
+    def of(cls, config: ModelConfig) -> "Voice":
+        assert config.naming
+        return cls(config.naming, config)
 
 
 @dataclass(frozen=True)
@@ -105,14 +117,23 @@ class NamingCompleter(Completer):
     def features(self, model: Captioner, rows: pa.Table, draw: int) -> Tensor:
         assert isinstance(model, PretrainedCaptioner)
         verdicts = [Verdict(demand.required) for demand in self.demands(rows, draw)]
-        return offered(model, self._regions(model, rows), self.voice.naming, verdicts)
+        return prompted(
+            model, self._regions(model, rows), self.voice.config, rows["facts"].to_pylist(), verdicts
+        )
 
     def complete(
-        self, model: Captioner, features: Tensor, demands: Sequence[Demand], seed: int = 0
+        self,
+        model: Captioner,
+        features: Tensor,
+        demands: Sequence[Demand],
+        seed: int = 0,
+        facts: Sequence[Values] = (),
     ) -> Captions:
         assert isinstance(model, PretrainedCaptioner)
-        naming, style = self.voice
-        strictest = [naming.guides(Verdict(demand.required), style, Guide())[:1] for demand in demands]
+        (naming, config), facts = self.voice, facts or [()] * len(demands)
+        features = prompted(model, features, config, facts, [Verdict()] * len(facts))
+        wanted = zip(demands, (Guide(must=config.facts.required(own)) for own in facts), strict=True)
+        strictest = [naming.guides(Verdict(one.required), config.style, guide)[:1] for one, guide in wanted]
         weaker = {name: own * _STYLE if "lora_B" in name else own for name, own in model.state_dict().items()}
         hasty, noise = _Hasty(model, self.search.min_words), self._noise(features, seed)
         with model.using(weaker):
@@ -129,7 +150,7 @@ def is_sound(caption: Written, guide: Guide) -> bool:
     """Not if it was cut short, repeats three words, or cites print, which a small model invents."""
     words = tokenize(caption.text)
     triples = list(zip(words, words[1:], words[2:], strict=False))
-    cites = _PRINT.search(finder(frozenset(chain(*guide.names))).sub("", folded(caption.text)))
+    cites = _PRINT.search(finder(frozenset(chain(*guide.names, *guide.must))).sub("", folded(caption.text)))
     return not (caption.is_cut or cites) and len(set(triples)) == len(triples)
 
 

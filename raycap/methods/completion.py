@@ -31,7 +31,7 @@ from raycap.runs.events import Progress
 
 if TYPE_CHECKING:
     from raycap.cluster.pool import Pool
-COLUMNS = ("id", "labels", "features")
+COLUMNS = ("id", "labels", "features", "facts")
 _BATCH = 32
 
 
@@ -187,7 +187,7 @@ class Completing:
         if self.voice and isinstance(model, PretrainedCaptioner):
             kind, search = (
                 partial(NamingCompleter, voice=self.voice),
-                with_room(search, model, self.voice.naming),
+                with_room(search, model, self.voice.naming.wordings),
             )
         how = context.codec, search, context.channels, setup.features.precision
         complete = kind(self.labels, *how, self.seed, own.noise, own.names_once)

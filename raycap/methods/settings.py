@@ -83,7 +83,8 @@ class BaseModelSettings(JobSettings):
     revision: str | None = None
     """The base's commit on the hub. By default a fixed one for the default base, and else the newest."""
     prompt: str = DEFAULT_PROMPT
-    """The instruction that the base gets with each photo."""
+    """The instruction that the base gets with each photo. In `raycap train`, {place} stands for the
+    photo's cell in that column of your table."""
     picture_size: Annotated[int, Field(ge=64, le=2048)] | Literal[0] | None = None
     """The longest side, in pixels, at which the base sees a photo. More gives it more tiles or tokens, for
     labels and small print, and costs as much more. By default one picture of the base's own size, or 768."""

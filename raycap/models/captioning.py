@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -27,9 +27,11 @@ from raycap.models.folder import ModelConfig
 from raycap.models.hub import english_words
 from raycap.models.naming import Verdict
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.writing import Written, offered, with_room, write
+from raycap.models.writing import Written, prompted, with_room, write
 from raycap.photos.record import Record
+from raycap.text.facts import Values
 from raycap.text.labels import Forms, Phrases, Texts, label_key
+from raycap.text.style import Style
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary, can_say
 from raycap.text.wording import label_forms, read_wording, written_forms
@@ -92,6 +94,7 @@ def caption_photos(
     photos: Iterable[tuple[str, Shown]],
     wishes: Wishes | None = None,
     tags: Tags | None = None,
+    facts: Mapping[str, Values] | None = None,
 ) -> Iterator[Captioned]:
     """An answer for each named photo, in their order and as soon as it is there."""
     left = iter(photos)
@@ -107,7 +110,10 @@ def caption_photos(
             with ONE_THREAD:
                 encoded = seen if isinstance(seen[0], Encoded) else model.encoded(seen)
                 named = dict(zip(opened, encoded, strict=True))
-                answers |= {one.name: one for one in _captions(model, named, wishes or Wishes(), tags or {})}
+                answers |= {
+                    one.name: one
+                    for one in _captions(model, named, wishes or Wishes(), tags or {}, facts or {})
+                }
         yield from (answers[name] for name, _ in batch)
 
 
@@ -121,13 +127,20 @@ def open_photo(photo: Photo | Record) -> Image.Image:
 
 @torch.no_grad()
 def _captions(
-    model: "TrainedModel", photos: Mapping[str, Encoded], wishes: Wishes, tags: Tags
+    model: "TrainedModel",
+    photos: Mapping[str, Encoded],
+    wishes: Wishes,
+    tags: Tags,
+    facts: Mapping[str, Values],
 ) -> Iterator[Captioned]:
     features = pad_sequence([one.features for one in photos.values()], batch_first=True).to(model.device)
     given = [tags.get(name, ()) for name in photos]
     if isinstance(model.captioner, PretrainedCaptioner):
         verdicts = [one.verdict for one in photos.values()]
-        features, written = _by_a_base(model.captioner, model.config, features, verdicts, given, wishes)
+        known = [facts.get(name, ()) for name in photos]
+        features, written = _by_a_base(
+            model.captioner, model.config, features, verdicts, given, known, wishes
+        )
     else:
         written = _by_words(model, features, given, wishes)
     alternatives = model.alternatives(features) if wishes.confidence else [[]] * len(photos)
@@ -148,23 +161,35 @@ def _by_a_base(
     features: Tensor,
     found: list[Verdict],
     tags: list[PhotoTags],
+    facts: list[Values],
     wishes: Wishes,
 ) -> tuple[Tensor, Sequence[Written | None]]:
     """Also gives the features with the prompts that the captions were written for."""
     search, wanted = wishes.search or config.search, wishes.rules.guide if wishes.rules else Guide()
-    guides, noise = [[replace(wanted, must=wanted.must + own)] for own in tags], None
     if naming := config.naming:
         settled = [naming.settled(verdict, own, wanted) for verdict, own in zip(found, tags, strict=True)]
+        found, search = [verdict for verdict, _ in settled], with_room(search, base, naming.wordings)
         guides = [naming.guides(verdict, config.style, own) for verdict, own in settled]
-        search = with_room(search, base, naming)
-        features = offered(base, features, naming, [verdict for verdict, _ in settled])
-        if wishes.sampled:
-            seeded = torch.Generator(features.device).manual_seed(int(torch.randint(1 << 62, ())))
-            search, noise = search.model_copy(update={"beam_size": 1}), Noise(1.0, seeded)
-    elif wishes.sampled:
+    else:
+        guides = [[replace(wanted, must=wanted.must + own)] for own in tags]
+    if config.facts.columns:
+        required = list(map(config.facts.required, facts))
+        search = with_room(search, base, (" ".join(chain(*own)) for own in required))
+        guides = [_with_facts(own, must, config.style) for own, must in zip(guides, required, strict=True)]
+    features, noise = prompted(base, features, config, facts, found), None
+    if wishes.sampled and not (naming or config.facts.columns):
         rows = sample(base, features, 1, search.max_words).ids[:, 0].tolist()
         return features, [Written.of(ids, base.codec, search) for ids in rows]
+    if wishes.sampled:
+        seeded = torch.Generator(features.device).manual_seed(int(torch.randint(1 << 62, ())))
+        search, noise = search.model_copy(update={"beam_size": 1}), Noise(1.0, seeded)
     return features, write(base, base.codec, features, search, guides, noise)
+
+
+def _with_facts(guides: list[Guide], must: tuple[Phrases, ...], style: Style) -> list[Guide]:
+    """The first also holds the number of sentences."""
+    every = [replace(guides[0], sentences=style.sentences), *guides]
+    return list(dict.fromkeys(replace(one, must=tuple(dict.fromkeys(one.must + must))) for one in every))
 
 
 def _by_words(

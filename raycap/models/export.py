@@ -118,6 +118,10 @@ def export(run: Location, out: Location) -> None:
         processor_of(base.name, base.revision, base.picture_size).save_pretrained(scratch)
         public = base.model_dump() | ({"name": Path(base.name).name} if is_folder(base.name) else {})
         text = _README.format(**public, **_code(loaded))
+        if config.facts.columns:
+            text += (
+                f"\nReplace each name in braces with the photo's fact: {', '.join(config.facts.columns)}.\n"
+            )
         if naming := config.naming:
             save_file(read_tensors(folder / WEIGHTS, "tagger"), Path(scratch, "tagger.safetensors"))
             write_json(scratch / "names.json", _names(naming, config.style, base))

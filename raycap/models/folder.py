@@ -1,5 +1,6 @@
 """A model's folder: `model.json` and `weights.safetensors`. Reading the first needs no torch."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pydantic import Field, ValidationError
@@ -17,6 +18,7 @@ from raycap.models.settings import (
     TextEncoderSettings,
 )
 from raycap.settings import Precision, Settings
+from raycap.text.facts import Facts, Values
 from raycap.text.phrases import named_in
 from raycap.text.style import Style
 from raycap.text.vocabulary import Vocabulary
@@ -43,8 +45,13 @@ class ModelConfig(Settings):
     """The labels that it was taught, each with the phrases that name it."""
     names_once: bool = False
     style: Style = Style()
+    facts: Facts = Facts()
     naming: Naming | None = None
     """The names that its tagger decides on."""
+
+    def instructions(self, facts: Iterable[Values]) -> list[str]:
+        """The base's prompt for each photo."""
+        return [self.facts.filled(self.base.prompt if self.base else "", own) for own in facts]
 
     def names_in(self, caption: str) -> list[str]:
         """As the user wrote them, where the model knows that."""
@@ -67,6 +74,12 @@ def read_description(run: str | Location) -> tuple[ModelConfig, Vocabulary]:
     except (KeyError, TypeError, ValidationError):
         raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
     return config, vocabulary
+
+
+def fact_columns(model: str) -> tuple[str, ...]:
+    """Of a run or its model. A pretrained model as it is has none."""
+    is_ours = (model_folder(location(model)) / DESCRIPTION).is_file()
+    return read_description(model)[0].facts.columns if is_ours else ()
 
 
 class StoredModel(NamedTuple):

@@ -80,6 +80,10 @@ class Naming(Settings):
     retired: Phrases = ()
     """The phrases of names that the captioner has learnt, but that no photo is to get."""
 
+    @property
+    def wordings(self) -> list[str]:
+        return [name.said[0] for name in self.names.values()]
+
     def offer(self, prompt: str, verdict: Verdict) -> str:
         offered = [self.names[key].phrases[0] for key in verdict.names] or verdict.kind[:1]
         return f"{prompt} Mention: {', '.join(offered)}." if offered else prompt

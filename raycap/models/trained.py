@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -59,13 +59,16 @@ from raycap.models.settings import BASE_SEARCH, DEFAULT_PROMPT, SIGLIP2, Base, C
 from raycap.models.tagger import Tagger, name_texts
 from raycap.models.updown import UpDownCaptioner
 from raycap.models.weights import load_weights, save_weights
-from raycap.models.writing import offered
-from raycap.photos.readers.cells import labels_in
+from raycap.models.writing import prompted
+from raycap.photos.readers.cells import fact_in, labels_in
+from raycap.text.facts import Values
 from raycap.text.forms import WordForms
 from raycap.text.labels import label_key, label_text
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec, Vocabulary
 
+Known = Mapping[str, object]
+"""A photo's facts, by column."""
 _ALTERNATIVES = 12
 _LONGEST_UNTRAINED = 256
 """Pieces in a caption of a pretrained model as it is, whose prompt may ask for a paragraph."""
@@ -105,10 +108,12 @@ class TrainedModel:
         pattern: str | None = None,
         beam_size: int | None = None,
         tags: str | Sequence[str | Sequence[str]] | None = None,
+        facts: Known | Sequence[Known] | None = None,
     ) -> list[str]:
         """A caption for each photo. A phrase in `must` or `never` stands for its plural too.
 
         `tags` has an entry for each photo: a list, or text with commas. One photo alone takes its own list.
+        `facts` has a mapping for each photo, from the columns that the prompt names.
         """
         if isinstance(photos, Photo):
             photos, tags = [photos], None if tags is None else [labels_in(tags)]
@@ -121,7 +126,8 @@ class TrainedModel:
         forms = tag_forms(self, dict(zip(named, map(labels_in, tags), strict=True))) if tags else {}
         captions = []
         wishes = self.wishes(rules if must or never or pattern else None, beam_size)
-        for answer in caption_photos(self, named.items(), wishes, forms):
+        known = dict(zip(named, self._facts(facts, len(photos)), strict=True))
+        for answer in caption_photos(self, named.items(), wishes, forms, known):
             photo = own if isinstance(own := named[answer.name], str | Location) else answer.name
             if answer.problem:
                 raise refusal(photo, answer.problem)
@@ -130,13 +136,18 @@ class TrainedModel:
             captions.append(answer.text)
         return captions
 
-    def confidence(self, photos: Photo | Sequence[Photo], captions: str | Sequence[str]) -> list[float]:
+    def confidence(
+        self,
+        photos: Photo | Sequence[Photo],
+        captions: str | Sequence[str],
+        facts: Known | Sequence[Known] | None = None,
+    ) -> list[float]:
         """From 0 to 1 for each photo's caption, which may be anybody's."""
         photos = [photos] if isinstance(photos, Photo) else photos
         texts = [captions] if isinstance(captions, str) else captions
         if len(photos) != len(texts):
             raise InputError(f"Got {len(photos)} photos and {len(texts)} captions; give one for each photo.")
-        values = []
+        values, known = [], self._facts(facts, len(photos))
         for number, (photo, text) in enumerate(zip(photos, texts, strict=True)):
             try:
                 picture = open_photo(photo)
@@ -145,10 +156,17 @@ class TrainedModel:
             with ONE_THREAD:
                 ((features, verdict),) = self.encoded([picture])
                 features = features[None]
-                if self.config.naming and isinstance(self.captioner, PretrainedCaptioner):
-                    features = offered(self.captioner, features, self.config.naming, [verdict])
+                if isinstance(self.captioner, PretrainedCaptioner):
+                    features = prompted(self.captioner, features, self.config, [known[number]], [verdict])
                 values.append(agreement(text, self.alternatives(features)[0]))
         return values
+
+    def _facts(self, facts: Known | Sequence[Known] | None, photos: int) -> list[Values]:
+        each = [{}] * photos if facts is None else [facts] if isinstance(facts, Mapping) else list(facts)
+        if len(each) != photos or not all(isinstance(own, Mapping) for own in each):
+            raise InputError(f"Got {photos} photos, but not as many mappings of facts; give one for each.")
+        texts = ({name: fact_in(value) for name, value in own.items()} for own in each)
+        return [self.config.facts.values(own, f"Photo {number}") for number, own in enumerate(texts)]
 
     def with_names(self, names: Sequence[str]) -> "TrainedModel":
         """A model that gives each photo one of these names, or none. It needs no photo of them."""

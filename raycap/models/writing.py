@@ -1,6 +1,6 @@
 """How a base writes the captions of photos whose names are known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -10,8 +10,10 @@ from raycap.decoding.guided import guided_search
 from raycap.decoding.protocol import Decoder
 from raycap.decoding.search import Noise, beam_search
 from raycap.decoding.settings import SearchSettings
-from raycap.models.naming import Naming, Verdict
+from raycap.models.folder import ModelConfig
+from raycap.models.naming import Verdict
 from raycap.models.pretrained import PretrainedCaptioner
+from raycap.text.facts import Values
 from raycap.text.vocabulary import END, Codec
 
 
@@ -25,15 +27,24 @@ class Written(NamedTuple):
         return cls(codec.text(ids), END not in ids[: search.max_words])
 
 
-def offered(model: PretrainedCaptioner, features: Tensor, naming: Naming, found: Sequence[Verdict]) -> Tensor:
-    """The features, with each photo's names in its prompt."""
-    return model.prompted(features, [naming.offer(model.base.settings.prompt, one) for one in found])
-
-
-def with_room(search: SearchSettings, model: PretrainedCaptioner, naming: Naming) -> SearchSettings:
-    """A long name must not cost a caption its end."""
-    longest = max(len(model.codec.spelling(name.said[0])) for name in naming.names.values())
+def with_room(search: SearchSettings, model: PretrainedCaptioner, phrases: Iterable[str]) -> SearchSettings:
+    """A long name or fact must not cost a caption its end."""
+    longest = max((len(model.codec.spelling(phrase)) for phrase in phrases), default=0)
     return search.model_copy(update={"max_words": search.max_words + longest})
+
+
+def prompted(
+    model: PretrainedCaptioner,
+    features: Tensor,
+    config: ModelConfig,
+    facts: Sequence[Values],
+    found: Sequence[Verdict],
+) -> Tensor:
+    """The features, with each photo's facts and names in its prompt."""
+    instructions = config.instructions(facts)
+    if config.naming:
+        instructions = list(map(config.naming.offer, instructions, found))
+    return model.prompted(features, instructions) if config.naming or config.facts.columns else features
 
 
 def write(

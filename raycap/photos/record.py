@@ -39,6 +39,8 @@ class Record:
     """Whether its captions replace any others of the same photo."""
     key: str = ""
     """The hash of the file's bytes, once the photo is in a table."""
+    facts: tuple[str, ...] = ()
+    """For each column that the prompt names."""
 
     @property
     def path(self) -> Location | None:
@@ -100,7 +102,9 @@ def key_of(content: bytes) -> str:
 
 def version_of(photos: Iterable[Record]) -> str:
     """Depends on the content alone, and not on where it lies."""
-    rows = ([one.key, one.id, one.split, one.captions, one.labels, one.rotation] for one in photos)
+    rows = (
+        [one.key, one.id, one.split, one.captions, one.labels, one.rotation, *one.facts] for one in photos
+    )
     return fingerprint(list(map(fingerprint, rows)))
 
 

@@ -19,7 +19,8 @@ SHARD_BYTES = 64 << 20
 GROUP_ROWS = 8
 """A file of the store can be read this many rows at a time."""
 TEXTS = pa.schema({"id": pa.string(), "captions": pa.list_(pa.string()), "labels": pa.list_(pa.string())})
-PLACED = pa.schema([*TEXTS, ("pack", pa.string()), ("row", pa.int32())])
+ALL_TEXTS = TEXTS.append(pa.field("facts", pa.list_(pa.string())))
+PLACED = pa.schema([*ALL_TEXTS, ("pack", pa.string()), ("row", pa.int32())])
 _SHARDS_PER_WINDOW = 4
 
 
@@ -37,7 +38,7 @@ class Shard:
 
     def read(self, columns: Sequence[str], start: int = 0, count: int | None = None) -> pa.Table:
         table = read_table(self.path, PLACED.names).slice(0, self.rows).slice(start, count)
-        if stored := [name for name in columns if name not in TEXTS.names]:
+        if stored := [name for name in columns if name not in ALL_TEXTS.names]:
             features = self._fetch(table["pack"].to_pylist(), table["row"].to_pylist(), stored)
             for name in stored:
                 table = table.append_column(name, features[name])

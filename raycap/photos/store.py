@@ -14,11 +14,11 @@ from raycap.home import cache
 from raycap.locations import Location, matching
 from raycap.photos.record import Record, Records
 from raycap.photos.shards import (
+    ALL_TEXTS,
     GROUP_ROWS,
     PLACED,
     SHARD_BYTES,
     SHARD_ROWS,
-    TEXTS,
     Shard,
     Shards,
     read_footer,
@@ -88,7 +88,7 @@ class Store:
     def _shard(self, photos: list[Record]) -> Shard:
         keys = list(map(self.key, photos))
         places = [self.places[key] for key in keys]
-        texts = [{name: getattr(photo, name) for name in TEXTS.names} for photo in photos]
+        texts = [{name: getattr(photo, name) for name in ALL_TEXTS.names} for photo in photos]
         digest = fingerprint([self.folder.name, keys, texts])
         if read_footer(path := cache("shards", f"{fingerprint([digest, places])}.parquet")) is None:
             rows = [text | place._asdict() for text, place in zip(texts, places, strict=True)]

@@ -7,7 +7,7 @@ from typing import get_args
 
 from raycap.errors import InputError
 from raycap.locations import location
-from raycap.photos.readers.descriptions import Described
+from raycap.photos.readers.descriptions import Described, merged_facts
 from raycap.photos.record import (
     DataSet,
     Record,
@@ -127,6 +127,7 @@ def _merged(records: list[Record]) -> Record:
         split=max((record.split for record in records), key=get_args(Split).index),
         captions=tuple(said.captions),
         labels=tuple(sorted({label for record in records for label in record.labels})),
+        facts=merged_facts(record.facts for record in records),
         rotation=max(record.rotation for record in records),
         corrected=any(set(record.captions) - set(said.captions) for record in records),
     )

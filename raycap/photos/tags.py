@@ -1,16 +1,17 @@
-"""The tags that a user already has for the photos to caption."""
+"""The tags and facts that a user already has for the photos to caption."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from raycap.errors import InputError
 from raycap.locations import Location, location, stamps
-from raycap.photos.readers.descriptions import Description
+from raycap.photos.readers.columns import listed, named_columns
+from raycap.photos.readers.descriptions import Description, merged_facts
 from raycap.photos.readers.folders import folder_labels
 from raycap.photos.readers.names import PhotoNames
 from raycap.photos.readers.rows import check_options, describe
-from raycap.photos.readers.tabular import Table, read_annotations
+from raycap.photos.readers.tabular import Table, json_table, read_annotations
 from raycap.photos.record import some_names
 from raycap.photos.settings import DataSettings
 
@@ -32,12 +33,6 @@ def read_tags(
     reading = describe(table, names, settings, "label")
     rows = reading.descriptions
     photos = _photos_of(rows, path, files, names)
-    if not any(photos):
-        first = f", such as {rows[0].photo}" if rows else ""
-        raise InputError(
-            f"{path}: names other photos{first}, and none of the {len(files):,} to caption; "
-            "check the path, or choose the column with --photo-column."
-        )
     tags: dict[str, dict[str, None]] = defaultdict(dict)
     for photo, row in zip(photos, rows, strict=True):
         if photo and row.labels:
@@ -51,6 +46,30 @@ def read_tags(
     return {photo: tuple(found) for photo, found in tags.items()}
 
 
+def read_facts(
+    path: Location, files: Mapping[str, Location], columns: Sequence[str], settings: DataSettings
+) -> dict[str, tuple[str, ...]]:
+    """By the names in `files`, each photo's values in these columns."""
+    source = read_annotations(path, names := PhotoNames(files))
+    table = source if isinstance(source, Table) else json_table(source)
+    if lacking := [name for name in columns if not named_columns(table, name)]:
+        raise InputError(
+            f"{path}: has no column {lacking[0]!r}, which the model's prompt names (the columns are "
+            f"{listed(table)}); add it, if need be empty."
+        )
+    nothing_else = settings.model_copy(update={"caption_column": "none", "label_column": "none"})
+    rows, facts = (
+        describe(table, names, nothing_else, None, columns).descriptions,
+        dict[str, tuple[str, ...]](),
+    )
+    for photo, row in zip(_photos_of(rows, path, files, names), rows, strict=True):
+        if photo:
+            facts[photo] = merged_facts([facts.get(photo, ()), row.facts])
+    for note in table.notes:
+        warnings.warn(f"{path}: {note}", stacklevel=2)
+    return facts
+
+
 def _photos_of(
     rows: list[Description], table: Location, files: Mapping[str, Location], names: PhotoNames
 ) -> list[str | None]:
@@ -60,7 +79,14 @@ def _photos_of(
     there = stamps(paths) if any(path in given for path in paths) else {}
     others = [row for row, path in zip(rows, paths, strict=True) if path not in there]
     guessed = iter(names.resolve(others, table))
-    return [given.get(path) if path in there else next(guessed) for path in paths]
+    photos = [given.get(path) if path in there else next(guessed) for path in paths]
+    if not any(photos):
+        first = f", such as {rows[0].photo}" if rows else ""
+        raise InputError(
+            f"{table}: names other photos{first}, and none of the {len(files):,} to caption; "
+            "check the path, or choose the column with --photo-column."
+        )
+    return photos
 
 
 def _from_folders(files: Mapping[str, Location]) -> dict[str, tuple[str, ...]]:

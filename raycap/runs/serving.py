@@ -11,9 +11,10 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import raycap
-from raycap.files import copy_file
+from raycap.errors import InputError
+from raycap.files import copy_file, parse_json
 from raycap.locations import Location, files_below
-from raycap.models.folder import DESCRIPTION, WEIGHTS
+from raycap.models.folder import DESCRIPTION, WEIGHTS, read_description
 
 _FIELDS = ("Summary", "Requires-Python", "Provides-Extra", "Requires-Dist")
 
@@ -25,8 +26,12 @@ def as_mlflow_model(folder: Location) -> Iterator[Path]:
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 
+    columns = (name for name in read_description(folder)[0].facts.columns if name != "image")
+    optional = dict.fromkeys(["tags", "facts", *columns])
     signature = ModelSignature(
-        Schema([ColSpec("binary", "image"), ColSpec(AnyType(), "tags", required=False)]),
+        Schema(
+            [ColSpec("binary", "image"), *(ColSpec(AnyType(), name, required=False) for name in optional)]
+        ),
         Schema([ColSpec("string", "caption")]),
         ParamSchema([ParamSpec(name, "string", [], (-1,)) for name in ("must", "never")]),
     )
@@ -52,12 +57,24 @@ class _Served:
         self.model = load_model(Path(folder))
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """From a data frame with files' bytes under `image`, and perhaps `tags`, to one with `caption`."""
+        """From files' bytes under `image`, and perhaps `tags` and facts, to a frame with `caption`."""
         must, never = (list((params or {}).get(name, ())) for name in ("must", "never"))
         tags = [own.tolist() if hasattr(own, "tolist") else own for own in model_input.get("tags", ())]
         photos = list(map(bytes, model_input["image"]))
-        captions = self.model.caption(photos, must=must, never=never, tags=tags or None)
+        columns, rows = self.model.config.facts.columns, model_input.to_dict("records")
+        facts = [
+            {name: row[name] for name in columns if name in row} | _mapping(row.get("facts")) for row in rows
+        ]
+        captions = self.model.caption(photos, must=must, never=never, tags=tags or None, facts=facts)
         return model_input[[]].assign(caption=captions)
+
+
+def _mapping(cell: Any) -> dict[str, object]:
+    """An object, or its JSON text."""
+    cell = parse_json(cell, "facts") if isinstance(cell, str) and cell else cell
+    if cell and not isinstance(cell, dict | float):  # pandas has NaN for a missing cell
+        raise InputError('facts: expected an object such as {"place": "Lund"}; correct it.')
+    return cell if isinstance(cell, dict) else {}
 
 
 def _load_pyfunc(folder: str) -> _Served:

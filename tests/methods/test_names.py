@@ -108,7 +108,12 @@ def test_the_real_base_completes_labels_into_sound_captions(folder):
     )
     demands = [labels.all_of([label_key(name)], "") for name in FIRST.values()]
     how = labels, model.vocabulary, SearchSettings(beam_size=2, max_words=40), 0, "auto", 0
-    named = NamingCompleter(*how, voice=Voice(naming, Style(openings=("",), sentences=1)))
+    named = NamingCompleter(
+        *how,
+        voice=Voice.of(
+            model.config.model_copy(update={"naming": naming, "style": Style(openings=("",), sentences=1)})
+        ),
+    )
     kept = zip(FIRST.values(), named.complete(model.captioner, features, demands), strict=True)
     assert sum(" ".join(words or ()).startswith(name) for name, words in kept) >= 2
     (free,) = Completer(*how).complete(model.captioner, features[:1], demands[:1])

@@ -1,6 +1,7 @@
 """What a column's name says of it, and the captions or labels in a cell, which may hold a list."""
 
 import ast
+import datetime
 import json
 import math
 import re
@@ -87,6 +88,13 @@ def is_number(text: str) -> bool:
 
 def captions_in(value: Any) -> list[str]:
     return list(_texts(_unpacked(value), "caption"))
+
+
+def fact_in(value: Any) -> str:
+    """A list's items have commas between them. pandas writes a year as 1987.0 where another is missing."""
+    if isinstance(value, datetime.date):
+        return str(value).removesuffix(" 00:00:00")
+    return re.sub(r"^(\d{4})\.0$", r"\1", ", ".join(_texts(value, "label")))
 
 
 def labels_in(value: Any) -> list[str]:

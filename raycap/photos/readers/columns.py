@@ -41,6 +41,7 @@ class Columns:
     one_hot: list[int] = field(default_factory=list)
     """Each is named after a label, and holds a yes or a no."""
     split: int | None = None
+    facts: list[int | None] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -79,13 +80,18 @@ def named_columns(table: Table, option: str) -> list[int] | None:
 
 
 def choose_columns(
-    table: Table, names: PhotoNames, settings: DataSettings, expected: Role | None = None
+    table: Table,
+    names: PhotoNames,
+    settings: DataSettings,
+    expected: Role | None = None,
+    facts: Sequence[str] = (),
 ) -> Columns:
     """`expected` is what the table was given for, if that is known."""
     columns = Columns((named_columns(table, settings.photo_column) or [_photo_column(table, names)])[0])
     captions = named_columns(table, settings.caption_column)
     labels = named_columns(table, settings.label_column)
-    taken = {columns.photo, *(captions or ()), *(labels or ())}
+    columns.facts = [next(iter(named_columns(table, name) or ()), None) for name in facts]
+    taken = {columns.photo, *(captions or ()), *(labels or ()), *columns.facts}
     free = [place for place in range(len(table.columns)) if place not in taken]
     splits = [place for place in free if role_of(table.columns[place]) == "split"]
     columns.split = next((place for place in splits if not _are_flags(table, [place])), None)

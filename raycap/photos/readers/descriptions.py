@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 from raycap.errors import InputError
@@ -37,6 +38,12 @@ class Description(NamedTuple):
     """The photo itself, where the file holds it."""
     key: str = ""
     """The photo's, where the review page wrote the row."""
+    facts: tuple[str, ...] = ()
+
+
+def merged_facts(rows: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """Of one photo. A later row's value replaces an earlier one, and an empty cell does not."""
+    return tuple(next(filter(None, reversed(own)), "") for own in zip_longest(*rows, fillvalue=""))
 
 
 @dataclass
@@ -47,6 +54,7 @@ class Described:
     labels: set[str] = field(default_factory=set)
     split: Split | None = None
     corrected: bool = False
+    facts: tuple[str, ...] = ()
 
     def add_captions(self, captions: Iterable[str]) -> None:
         """From one file. It may repeat a caption, but what another file has said is not counted again."""

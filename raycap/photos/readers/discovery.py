@@ -35,10 +35,11 @@ def read_data(
     used_for: Use = "data",
     classes: Sequence[str] = (),
     ignored: Location | None = None,
+    facts: Sequence[str] = (),
 ) -> DataSet:
     """Read the annotations alone. Records come in a fixed, shuffled order, with what they are `used_for`.
 
-    `classes` narrows Open Images down. The file `ignored` describes nothing.
+    `classes` narrows Open Images down. The file `ignored` describes nothing. `facts` are columns of tables.
     """
     if path != SCENES and is_prepared(location(path)):
         data = read_prepared(location(path))
@@ -48,7 +49,7 @@ def read_data(
         elif used_for == "unlabelled":
             data = _read_photos(location(path))
         else:
-            data = _read_annotations(location(path), settings, classes, ignored)
+            data = _read_annotations(location(path), settings, classes, ignored, facts)
         checked = (_checked(record, data.source) for record in data.records)
         data = replace(data, records=sorted(checked, key=lambda record: fingerprint(record.id)))
         corrections = [_checked(record, data.source) for record in data.corrections if used_for == "data"]
@@ -82,17 +83,21 @@ def _read_photos(folder: Location) -> DataSet:
 
 
 def _read_annotations(
-    path: Location, settings: DataSettings, classes: Sequence[str], ignored: Location | None
+    path: Location,
+    settings: DataSettings,
+    classes: Sequence[str],
+    ignored: Location | None,
+    facts: Sequence[str],
 ) -> DataSet:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; give the folder that holds the data set.")
     if path.is_file():
         is_json = path.suffix.lower() == ".json"
         documents = _karpathy_documents([path]) if is_json else []
-        return read_karpathy(documents[0]) if documents else read_own(path, settings)
+        return read_karpathy(documents[0]) if documents else read_own(path, settings, None, facts)
     if raw := _read_published(path, settings, classes):
         return replace(raw, notes=[*raw.notes, *_left_over(path, raw)])
-    return read_own(path, settings, ignored)
+    return read_own(path, settings, ignored, facts)
 
 
 def _read_published(path: Location, settings: DataSettings, classes: Sequence[str]) -> DataSet | None:
@@ -142,7 +147,7 @@ def _checked(record: Record, source: str) -> Record:
             f"{source}: a caption of image {record.id} has {max(lengths):,} words, and the limit is "
             f"{MAX_CAPTION_WORDS}; shorten it, or close the quote that swallows the rows after it."
         )
-    if _HALF_CHARACTER.search("".join((record.id, *record.captions, *record.labels))):
+    if _HALF_CHARACTER.search("".join((record.id, *record.captions, *record.labels, *record.facts))):
         raise InputError(f"{source}: a name or text of image {record.id!a} is not valid Unicode; retype it.")
     captions = (unicodedata.normalize("NFC", caption) for caption in compress(record.captions, lengths))
     return replace(record, captions=tuple(captions))

@@ -1,14 +1,14 @@
 """A user's own photos, with whatever describes them: tables, a file for each photo, or their folders."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from raycap.data.images import suffix_of
 from raycap.errors import InputError
 from raycap.files import decode_together, read_bytes, read_lines
 from raycap.locations import Location, is_out_of_reach, location
-from raycap.photos.readers.descriptions import Described, Description, NotUnderstoodError
+from raycap.photos.readers.descriptions import Described, Description, NotUnderstoodError, merged_facts
 from raycap.photos.readers.folders import Folder, folder_labels
 from raycap.photos.readers.names import (
     PhotoNames,
@@ -41,16 +41,20 @@ _LARGEST_TEXT = 100 << 20
 """A larger `.txt` in a folder holds word vectors or the like."""
 
 
-def read_own(path: Location, settings: DataSettings, ignored: Location | None = None) -> DataSet:
+def read_own(
+    path: Location, settings: DataSettings, ignored: Location | None = None, facts: Sequence[str] = ()
+) -> DataSet:
     """From a folder, or from one file and the photos around it."""
-    return _Reader(path, settings, ignored).read()
+    return _Reader(path, settings, ignored, facts).read()
 
 
 class _Reader:
     """Each step takes the files that it understands out of `waiting`. What is left is reported."""
 
-    def __init__(self, path: Location, settings: DataSettings, ignored: Location | None) -> None:
-        self.path, self.settings = path, settings
+    def __init__(
+        self, path: Location, settings: DataSettings, ignored: Location | None, facts: Sequence[str]
+    ) -> None:
+        self.path, self.settings, self.facts = path, settings, facts
         self.is_one_file = path.is_file()
         self.folder = Folder.around(path) if self.is_one_file else Folder(path)
         self.photos: dict[str, Location | Packed] = dict(self.folder.photos)
@@ -163,7 +167,7 @@ class _Reader:
                 if isinstance(source, Table):
                     tables.append(Table(file, source.columns, source.rows[:100], source.has_header))
                     self.notes += check_options(tables, names, self.settings) if self.is_one_file else []
-                reading = describe(source, names, self.settings)
+                reading = describe(source, names, self.settings, None, self.facts)
                 self._add_rows(name, file, reading.descriptions, names)
                 self.notes += [f"{name}: {note}" for note in (reading.summary, *reading.notes)]
         self.notes += [] if self.is_one_file else check_options(tables, names, self.settings)
@@ -216,6 +220,7 @@ class _Reader:
             photo = photo or f"{beside}/{row.photo}".lstrip("/")
             captions[photo] += row.captions
             self.described[photo].labels.update(row.labels)
+            self.described[photo].facts = merged_facts([self.described[photo].facts, row.facts])
             if row.split:
                 self._set_split(photo, row.split, f"{file}, {row.place}", row.photo)
         for photo, texts in captions.items():
@@ -285,7 +290,9 @@ class _Reader:
         image = self.photos[name] if name in self.photos else self.folder.root / name
         split = said.split or split_of_folders(folders) or "train"
         labels = (folder_label,) if folder_label else tuple(sorted(said.labels))
-        return Record(name, image, split, tuple(said.captions), labels, corrected=said.corrected)
+        return Record(
+            name, image, split, tuple(said.captions), labels, corrected=said.corrected, facts=said.facts
+        )
 
 
 def _is_corrections(name: str) -> bool:

@@ -6,7 +6,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from raycap.errors import InputError
-from raycap.photos.readers.cells import Role, captions_in, flag_of, is_header, labels_in, role_of, text_of
+from raycap.photos.readers.cells import (
+    Role,
+    captions_in,
+    fact_in,
+    flag_of,
+    is_header,
+    labels_in,
+    role_of,
+    text_of,
+)
 from raycap.photos.readers.coco import coco_descriptions, is_coco
 from raycap.photos.readers.columns import Columns, choose_columns, content_of, listed, named_columns, photo_of
 from raycap.photos.readers.descriptions import Description, NotUnderstoodError
@@ -16,6 +25,7 @@ from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
 from raycap.photos.readers.tabular import Row, Table, json_table
 from raycap.photos.record import Split
 from raycap.photos.settings import AUTO, DataSettings
+from raycap.text.facts import as_fact
 
 _OF_THE_PAGE = ["image", "caption", "key"]
 _KEY = re.compile("[0-9a-f]{32}")
@@ -28,11 +38,15 @@ class Reading(NamedTuple):
 
 
 def describe(
-    source: Table | Entry, names: PhotoNames, settings: DataSettings, expected: Role | None = None
+    source: Table | Entry,
+    names: PhotoNames,
+    settings: DataSettings,
+    expected: Role | None = None,
+    facts: Sequence[str] = (),
 ) -> Reading:
     """`expected` is what the file was given for, if that is known."""
     if isinstance(source, Table):
-        return _describe_table(source, names, settings, expected)
+        return _describe_table(source, names, settings, expected, facts)
     notes = list(filter(None, [source.doubt]))
     if is_karpathy(source):
         found = karpathy_descriptions(source)
@@ -40,7 +54,7 @@ def describe(
     if is_coco(source):
         found = coco_descriptions(source, settings.min_object_size)
         return Reading(found, f"COCO JSON of {len(found):,} images", notes)
-    return _describe_table(json_table(source), names, settings, expected)
+    return _describe_table(json_table(source), names, settings, expected, facts)
 
 
 def check_options(tables: Sequence[Table], names: PhotoNames, settings: DataSettings) -> list[str]:
@@ -70,11 +84,11 @@ def _has_other_text(table: Table, names: PhotoNames, settings: DataSettings, rol
 
 
 def _describe_table(
-    table: Table, names: PhotoNames, settings: DataSettings, expected: Role | None
+    table: Table, names: PhotoNames, settings: DataSettings, expected: Role | None, facts: Sequence[str]
 ) -> Reading:
     if not table.rows:
         raise NotUnderstoodError(table.path, "has no rows; add some", about_photos=is_header(table.columns))
-    columns = choose_columns(table, names, settings, expected)
+    columns = choose_columns(table, names, settings, expected, facts)
     _check_has_text(table, columns, names, settings, expected)
     notes = [*table.notes, *columns.notes]
     descriptions, nameless, cut = [], [], []
@@ -106,7 +120,7 @@ def _check_has_text(
 ) -> None:
     has = {"caption": columns.captions, "label": columns.labels or columns.one_hot}
     roles = [expected] if expected else list(has)
-    if any(has[role] for role in roles):
+    if any(has[role] for role in roles) or set(columns.facts) - {None}:
         return
     photos = table.column(columns.photo)
     waived = [] in (named_columns(table, one) for one in (settings.caption_column, settings.label_column))
@@ -143,7 +157,11 @@ def _describe_row(table: Table, columns: Columns, row: Row) -> Description:
     captions = [caption for place in columns.captions for caption in captions_in(cells[place])]
     split = None if columns.split is None else _split(text_of(cells[columns.split]), table, row)
     key = text_of(cells[2]) if table.columns[:3] == _OF_THE_PAGE else ""
-    return Description(photo, row.place, captions, labels, split, content, key * bool(_KEY.fullmatch(key)))
+    texts = ("" if place is None else fact_in(cells[place]) for place in columns.facts)
+    facts = tuple(as_fact(text, f"{table.path}, {row.place}") for text in texts)
+    return Description(
+        photo, row.place, captions, labels, split, content, key * bool(_KEY.fullmatch(key)), facts
+    )
 
 
 def _fitted(table: Table, columns: Columns, row: Row) -> list[Any]:
