@@ -45,8 +45,8 @@ def train_job(asked: "Request", say: Say) -> "Job":
     if plan.names:
         checked_tagger(settings.tagger)
     settings = with_networks(settings, plan.asked)
-    if "search.max_words" in plan.sized and not inherited_schedule(asked.out):
-        settings = words.with_length(settings, plan.captioned)
+    if not inherited_schedule(asked.out):
+        settings = words.sized_by_pieces(settings, plan.captioned, plan.sized, say)
     if settings.pick:
         check_text_side(settings.backbone, "give --pick false")
     plan = replace(plan, settings=settings, forms=words.sayable(settings, plan.forms, plan.captioned))

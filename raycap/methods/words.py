@@ -1,9 +1,9 @@
 """What a model can say: the small captioner's vocabulary, and the phrases that name labels."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from raycap.errors import InputError
+from raycap.errors import InputError, Say
 from raycap.methods.settings import LabelTeachingSettings, TrainSettings
 from raycap.models.base import codec_of, fetch_base
 from raycap.models.embeddings import WordTable, caption_vocabulary
@@ -15,6 +15,8 @@ from raycap.text.vocabulary import Vocabulary, can_say
 
 _MEASURED = 5000
 _ROOM = 1.5
+_PIECES_OF_A_STRANGE_WORD = 2
+"""English takes about 1.3. With more, the base must learn the language as well as the style."""
 
 
 def word_table(settings: LabelTeachingSettings, known: Vocabulary, wanted: Sequence[str]) -> WordTable:
@@ -43,15 +45,27 @@ def words_for(settings: TrainSettings, photos: Iterable[Record], forms: Forms) -
     return word_table(settings, Vocabulary([*earlier.words, *known.words]) if earlier else known, wanted)
 
 
-def with_length(settings: TrainSettings, captioned: Records) -> TrainSettings:
-    """With room for longer captions than any of these, in the base's pieces. A Hindi word may take ten."""
+def sized_by_pieces(
+    settings: TrainSettings, captioned: Records, free: Collection[str], say: Say
+) -> TrainSettings:
+    """Some settings follow from what the base's tokenizer makes of the captions, if they are `free`."""
     if not (settings.pretrained and captioned):
         return settings
-    codec, texts = codec_of(settings.pretrained), (text for photo in captioned for text in photo.captions)
-    longest = heapq.nlargest(_MEASURED, texts, key=lambda text: len(text.encode(errors="replace")))
-    pieces = max(len(codec.encode(codec.split(text))) for text in longest)
-    limit = max(settings.search.max_words, round(_ROOM * pieces))
-    return settings.model_copy(update={"search": settings.search.model_copy(update={"max_words": limit})})
+    codec, texts = codec_of(settings.pretrained), [text for photo in captioned for text in photo.captions]
+
+    def pieces(text: str) -> int:
+        return len(codec.encode(codec.split(text)))
+
+    longest = max(map(pieces, heapq.nlargest(_MEASURED, texts, key=lambda text: len(text.encode()))))
+    search, xe, some = settings.search, settings.xe, texts[:_MEASURED]
+    if "search.max_words" in free:
+        search = search.model_copy(update={"max_words": max(search.max_words, round(_ROOM * longest))})
+    each = sum(map(pieces, some)) / sum(len(tokenize(text)) for text in some)
+    if each > _PIECES_OF_A_STRANGE_WORD and settings.preset != "smoke":
+        harder = {"steps": max(xe.steps, 60), "learning_rate": 1.5e-3}
+        xe = xe.model_copy(update={name: own for name, own in harder.items() if f"xe.{name}" in free})
+        say(f"A word takes {each:.1f} pieces, so xe has {xe.steps:,} steps at a rate of {xe.learning_rate:g}")
+    return settings.model_copy(update={"search": search, "xe": xe})
 
 
 def sayable(settings: TrainSettings, forms: Forms, captioned: Records) -> Forms:

@@ -187,9 +187,9 @@ def _by_a_base(
 
 
 def _with_facts(guides: list[Guide], must: tuple[Phrases, ...], style: Style) -> list[Guide]:
-    """The first also holds the number of sentences."""
-    every = [replace(guides[0], sentences=style.sentences), *guides]
-    return list(dict.fromkeys(replace(one, must=tuple(dict.fromkeys(one.must + must))) for one in every))
+    """The first also holds the number of sentences, and allows each fact once."""
+    strict = replace(guides[0], sentences=style.sentences, names=guides[0].names + must)
+    return [strict, *(replace(one, must=tuple(dict.fromkeys(one.must + must))) for one in guides)]
 
 
 def _by_words(

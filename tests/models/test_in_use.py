@@ -93,12 +93,13 @@ def test_the_longest_caption_is_learnt_whole_and_can_be_written(base, text, tmp_
     for number, scene in enumerate(tiny.scenes(40)[:40]):
         (tmp_path / f"{number}.jpg").write_bytes(scene.image)
         (tmp_path / f"{number}.txt").write_text(text if number < 2 else "A star.")
-    limit = local.plan_job("train", Request({"data": str(tmp_path), "base": base})).settings.search.max_words
+    settings = local.plan_job("train", Request({"data": str(tmp_path), "base": base})).settings
+    limit = settings.search.max_words
     if base == "none":
         assert limit >= len(text.split())
     else:
         codec = codec_of(Base(name=base))
-        assert limit >= len(codec.tokenizer.encode(text)) > 40
+        assert limit >= len(codec.tokenizer.encode(text)) > 40 and settings.xe.steps == 60
 
 
 def test_no_limit_cuts_a_training_caption(run):
