@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from raycap.cli import jobs, main
+from raycap.photos.results import read_results
 from tests import local, tiny, tiny_bases
 from tests.test_train import SMALL, on_base
 
@@ -64,6 +65,6 @@ def test_the_guide_leads_to_an_exported_and_a_small_model(user):
     run_commands("docs/guide.md", user)
     first, second = (json.loads((user / f"runs/{run}/split.json").read_text()) for run in "ab")
     assert len(second["trained_on"]) == len(first["trained_on"]) + 1  # the corrected photo
-    assert (user / "review.html").read_text().count("<article") == 6
+    assert len(read_results(user / "review.html")) == 6
     assert list(user.glob("runs/b/evaluations/*/report.html")) and (user / "exported/config.json").is_file()
     assert json.loads((user / "runs/small/model/model.json").read_text())["words"]

@@ -63,6 +63,7 @@ def small(photos):
 def adapted(photos):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(photos / "home"))
+        patch.setattr("raycap.methods.completer.is_sound", lambda *_: True)  # random weights write none
         return local.run("train", on_base(photos) | kinds(photos), photos / "adapted")
 
 
