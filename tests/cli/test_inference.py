@@ -83,7 +83,8 @@ def test_ray_data_gives_the_same_captions(saved, tmp_path):
     with harness.python(tmp_path, harness.environment(tmp_path / "home"), *command) as job:
         lines = job.wait().splitlines()
     assert dict(line.split("\t") for line in lines if "\t" in line) == saved
-    assert len(lines) == 4 and any("empty.jpg: not an image" in line for line in lines)
+    assert sum("length limit" not in line for line in lines) == 4
+    assert any("empty.jpg: not an image" in line for line in lines)
 
 
 def test_python_captions_paths_bytes_and_pictures_alike(saved, tmp_path):
