@@ -25,8 +25,7 @@ _OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "
 _OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording", "names", "facts")
 
 
-def print_captions(arguments: Namespace, captioned: Captioning, files: Files, alone: bool) -> int:
-    """Returns how many photos got a caption, as `write_captions` does."""
+def print_captions(arguments: Namespace, captioned: Captioning, files: Files, alone: bool) -> None:
     count, printed = 0, hashlib.sha256()
     with (
         _beside_ray(sys.stdout, arguments.workers) as screen,
@@ -43,10 +42,10 @@ def print_captions(arguments: Namespace, captioned: Captioning, files: Files, al
                 printed.update(f"{line}\n".encode(screen.encoding or "utf-8", "backslashreplace"))
     remember(printed.hexdigest())  # the screen may be a file
     _check_most(count, files)
-    return count
 
 
 def write_captions(arguments: Namespace, captioned: Captioning, files: Files, out: Location) -> int:
+    """Returns how many photos got a caption."""
     from rich.console import Console
 
     from raycap.evaluation.review import ReviewPage

@@ -101,10 +101,9 @@ def caption(arguments: Namespace) -> None:
     )
     if out:
         count = write_captions(arguments, captioned, files, out)
-    else:
-        count = print_captions(arguments, captioned, files, alone=_is_one_file(arguments))
-    if out:
         print(f"Wrote {count:,} captions to {out}")
+    else:
+        print_captions(arguments, captioned, files, alone=_is_one_file(arguments))
 
 
 def _read_tags(arguments: Namespace, files: Files) -> dict[str, tuple[str, ...]]:

@@ -83,7 +83,7 @@ def fetch_base(base: Base) -> Path:
 @cache
 def processor_of(name: str, revision: str | None, picture_size: int = 0) -> Any:
     """SmolVLM gets tiles only for a `picture_size`, since each costs as much as a whole picture."""
-    from transformers import AutoConfig, AutoProcessor
+    from transformers import AutoProcessor
 
     folder = description_folder(name, revision)
     try:
@@ -96,12 +96,13 @@ def processor_of(name: str, revision: str | None, picture_size: int = 0) -> Any:
         and hasattr(getattr(processor, "tokenizer", None), "backend_tokenizer")
     ):
         raise InputError(f"{name}: has no processor for pictures and text; give another --base.")
-    if len(processor.tokenizer) < AutoConfig.from_pretrained(folder).get_text_config().vocab_size / 2:
+    config = config_of(Base(name=name, revision=revision))
+    if len(processor.tokenizer) < config.get_text_config().vocab_size / 2:
         fix = "save its processor into the folder" if is_folder(name) else f"run: hf download {name}"
         raise InputError(
             f"{name}: its tokenizer has {len(processor.tokenizer)} tokens, so files are missing; {fix}"
         )
-    if read_config(folder)["model_type"] in _TILED:
+    if config.model_type in _TILED:
         pictures = processor.image_processor
         tile = pictures.max_image_size["longest_edge"]
         pictures.do_image_splitting = picture_size > tile
@@ -154,10 +155,10 @@ def tokenizer_options(base: Base) -> dict[str, bool]:
     return {"add_special_tokens": adds_start} if processor.chat_template else {}
 
 
+@cache
 def square_side(base: Base) -> int | None:
     """With no `picture_size`, Qwen2-VL sees a square."""
-    family = read_config(description_folder(base.name, base.revision))["model_type"]
-    return _SIDE_FOR_ANY_SIZE if family in _ANY_SIZE and not base.picture_size else None
+    return _SIDE_FOR_ANY_SIZE if config_of(base).model_type in _ANY_SIZE and not base.picture_size else None
 
 
 def _sized(photo: Image.Image, base: Base) -> Image.Image:

@@ -36,7 +36,7 @@ def encoder_of(base: Base, device: torch.device, precision: Precision) -> Loaded
 
 
 def channels_of(base: Base) -> int:
-    return int(config_of(base).get_text_config().hidden_size) if is_shared(base) else 1
+    return int(config_of(base).get_text_config().hidden_size) if is_shared(base) else Pictures.channels
 
 
 def is_shared(base: Base) -> bool:

@@ -80,8 +80,8 @@ class PretrainedCaptioner(Captioner):
         return torch.where(ids == END, end, torch.where(ids == end, END, ids))
 
     def _next_piece(self, logits: Tensor) -> Tensor:
-        """Log-probabilities in which no mark has a share."""
-        return logits.float().index_fill(1, self._never, -math.inf).log_softmax(dim=1)[:, : len(self.codec)]
+        """Log-probabilities in which no mark has a share. It may overwrite the logits."""
+        return logits.float().index_fill_(1, self._never, -math.inf).log_softmax(dim=1)[:, : len(self.codec)]
 
     def _mixed(self) -> torch.autocast:
         """The base's own precision, whatever the caller's."""
