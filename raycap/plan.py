@@ -9,22 +9,25 @@ from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
+from raycap.cluster.connection import takes_gpus
 from raycap.engine.launch import earlier_sides, following_start, with_start
 from raycap.engine.migration import inherited_schedule
 from raycap.engine.request import Request
 from raycap.engine.settings import Schedule
 from raycap.errors import InputError
+from raycap.locations import location
 from raycap.methods.schedules import Sizes, estimate, sized_settings
 from raycap.methods.settings import TrainSettings
 from raycap.methods.syllabus import Syllabus, in_turns, keyed_labels, written_labels
 from raycap.models.folder import read_description
 from raycap.models.naming import Name
-from raycap.models.settings import is_image_text_model
+from raycap.models.settings import GPU_BASE, is_image_text_model
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import Record, Use, some_names
 from raycap.photos.settings import SCENES
 from raycap.photos.split import MOST_VALIDATION, SplitRule
 from raycap.photos.table import PhotoTable
+from raycap.runs.folder import RunFolder, read_settings
 from raycap.text.facts import Facts, columns_in
 from raycap.text.labels import Forms, Mentions, label_key
 from raycap.text.phrases import joined, named_in
@@ -79,6 +82,17 @@ class TrainPlan:
         sized = with_start(sized, defaults) | inherited_schedule(asked.out)
         settings = asked.resolve(TrainSettings, defaults=sized)
         return replace(plan, settings=settings, sized=sized.keys() - asked.given.keys())
+
+    def for_its_device(self) -> "TrainPlan":
+        """GPUs get a larger base by default. A run keeps the one that it began with."""
+        settings, asked = self.settings, self.asked
+        if "base" in asked.given or settings.revision:
+            return self
+        if asked.out and (config := RunFolder(location(asked.out)).config).exists():
+            is_larger = read_settings(config)[0].get("base") == GPU_BASE
+        else:
+            is_larger = takes_gpus(settings)
+        return replace(self, settings=settings.model_copy(update={"base": GPU_BASE})) if is_larger else self
 
     @cached_property
     def captioned(self) -> list[Record]:

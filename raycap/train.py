@@ -23,7 +23,7 @@ _QUICK_PHOTOS = {True: 96, False: 512}  # scored during a stage, by whether ther
 
 def train_job(asked: "Request", say: Say) -> "Job":
     from raycap.engine.job import Job
-    from raycap.engine.launch import check_files, with_networks
+    from raycap.engine.launch import check_files, with_base, with_networks
     from raycap.engine.migration import inherited_schedule
     from raycap.plan import TrainPlan
 
@@ -31,8 +31,9 @@ def train_job(asked: "Request", say: Say) -> "Job":
     plan = TrainPlan.of(asked)
     if plan.problem:
         raise InputError(plan.problem)
+    check_files(plan.settings, chain(plan.training, *plan.validation))
+    plan = plan.for_its_device()
     settings, sizes = plan.settings, plan.sizes
-    check_files(settings, chain(plan.training, *plan.validation))
     lines = [*plan.table.lines(), *plan.lines(), *plan.asked.without_effect(settings)]
     say("\n".join([f"raycap train: preset {settings.preset}", *lines]))
 
@@ -40,13 +41,14 @@ def train_job(asked: "Request", say: Say) -> "Job":
     from raycap.models.encoders import check_text_side, checked_matcher, checked_tagger
 
     # Fetch the networks, and refuse what they cannot do.
+    settings = with_base(settings, plan.asked)
+    if not inherited_schedule(asked.out):
+        settings = words.sized_by_pieces(settings, plan.captioned, plan.sized, say)
+    settings = with_networks(settings, plan.asked, say)
     if settings.matcher:
         checked_matcher(settings.matcher)
     if plan.names:
         checked_tagger(settings.tagger)
-    settings = with_networks(settings, plan.asked)
-    if not inherited_schedule(asked.out):
-        settings = words.sized_by_pieces(settings, plan.captioned, plan.sized, say)
     if settings.pick:
         check_text_side(settings.backbone, "give --pick false")
     plan = replace(plan, settings=settings, forms=words.sayable(settings, plan.forms, plan.captioned))

@@ -282,6 +282,27 @@ def write_base(folder, family="smolvlm"):
     return str(folder)
 
 
+def describe_large(folder, layers=28):
+    """The sizes of Qwen2-VL-7B, with no weights."""
+    processor, config = qwen2_vl()
+    processor.image_processor.size["longest_edge"] = 16384 * 28 * 28
+    processor.save_pretrained(folder)
+    words = json.loads((folder / "tokenizer.json").read_text())
+    words["model"]["vocab"] |= {f"w{id}": id for id in range(len(processor.tokenizer), 152_064)}
+    (folder / "tokenizer.json").write_text(json.dumps(words))
+    text = {
+        "hidden_size": 3584,
+        "intermediate_size": 18944,
+        "num_hidden_layers": layers,
+        "vocab_size": 152_064,
+    }
+    text |= {"num_attention_heads": 28, "num_key_value_heads": 4, "bos_token_id": None, "eos_token_id": 2}
+    text["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}
+    marks = {name: own for name, own in config.to_dict().items() if name.endswith("token_id")}
+    hub.Qwen2VLConfig(text_config=text, vision_config={"hidden_size": 3584}, **marks).save_pretrained(folder)
+    return str(folder)
+
+
 def write_tagger(folder):
     """A SigLIP with random weights, unless it is there."""
     if not folder.exists():

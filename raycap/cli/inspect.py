@@ -8,9 +8,9 @@ from functools import partial
 from typing import get_args
 
 from raycap.cli.options import COLUMN_OPTIONS, Commands, add_command, add_train_settings, request
+from raycap.engine.launch import with_base
 from raycap.errors import InputError
 from raycap.evaluation.table import as_text
-from raycap.models.settings import DEFAULT_BASE
 from raycap.photos.record import Records, Split, damaged, skipped_lines
 from raycap.plan import TrainPlan
 
@@ -49,13 +49,15 @@ def inspect(arguments: Namespace) -> None:
             if one.id not in unreadable:  # a photo that lies inside a shard or a table has no file
                 row = {"id": one.id, "key": one.key, "file": one.path and str(one.path), "split": one.split}
                 print(json.dumps(row | {"captions": one.captions, "labels": one.labels}))
-    if (base := plan.settings.pretrained) and base.name != DEFAULT_BASE:
-        from raycap.models.base import checked_base
-
-        checked_base(base)
+    plan = plan if arguments.json else plan.for_its_device()
     problem = plan.problem and f"`raycap train` would stop: {plan.problem}"
     lines = [problem] if problem else ["The plan of `raycap train`:", *plan.lines()]
     say("\n".join([*table.notes, *([] if arguments.json else ["", *lines])]))
+    is_brief = (arguments.json or arguments.quick) and "base" not in plan.asked.given
+    if plan.settings.base and not (problem or is_brief):
+        from raycap.engine.budget import memory_line
+
+        say(memory_line(with_base(plan.settings, plan.asked)))
 
 
 def _describe(photos: Records) -> None:

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from raycap.cluster.slots import Node
+from raycap.cluster.slots import ClusterSettings, Node
 from raycap.errors import InputError, RaycapError
 from raycap.runs.cache import using_cache
 
@@ -51,6 +51,10 @@ def has_gpus() -> bool:
     import torch
 
     return torch.cuda.is_available()  # `device_count` also counts those whose driver is too old
+
+
+def takes_gpus(settings: ClusterSettings) -> bool:
+    return has_gpus() if settings.device == "auto" else settings.device == "cuda"
 
 
 def worker_environment() -> dict[str, str]:

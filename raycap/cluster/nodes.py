@@ -29,6 +29,7 @@ class Gpu(NamedTuple):
     name: str = ""
     problem: str = ""
     """Why torch cannot use it."""
+    memory: int = 0
 
 
 class UnusableGpuError(InputError):
@@ -66,7 +67,8 @@ def plan_now(settings: ClusterSettings, jobs: int = 1) -> Plan:
             hardware = f"torch cannot use the GPU of {node['NodeManagerAddress']}: {problem}"
             if names or settings.device == "cuda":  # Ray could put any GPU worker on that node
                 raise UnusableGpuError(f"{hardware}; install a torch that fits it, or give --device cpu.")
-    return replace(plan_slots(usable_nodes(), settings, jobs), hardware=hardware)
+    memory = min((gpu.memory for gpu in gpus.values() if not gpu.problem), default=0)
+    return replace(plan_slots(usable_nodes(), settings, jobs), hardware=hardware, gpu_memory=memory)
 
 
 def wait_for_plan(settings: ClusterSettings, say: Say, jobs: int = 1, shrink: bool = False) -> Plan:
@@ -173,7 +175,7 @@ def own_gpu() -> Gpu:
     except RuntimeError as error:
         if not any(sign in str(error) for sign in _BUSY):  # another job's use of it is Ray's business
             return Gpu(name, _first_sentence(error))
-    return Gpu(name)
+    return Gpu(name, memory=torch.cuda.get_device_properties().total_memory)
 
 
 def _first_sentence(error: Exception) -> str:

@@ -100,6 +100,8 @@ class Plan:
     """A trainer's threads while the actors work."""
     hardware: str = ""
     """The GPUs' name, or why the job takes none of those that Ray counts."""
+    gpu_memory: int = 0
+    """Of the smallest of them, in bytes."""
 
     def describe(self) -> str:
         slots = self.trainers

@@ -8,6 +8,7 @@ from pathlib import Path
 from raycap.cluster.connection import connected
 from raycap.cluster.slots import Plan
 from raycap.engine.agenda import Agenda
+from raycap.engine.budget import Budget
 from raycap.engine.features import FeatureRecipe, SmallView
 from raycap.engine.job import Job, ModelScores
 from raycap.engine.loader import Loader
@@ -85,6 +86,8 @@ def _loader(
     from raycap.cluster.nodes import check_shared, wait_for_plan
 
     slots, base = wait_for_plan(settings, terminal.say, jobs), settings.pretrained
+    if base and slots.gpu_memory:
+        Budget(settings, "cuda").check(slots.gpu_memory)
     paths = ("data", "labelled", "unlabelled", "start", "learn_from")
     named = [getattr(settings, name, None) for name in paths]
     named += [settings.backbone.features, base.name if base and Path(base.name).is_absolute() else None]

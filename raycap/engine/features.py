@@ -47,6 +47,14 @@ class Batch:
     labels: Sequence[Sequence[str]] = ()
     ids: Sequence[str] = ()
 
+    @property
+    def photos(self) -> int:
+        return len(self.captions)
+
+    def parts(self, size: int) -> list["Batch"]:
+        starts = range(0, self.photos, size)
+        return [Batch(**{name: own[at : at + size] for name, own in vars(self).items()}) for at in starts]
+
 
 class SmallView(Settings):
     """How a photo is shrunk to a drawing's size and shown to the frozen networks."""

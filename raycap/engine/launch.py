@@ -10,7 +10,7 @@ from raycap.engine.job import JobKind, ModelScores
 from raycap.engine.migration import inherited_schedule, inherited_sides
 from raycap.engine.request import Request, S
 from raycap.engine.settings import JobSettings
-from raycap.errors import InputError
+from raycap.errors import InputError, Say
 from raycap.locations import location
 from raycap.models.folder import model_folder, read_description
 from raycap.models.settings import HUB
@@ -52,18 +52,17 @@ def check_files(settings: JobSettings, photos: Iterable[Record]) -> None:
         BottomUp.open(Path(settings.backbone.features)).check(photo.id for photo in photos)
 
 
-def with_networks(settings: S, asked: Request) -> S:
+def with_networks(settings: S, asked: Request, say: Say = lambda line: None) -> S:
     """With the revisions of its hub models. Fails now, and not in a worker, if a network cannot be had."""
-    from raycap.models.base import checked_base, fetch_base, usual_picture_size
+    from raycap.engine.budget import memory_line
+    from raycap.models.base import fetch_base
     from raycap.models.embeddings import fetch_embeddings
     from raycap.models.encoders import checked_backbone, fixed_side
 
-    if settings.pretrained:
-        fetch_base(base := checked_base(settings.pretrained))
-        size = getattr(settings, "picture_size", None)
-        if size is None:  # a run of 0.3.0 goes on with the pictures that it had
-            size = 0 if inherited_schedule(asked.out) else usual_picture_size(base)
-        return settings.model_copy(update={"revision": base.revision, "picture_size": size})
+    if base := (settings := with_base(settings, asked)).pretrained:
+        say(memory_line(settings))
+        fetch_base(base)
+        return settings
     if not (backbone := settings.backbone).features:
         if "backbone.size" not in asked.given and (side := fixed_side(backbone.name)):
             backbone = backbone.model_copy(update={"size": side})
@@ -72,6 +71,18 @@ def with_networks(settings: S, asked: Request) -> S:
         if source.startswith(HUB):
             fetch_embeddings(source.removeprefix(HUB))
     return settings
+
+
+def with_base(settings: S, asked: Request) -> S:
+    """With its base checked and pinned, and no weights downloaded."""
+    from raycap.models.base import checked_base, usual_picture_size
+
+    if not settings.pretrained:
+        return settings
+    base, size = checked_base(settings.pretrained), getattr(settings, "picture_size", None)
+    if size is None:  # a run of 0.3.0 goes on with the pictures that it had
+        size = 0 if inherited_schedule(asked.out) else usual_picture_size(base)
+    return settings.model_copy(update={"revision": base.revision, "picture_size": size})
 
 
 def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, dict[str, Any]]:

@@ -138,21 +138,38 @@ class Summand(NamedTuple):
 
 @dataclass
 class SummedStep:
-    """One update on the mean loss over all photos of all terms."""
+    """One update on the mean loss over all photos of all terms, whose gradients add up part by part."""
 
     summands: Sequence[Summand]
     learner: Learner
     autocast: Autocast
+    at_once: int
+    """Photos in a part. A term's first batch is cut into parts, and it gets any other whole."""
 
     def __call__(self, *batches: Any) -> Logged:
-        with self.autocast():
-            losses = [term.loss(*(batches[place] for place in term.reads)) for term in self.summands]
-        photos = [term.photos * loss.covered for term, loss in zip(self.summands, losses, strict=True)]
-        everything = sum(photos) or 1.0
-        total = torch.stack([one.value * (own / everything) for one, own in zip(losses, photos, strict=True)])
-        descend(total.sum(), self.learner)
-        logged = {name: value for loss in losses for name, value in loss.logged.items()}
-        return logged | {"loss": total.sum()} if len(losses) > 1 else logged
+        read = [(term, [batches[place] for place in term.reads]) for term in self.summands]
+        parts = [
+            (term, part.photos / first.photos, (part, *others))
+            for term, (first, *others) in read
+            for part in first.parts(self.at_once)
+        ]
+        parameters, everything, total = self.learner.parameters, 0.0, []
+        logged: dict[int, Logged] = defaultdict(dict)
+        for left, (term, share, given) in zip(range(len(parts), 0, -1), parts, strict=True):
+            with self.autocast():
+                loss = term.loss(*given)
+            everything += (photos := term.photos * share * loss.covered)
+            total.append(loss.value.detach() * photos)
+            own = logged[id(term)]
+            own |= {name: own.get(name, 0) + share * value.detach() for name, value in loss.logged.items()}
+            if left > 1:
+                (loss.value * photos).backward(inputs=parameters)
+        everything = everything or 1.0
+        for gradient in (one.grad for one in parameters if one.grad is not None):
+            gradient /= everything
+        descend(loss.value * (photos / everything), self.learner)
+        terms = {name: value for own in logged.values() for name, value in own.items()}
+        return terms | {"loss": torch.stack(total).sum() / everything} if len(logged) > 1 else terms
 
 
 class Alarm:

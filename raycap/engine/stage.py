@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from sys import maxsize
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
@@ -167,4 +168,10 @@ def make_step(stage: Stage, context: Context, networks: Networks) -> Step:
         for term, loss in zip(stage.terms, bound, strict=True)
     ]
     (trained,) = stage.trains
-    return SummedStep(summands, Learner.of(getattr(networks, trained), stage.schedule), context.autocast)
+    network, setup = getattr(networks, trained), context.setup
+    most = (
+        network.learns_at_once(setup.captions_per_image, setup.max_words)
+        if trained == "captioner"
+        else maxsize
+    )
+    return SummedStep(summands, Learner.of(network, stage.schedule), context.autocast, most)

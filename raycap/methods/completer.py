@@ -62,9 +62,14 @@ class Completer:
         return self._regions(model, rows)
 
     def __call__(self, model: Captioner, rows: pa.Table, draw: int) -> Captions:
-        seed = int(fingerprint([self.seed, draw, rows["id"].to_pylist()]), 16) >> 1
-        facts = rows["facts"].to_pylist() if "facts" in rows.column_names else ()
-        return self.complete(model, self._regions(model, rows), self.demands(rows, draw), seed, facts)
+        captions, size = Captions(), min(model.writes_at_once(self.search.max_words), len(rows))
+        for part in (rows.slice(start, size) for start in range(0, len(rows), size)):
+            seed = int(fingerprint([self.seed, draw, part["id"].to_pylist()]), 16) >> 1
+            facts = part["facts"].to_pylist() if "facts" in part.column_names else ()
+            captions += self.complete(
+                model, self._regions(model, part), self.demands(part, draw), seed, facts
+            )
+        return captions
 
     def complete(
         self,

@@ -47,6 +47,17 @@ class Completed(NamedTuple):
     redone: bool = False
     """Whether an actor failed, so that the trainer made them itself."""
 
+    def parts(self, size: int) -> list["Completed"]:
+        starts = range(0, len(self.rows), size)
+        return [
+            self._replace(rows=self.rows[at : at + size], captions=self.captions[at : at + size])
+            for at in starts
+        ]
+
+    @property
+    def photos(self) -> int:
+        return len(self.rows)
+
     def examples(self) -> list[dict[str, str]]:
         demands = self.completer.demands(self.rows, self.draw)
         photos = zip(self.rows["id"].to_pylist(), demands, self.captions, strict=True)

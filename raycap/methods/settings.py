@@ -160,9 +160,9 @@ class TrainSettings(LabelTeachingSettings):
     """More photos, used for their labels alone. May be given several times."""
     unlabelled: tuple[str, ...] = ()
     """More photos, used as they are. May be given several times."""
-    base: str | None = Field(
-        default=DEFAULT_BASE, description=BaseModelSettings.model_fields["base"].description
-    )
+    base: str | None = DEFAULT_BASE
+    """A pretrained image-to-text model to fine-tune with LoRA: a name on the Hugging Face hub, or a folder.
+    On GPUs the default is the 500M model. `none` trains the small captioner from scratch."""
     names: str | None = None
     """A file with a name on each line. They need no labelled photo."""
     tagger: str = SIGLIP2

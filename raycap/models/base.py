@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from raycap.errors import InputError, RaycapError
 from raycap.models.attention import speed_up_tower
-from raycap.models.hub import description_folder, is_folder, quietly, read_config, revision_of, whole_folder
-from raycap.models.precision import autocast
+from raycap.models.hub import (
+    NO_CODE,
+    description_folder,
+    is_folder,
+    quietly,
+    read_config,
+    revision_of,
+    whole_folder,
+)
+from raycap.models.precision import dtype_on
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.settings import Precision
 from raycap.text.pieces import Pieces
@@ -38,8 +46,8 @@ def checked_base(base: Base) -> Base:
             f"{base.name}: is a {family} model; give --base an image-text-to-text model of transformers, "
             f"such as {DEFAULT_BASE}."
         )
-    if getattr(config_of(base), "quantization_config", None):
-        raise InputError(f"{base.name}: is quantised; give --base the model that it was made from.")
+    if quantised := quantisation_of(base):
+        _check_quantiser(base.name, quantised)
     codec_of(base)
     try:
         _try_without_weights(base)
@@ -53,16 +61,46 @@ def checked_base(base: Base) -> Base:
     return base.model_copy(update={"revision": revision_of(base.name, base.revision)})
 
 
-def _try_without_weights(base: Base) -> None:
-    from transformers import AutoModelForImageTextToText
+def _check_quantiser(name: str, settings: dict[str, Any]) -> None:
+    from transformers.quantizers import AutoHfQuantizer
 
+    fix = "or give --base the model that it was made from"
+    try:
+        quantiser = AutoHfQuantizer.from_config(settings, pre_quantized=True)
+        with suppress(RuntimeError):  # for want of a GPU, which the workers may have
+            quantiser.validate_environment(device_map={"": "cpu"})
+    except (ImportError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise InputError(f"{name}: is quantised ({reason}); install its library, {fix}.") from None
+    if not quantiser.is_trainable:
+        raise InputError(f"{name}: is quantised by a library that cannot train; use bitsandbytes, {fix}.")
+
+
+def _try_without_weights(base: Base) -> None:
     if "input_ids" not in inputs_of(base, [Image.new("RGB", (64, 64))]):
         raise ValueError("it takes no prompt")
-    if base.name != DEFAULT_BASE:
-        with torch.device("meta"), quietly():
-            model = AutoModelForImageTextToText.from_config(config_of(base))
-        if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
-            raise ValueError("it has no output layer for text")
+    if not isinstance(skeleton_of(base).get_output_embeddings(), torch.nn.Linear):
+        raise ValueError("it has no output layer for text")
+
+
+@cache
+def skeleton_of(base: Base) -> Any:
+    """Its layers, with no weights and no quantisation."""
+    from transformers import AutoModelForImageTextToText
+
+    with torch.random.fork_rng([]), torch.device("meta"), quietly():
+        return AutoModelForImageTextToText.from_config(config_of(base))
+
+
+def linear_layers(base: Base) -> list[str]:
+    """Those of its text model, which get an adapter."""
+    model = skeleton_of(base)
+    layers = (pair for pair in model.get_decoder().named_modules() if isinstance(pair[1], torch.nn.Linear))
+    return sorted(name for name, layer in layers if layer is not model.get_output_embeddings())
+
+
+def quantisation_of(base: Base) -> dict[str, Any] | None:
+    return getattr(config_of(base), "quantization_config", None)
 
 
 def config_of(base: Base) -> Any:
@@ -240,8 +278,7 @@ class LoadedBase:
 
         logging.disable_progress_bar()
         self.settings, self.device = base, device
-        with autocast(device, precision):
-            dtype = torch.bfloat16 if torch.is_autocast_enabled(device.type) else torch.float32
+        self.dtype = dtype = dtype_on(device.type, precision)
         folder, config = fetch_base(base), config_of(base)
         if layers is not None:
             config.get_text_config().num_hidden_layers = min(
@@ -249,11 +286,13 @@ class LoadedBase:
             )
         with nullcontext() if layers is None else quietly():
             self.model: Any = AutoModelForImageTextToText.from_pretrained(
-                folder, config=config, dtype=dtype, trust_remote_code=False, use_safetensors=True
+                folder, config=config, dtype=dtype, device_map={"": device}, **NO_CODE
             )
         if layers == 0:
             self.model.set_output_embeddings(torch.nn.Identity())
-        self.model.requires_grad_(False).eval().to(device)
+        self.model.requires_grad_(False).eval()
+        for layer in (own for own in self.model.modules() if hasattr(own, "quant_state")):
+            layer.support_avx512bf16_for_cpu = False  # bitsandbytes' kernel for it passes no gradient
         sees_squares = config.model_type in _TILED and not base.picture_size
         if device.type == "cpu" and dtype == torch.bfloat16 and sees_squares:
             speed_up_tower(self.model.model.vision_model.config)

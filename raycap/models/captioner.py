@@ -1,6 +1,7 @@
 """What every captioner offers to training, beside the decoding protocol."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -49,6 +50,13 @@ class Captioner(nn.Module, ABC):
 
     @abstractmethod
     def step(self, memory: Any, state: Any, words: Tensor) -> tuple[Tensor, Any]: ...
+
+    def learns_at_once(self, captions: int, pieces: int) -> int:
+        """How many photos fit its memory, with so many captions of that length."""
+        return sys.maxsize
+
+    def writes_at_once(self, pieces: int) -> int:
+        return sys.maxsize
 
     def reorder(self, state: Any, rows: Tensor) -> Any:
         return type(state)(*(part[rows] for part in state))

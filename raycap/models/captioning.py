@@ -49,7 +49,7 @@ CUT = "its caption reached the model's length limit, and may break off"
 ONE_THREAD = threading.RLock()
 """A base's layers, and the tokenizer that all models on it share, have a state during a call."""
 _BATCH = 8
-_FEATURE_BATCH = 32
+FEATURE_BATCH = 32
 
 
 class Encoded(NamedTuple):
@@ -97,9 +97,11 @@ def caption_photos(
     facts: Mapping[str, Values] | None = None,
 ) -> Iterator[Captioned]:
     """An answer for each named photo, in their order and as soon as it is there."""
-    left = iter(photos)
+    left, wishes = iter(photos), wishes or Wishes()
+    most = model.captioner.writes_at_once((wishes.search or model.config.search).max_words)
     for first in left:
-        batch = [first, *islice(left, (_FEATURE_BATCH if isinstance(first[1], Encoded) else _BATCH) - 1)]
+        size = min(FEATURE_BATCH if isinstance(first[1], Encoded) else _BATCH, most)
+        batch = [first, *islice(left, size - 1)]
         opened, answers = dict[str, Any](), {}
         for name, photo in batch:
             try:
@@ -110,10 +112,7 @@ def caption_photos(
             with ONE_THREAD:
                 encoded = seen if isinstance(seen[0], Encoded) else model.encoded(seen)
                 named = dict(zip(opened, encoded, strict=True))
-                answers |= {
-                    one.name: one
-                    for one in _captions(model, named, wishes or Wishes(), tags or {}, facts or {})
-                }
+                answers |= {one.name: one for one in _captions(model, named, wishes, tags or {}, facts or {})}
         yield from (answers[name] for name, _ in batch)
 
 

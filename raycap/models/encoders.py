@@ -13,7 +13,7 @@ from raycap.data.images import squash
 from raycap.errors import InputError
 from raycap.models.backbone import ARCHITECTURES, Backbone, View, check_network, timm_config, to_pictures
 from raycap.models.base import LoadedBase, Pictures
-from raycap.models.hub import description_folder, quietly, read_config, revision_of, whole_folder
+from raycap.models.hub import NO_CODE, description_folder, quietly, read_config, revision_of, whole_folder
 from raycap.models.paths import encoder_of
 from raycap.models.settings import SIGLIP, SIGLIP2, BackboneSettings, Base, is_image_text_model
 from raycap.settings import Precision
@@ -31,7 +31,7 @@ class ImageTextEncoder:
         folder = whole_folder(settings.name, settings.revision)
         kind = getattr(transformers, _IMAGE_TEXT_MODELS[read_config(folder)["model_type"]])
         with quietly():
-            self.network: Any = kind.from_pretrained(folder, use_safetensors=True, dtype=torch.float32)
+            self.network: Any = kind.from_pretrained(folder, dtype=torch.float32, **NO_CODE)
             processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self.network.requires_grad_(False).eval().to(device)
         self.mean = torch.tensor(processor.image_mean, device=device).view(1, 3, 1, 1)
@@ -126,9 +126,7 @@ class Matcher:
 
         folder = whole_folder(settings.name, settings.revision)
         with quietly():
-            self.model: Any = transformers.AutoModel.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-            )
+            self.model: Any = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, **NO_CODE)
             self.tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
         del self.model.vision_model  # the cache has its outputs
         self.model.requires_grad_(False).eval().to(device)

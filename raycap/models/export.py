@@ -9,7 +9,15 @@ from transformers import AutoImageProcessor
 from raycap.errors import InputError
 from raycap.files import write_json, writing
 from raycap.locations import Location
-from raycap.models.base import LoadedBase, Pictures, codec_of, processor_of, square_side, tokenizer_options
+from raycap.models.base import (
+    LoadedBase,
+    Pictures,
+    codec_of,
+    processor_of,
+    quantisation_of,
+    square_side,
+    tokenizer_options,
+)
 from raycap.models.encoders import ImageTextEncoder
 from raycap.models.folder import WEIGHTS, model_folder, read_description
 from raycap.models.hub import is_folder
@@ -98,6 +106,8 @@ def export(run: Location, out: Location) -> None:
     if not (base := config.base):
         raise InputError(f"{run}: is a small captioner, which transformers cannot load; use MLflow.")
     loaded = LoadedBase(base, torch.device("cpu"), "float32")
+    if quantisation_of(base):
+        loaded.model.dequantize(torch.float32).requires_grad_(False)
     adapter = read_tensors(folder / WEIGHTS, "captioner")
     for name in (name for name in adapter if ".lora_A." in name):
         change = adapter[name.replace(".lora_A.", ".lora_B.")] @ adapter[name]

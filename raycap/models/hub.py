@@ -22,6 +22,7 @@ from raycap.models.settings import DEFAULT_VECTORS, HUB
 
 COMMITS = {
     "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+    "HuggingFaceTB/SmolVLM-500M-Instruct": "753c1752602b5e739af7a7fa6947a635051897a3",
     "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
     "facebook/dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
@@ -32,6 +33,8 @@ COMMITS = {
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 """A node that starts next month must get the weights that the others have."""
+NO_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "use_safetensors": True}
+"""For `from_pretrained`, which would else download kernels from the hub and run them."""
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja"]
 _ALWAYS_THERE = ("config.json", "*processor_config.json", "tokenizer.[jm]*")
 _WEIGHTS = "model.safetensors"

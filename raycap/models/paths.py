@@ -1,5 +1,6 @@
 """Which path a base takes. The shared one serves only where it gives the plain one's logits."""
 
+import gc
 from contextlib import suppress
 from functools import cache
 
@@ -9,11 +10,21 @@ from PIL import Image
 from raycap import home
 from raycap.errors import RaycapError
 from raycap.files import fingerprint, read_json, write_json
-from raycap.models.base import LoadedBase, Pictures, codec_of, config_of, inputs_of, processor_of
+from raycap.models.base import (
+    LoadedBase,
+    Pictures,
+    codec_of,
+    config_of,
+    inputs_of,
+    processor_of,
+    quantisation_of,
+)
 from raycap.models.hub import COMMITS
+from raycap.models.memory import needs_of, room_on
 from raycap.models.plain import PlainCaptioner
+from raycap.models.precision import dtype_on
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.settings import DEFAULT_BASE, Base
+from raycap.models.settings import DEFAULT_BASE, GPU_BASE, Base
 from raycap.models.shared import SharedCaptioner
 from raycap.settings import Precision
 
@@ -23,10 +34,12 @@ _WIDE_WINDOW = 4096
 
 
 def captioner_on(base: Base, device: torch.device, precision: Precision) -> PretrainedCaptioner:
-    if is_shared(base):
-        return SharedCaptioner(LoadedBase(base, device, precision))
-    captioner = PlainCaptioner(LoadedBase(base, device, precision))
-    captioner.check()
+    needs = needs_of(base, device.type, dtype_on(device.type, precision), is_shared(base))
+    needs.check(needs.process + needs.weights, room := room_on(device))
+    captioner = (SharedCaptioner if needs.is_shared else PlainCaptioner)(LoadedBase(base, device, precision))
+    captioner.needs, captioner.room = needs, room
+    if isinstance(captioner, PlainCaptioner):
+        captioner.check()
     return captioner
 
 
@@ -41,8 +54,12 @@ def channels_of(base: Base) -> int:
 
 def is_shared(base: Base) -> bool:
     """The answer is kept in the cache, so that no worker asks again."""
-    if base.name == DEFAULT_BASE and base.revision in (None, COMMITS[base.name]) and not base.picture_size:
-        return True  # the tests compare this one
+    if (
+        base.name in (DEFAULT_BASE, GPU_BASE)
+        and base.revision in (None, COMMITS[base.name])
+        and not base.picture_size
+    ):
+        return True  # the tests compare these
     return _is_shared(Base(name=base.name, revision=base.revision, picture_size=base.picture_size))
 
 
@@ -53,17 +70,18 @@ def _is_shared(base: Base) -> bool:
     file = home.cache("bases", fingerprint([base.model_dump(), transformers.__version__]))
     if base.revision and file.is_file():
         return bool(read_json(file))
-    answer = _has_one_prompt(base) and _gives_equal_logits(base)
+    answer = may_share(base) and _gives_equal_logits(base)
     with suppress(OSError):  # a served model may have no home
         write_json(file, answer)
     return answer
 
 
-def _has_one_prompt(base: Base) -> bool:
+def may_share(base: Base) -> bool:
     """Whether all photos have as many tokens, in a causal text model whose layers all see the whole."""
     config, shapes = config_of(base), ((900, 300), (100, 100))
     text = config.get_text_config()
-    if config.is_encoder_decoder or not processor_of(base.name, base.revision).chat_template:
+    has_turns = processor_of(base.name, base.revision).chat_template
+    if config.is_encoder_decoder or quantisation_of(base) or not has_turns:
         return False
     if set(getattr(text, "layer_types", None) or ()) - {"full_attention"}:
         return False
@@ -82,9 +100,10 @@ def _gives_equal_logits(base: Base) -> bool:
         for kind in (PlainCaptioner, SharedCaptioner):
             try:
                 model = kind(LoadedBase(base, torch.device("cpu"), "float32", _LAYERS_TRIED))
-                logits.append(
-                    model(model.prompted(model.encoder.features(photos), ["What is it?"]), captions)
-                )
+                features = model.prompted(model.encoder.features(photos), ["What is it?"])
+                logits.append(model(features, captions))
+                del model
+                gc.collect()  # two large bases would not fit at once
             except RaycapError:
                 raise
             except Exception:  # a family may break any of the shared path's assumptions, in any way

@@ -12,8 +12,14 @@ from raycap.settings import Precision
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     """Leave the block before an optimiser step: it keeps casts of the weights until it ends."""
-    enabled = has_fast_bfloat16(device.type) if precision == "auto" else precision == "bfloat16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    return torch.autocast(
+        device.type, torch.bfloat16, enabled=dtype_on(device.type, precision) != torch.float32
+    )
+
+
+def dtype_on(device_type: str, precision: Precision) -> torch.dtype:
+    is_mixed = has_fast_bfloat16(device_type) if precision == "auto" else precision == "bfloat16"
+    return torch.bfloat16 if is_mixed else torch.float32
 
 
 @contextmanager
@@ -31,8 +37,8 @@ def lstm_precision(inputs: torch.Tensor) -> Iterator[torch.Tensor]:
 
 @cache
 def has_fast_bfloat16(device_type: str) -> bool:
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device_type == "cuda":  # a driver with no GPU plans for a recent one
+        return not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
     if device_type != "cpu" or not getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
         return False
     # Intel's cores multiply bfloat16 more slowly than float32 but for AMX, which some virtual machines hide.

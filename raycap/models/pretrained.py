@@ -4,13 +4,16 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from raycap.models.base import LoadedBase, Pictures, codec_of
+from raycap.models.base import LoadedBase, Pictures, codec_of, linear_layers
 from raycap.models.captioner import Captioner
+from raycap.models.memory import Needs
 from raycap.text.vocabulary import END
 
 
@@ -20,6 +23,9 @@ class PretrainedCaptioner(Captioner):
     scores_afterwards = True
     encoder: LoadedBase | Pictures
     """What makes its features."""
+    needs: Needs
+    room: float
+    """The memory of its device, in bytes."""
 
     def __init__(self, base: LoadedBase) -> None:
         from peft import LoraConfig, inject_adapter_in_model
@@ -28,9 +34,8 @@ class PretrainedCaptioner(Captioner):
         self.base, self.codec = base, codec_of(base.settings)
         self.decoder, self.head = base.decoder, base.model.get_output_embeddings()
         self.embedding = self.decoder.get_input_embeddings()
-        layers = (pair for pair in self.decoder.named_modules() if pair[1] is not self.head)
-        linear, lora = {name for name, module in layers if isinstance(module, nn.Linear)}, base.settings.lora
-        self.lora = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=sorted(linear))
+        lora, linear = base.settings.lora, linear_layers(base.settings)
+        self.lora = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=linear)
         inject_adapter_in_model(self.lora, self.decoder)
         for weight in self.adapter.values():
             weight.data = weight.data.float()  # bfloat16 would round small updates away
@@ -66,6 +71,20 @@ class PretrainedCaptioner(Captioner):
         finally:
             for name, weight in weights.items():
                 weight.data = own[name]
+
+    def learns_at_once(self, captions: int, pieces: int) -> int:
+        """Where even one photo would not fit, its layers are checkpointed from now on."""
+        from transformers.modeling_layers import GradientCheckpointingLayer
+
+        photos, recomputes = self.needs.pace_of_learning(self.room, captions, pieces)
+        # transformers' own switch works only in training mode, which would bring dropout.
+        for layer in self.decoder.modules() if recomputes else ():
+            if isinstance(layer, GradientCheckpointingLayer) and not isinstance(layer.forward, partial):
+                layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        return photos
+
+    def writes_at_once(self, pieces: int) -> int:
+        return self.needs.pace_of_writing(self.room, pieces)
 
     @abstractmethod
     def prompted(self, features: Tensor, instructions: Sequence[str]) -> Tensor:

@@ -13,6 +13,7 @@ HUB = "hub:"
 DEFAULT_VECTORS = f"{HUB}sentence-transformers/all-MiniLM-L6-v2"
 
 DEFAULT_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
+GPU_BASE = "HuggingFaceTB/SmolVLM-500M-Instruct"
 SIGLIP = "google/siglip-base-patch16-224"
 SIGLIP2 = "google/siglip2-base-patch16-224"
 DINOV2 = "facebook/dinov2-small"

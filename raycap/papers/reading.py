@@ -78,7 +78,7 @@ def announced(name: str, reading: Reading, say: Say) -> Reading:
     counts = ", ".join(f"{len(table.captioned(split)):,} {split}" for split in get_args(Split)[:2])
     notes = [*table.lines(), f"Captioned photos: {counts}", *asked.without_effect(settings)]
     say("\n".join([title, *estimate, *notes]))
-    return reading._replace(settings=with_networks(settings, asked))
+    return reading._replace(settings=with_networks(settings, asked, say))
 
 
 def _sources(settings: PaperSettings) -> list[DataSet]:

@@ -233,7 +233,7 @@ def test_a_larger_picture_size_gives_tiles_that_follow_the_photos_shape(tmp_path
         ({"model_type": "bert"}, "is a bert model"),
         ({"vision_config": {"hidden_size": 15, "num_attention_heads": 2}}, "cannot answer about a photo"),
         ({"model_type": "own", "auto_map": {"AutoConfig": "code.Config"}}, "is a own model"),
-        ({"quantization_config": {"quant_method": "awq"}}, "is quantised"),
+        ({"quantization_config": {"quant_method": "awq"}}, r"is quantised \(.*\); install its library"),
         ({}, "opens no pickled weights"),
     ],
 )
