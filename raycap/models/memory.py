@@ -17,7 +17,7 @@ from raycap.models.settings import Base
 GB = 1e9
 RAY = 2.6 * GB
 """Ray's own processes and the driver, beside a worker on CPUs."""
-_PROCESS = {"cpu": 1.6 * GB, "cuda": 0.7 * GB}
+_PROCESS = {"cpu": 2.0 * GB, "cuda": 0.7 * GB}
 """Python with its libraries and the blocks that malloc keeps, or CUDA's context."""
 _USABLE = 0.9
 _ROWS = 12
@@ -52,7 +52,7 @@ class Needs:
     """Its tokens, with those of the largest picture."""
     is_shared: bool
     tower: float
-    """For a photo. The rest is for a token."""
+    """For a photo on the plain path. The rest is for a token."""
     layer: float
     between_layers: float
     keys_and_values: float
@@ -64,7 +64,7 @@ class Needs:
         tokens = self.prompt + length
         layer = tokens * (self.layer + 4 * self.heads * tokens * self.is_shared)
         kept = self.layers * (tokens * self.between_layers if recomputes else layer)
-        return rows * kept + 2 * layer + captions * pieces * self.logits + self.tower * (not self.is_shared)
+        return rows * kept + 2 * layer + captions * pieces * self.logits + self.tower
 
     def writing(self, pieces: int) -> float:
         """For a photo. A cache doubles as it grows."""
@@ -109,6 +109,7 @@ def needs_of(base: Base, device: str, dtype: torch.dtype, is_shared: bool) -> Ne
     inputs = max((inputs_of(base, [Image.new("RGB", own)]) for own in shapes), key=_tokens)
     layers, heads = text.num_hidden_layers, text.num_attention_heads
     head = getattr(text, "head_dim", None) or text.hidden_size // heads
+    pixels = sum(own.numel() for name, own in inputs.items() if "pixel_values" in name)
     saved = sum(weight.numel() for weight in linear) * (width - _bits(base, 8 * width) / 8)
     return Needs(
         name=base.name,
@@ -119,7 +120,7 @@ def needs_of(base: Base, device: str, dtype: torch.dtype, is_shared: bool) -> Ne
         heads=heads,
         prompt=_tokens(inputs) + _OFFERED,
         is_shared=is_shared,
-        tower=_TOWER * width * sum(own.numel() for name, own in inputs.items() if "pixel_values" in name),
+        tower=0 if is_shared else _TOWER * width * pixels,
         layer=_KEPT * width * (sides + active) / layers,
         between_layers=width * text.hidden_size,
         keys_and_values=2 * width * layers * head * (getattr(text, "num_key_value_heads", None) or heads),
