@@ -5,6 +5,7 @@ import random
 import shutil
 import sys
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 _GERMAN = {
@@ -78,6 +79,26 @@ def aerial(source, out):
     write(out / "aerial-named", [row for row in rows if row[1] != "train" and row[2]])
 
 
+def aerial_few(source, out):
+    """Three draws of one and of two captioned tiles in each class. The other training tiles are bare."""
+    with (source / "captions.csv").open() as file:
+        rows, tiles = list(csv.reader(file))[1:], defaultdict(dict)
+    for image, _, label, _ in (row for row in rows if row[1] == "train"):
+        tiles[label][image] = None
+    for each, seed in product((1, 2), range(3)):
+        chance = random.Random(seed)
+        drawn = {image for own in tiles.values() for image in chance.sample(list(own), each)}
+        kept = [
+            (source / image, split, "", text)
+            for image, split, _, text in rows
+            if split != "train" or image in drawn
+        ]
+        bare = [
+            (source / image, "train", "", "") for own in tiles.values() for image in own if image not in drawn
+        ]
+        write(out / f"aerial-{each}-{seed}", kept + bare * (each == 1))
+
+
 def pets(source, out):
     """The first 10 training photos of each breed, and a list of the breeds."""
     breeds = sorted((source / "train").iterdir())
@@ -113,5 +134,6 @@ if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     flickr8k(data / "flickr8k", out)
     aerial(data / "aerial", out)
+    aerial_few(data / "aerial", out)
     pets(data / "pets", out)
     german(data / "groceries", out)

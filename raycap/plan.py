@@ -19,7 +19,7 @@ from raycap.locations import location
 from raycap.methods.schedules import Sizes, estimate, sized_settings
 from raycap.methods.settings import TrainSettings
 from raycap.methods.syllabus import Syllabus, in_turns, keyed_labels, written_labels
-from raycap.models.folder import read_description
+from raycap.models.folder import fact_columns, read_description
 from raycap.models.naming import Name
 from raycap.models.settings import GPU_BASE, is_image_text_model
 from raycap.photos.readers.discovery import read_data
@@ -31,12 +31,14 @@ from raycap.runs.folder import RunFolder, read_settings
 from raycap.text.facts import Facts, columns_in
 from raycap.text.labels import Forms, Mentions, label_key
 from raycap.text.phrases import joined, named_in
+from raycap.text.reuse import are_formulaic, is_general
 from raycap.text.style import Style
 
 _MOST_VALIDATION_OF_A_BASE = 256
 _SMOKE_PHOTOS = 24
 _SCENES_FOR_A_BASE = 60
 _LABELS_SHOWN = 40
+_MOST_LINKED = 4000
 _EXAMPLES_EACH, _MOST_EXAMPLES, _MOST_UNNAMED = 200, 8000, 2000
 """The tagger's time grows with the cube of its examples."""
 _ASKED_EACH = 4
@@ -155,10 +157,28 @@ class TrainPlan:
         others = (one for one in photos if self.forms.keys().isdisjoint(map(label_key, one.labels)))
         return [replace(one, labels=()) for one in others]
 
+    @cached_property
+    def looks_up(self) -> bool:
+        """Whether a base is offered the captions of similar photos. A run of 0.3.0 goes on without."""
+        settings, groups = self.settings, [one.captions for one in self.captioned]
+        if not settings.base or settings.learn_from or inherited_schedule(self.asked.out):
+            return False
+        return are_formulaic(groups) and any(is_general(text) for own in groups for text in own)
+
     @property
-    def unlabelled(self) -> list[Record]:
+    def described(self) -> list[Record]:
+        """The bare photos for which captions are written."""
         settings = self.settings
         return self.bare if settings.learn_from or settings.matcher or not settings.base else []
+
+    @property
+    def linked(self) -> list[Record]:
+        """The bare photos that the look-up goes through."""
+        return self.bare[:_MOST_LINKED] if self.looks_up and not self.described else []
+
+    @property
+    def unlabelled(self) -> list[Record]:
+        return self.described or self.linked
 
     @cached_property
     def training(self) -> list[Record]:
@@ -198,6 +218,10 @@ class TrainPlan:
             return f"--pick {reason}; leave it out."
         where = ", ".join(data.source for data in sources)
         if settings.learn_from:
+            if fact_columns(settings.learn_from):
+                return (
+                    f"{settings.learn_from}: would invent the facts in its captions; give a run without any."
+                )
             if not sizes.labelled + sizes.unlabelled:
                 return f"{where}: every photo has a caption already; give --unlabelled, or no --learn-from."
             return None
@@ -255,6 +279,8 @@ class TrainPlan:
             rewards = "" if settings.base else f", then {settings.loop.steps:,} self-critical ones"
             steps = _steps(settings.xe) + rewards
             lines.append(f"Captioned:  {sizes.captioned:,} photos teach the style, in {steps}")
+        if self.looks_up:
+            lines.append("Look-up:    your captions repeat, so each photo is offered a similar photo's")
         if self.names:
             lines += self._tagger_lines()
         elif self.forms:
@@ -269,7 +295,11 @@ class TrainPlan:
         if held_out := every - trained:
             lines.append(f"Not taught, since the data holds all their photos out: {some_names(held_out)}")
         if not self.unlabelled:
-            use = "are not used; they can later teach a small captioner (--base none --learn-from this run)"
+            use = "are not used, since no caption would fit a similar photo; they can teach with --learn-from"
+        elif self.linked:
+            use = "link photos to the captioned ones" + f"; {_MOST_LINKED:,} are taken" * (
+                len(self.bare) > _MOST_LINKED
+            )
         elif settings.matcher:
             use = f"reward captions by which {settings.matcher} finds them, in {_steps(settings.loop)}"
         elif settings.pick:

@@ -47,7 +47,7 @@ def train_job(asked: "Request", say: Say) -> "Job":
     settings = with_networks(settings, plan.asked, say)
     if settings.matcher:
         checked_matcher(settings.matcher)
-    if plan.names:
+    if settings.base:
         checked_tagger(settings.tagger)
     if settings.pick:
         check_text_side(settings.backbone, "give --pick false")
@@ -58,7 +58,7 @@ def train_job(asked: "Request", say: Say) -> "Job":
         "train",
         settings,
         plan.table,
-        lambda loader: controls.with_controls(settings, _stages(plan, loader)),
+        partial(_stages, plan),
         result=controls.FINAL,
         control="baseline" if has_control else controls.FINAL,
         sized=plan.sized,
@@ -73,12 +73,13 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     from raycap.engine.loader import NOTHING_READABLE
     from raycap.engine.stage import Stage
     from raycap.engine.validation import Validation
-    from raycap.methods import completer, distil, finetune, loop, names, picks, tagging, words
+    from raycap.methods import completer, controls, distil, finetune, loop, names, picks, tagging, words
+    from raycap.methods.lookup import MOST_CAPTIONED, Written
 
     # Encode the photos that the store has not seen.
     settings, forms, (with_captions, with_labels) = plan.settings, plan.forms, plan.validation
     scored = with_captions + with_labels
-    store = loader.features([*plan.captioned, *plan.completed, *plan.asked_about, *plan.unlabelled, *scored])
+    store = loader.features([*plan.captioned, *plan.completed, *plan.asked_about, *plan.described, *scored])
     quick = _QUICK_PHOTOS[bool(settings.base)]
     validation = Validation(store.shards(with_captions), store.shards(with_labels), plan.scored, quick)
     uncaptioned = plan.labelled + plan.unlabelled
@@ -86,17 +87,31 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     table = words.words_for(settings, plan.captioned + taught, forms)
     corpus = loader.corpus(table, validation, store.shards(plan.captioned), forms, plan.style)
     corpus = replace(corpus, config=corpus.config.model_copy(update={"facts": plan.facts}))
+
+    # A base also has SigLIP's embeddings. The look-up, a control in every report, reads them.
+    embedded, linked = store, plan.linked
+    if settings.base:
+        photos = [*plan.examples, *plan.captioned[:MOST_CAPTIONED], *linked]
+        corpus, embedded = loader.with_siglip(corpus, settings.tagger, photos, scored)
+    written = Written(plan.captioned, embedded, 1 if settings.base else settings.backbone.grid**2)
+    corpus = replace(corpus, control=None if settings.backbone.features else written.control())
     if settings.learn_from:
-        return [distil.student_stage(settings, corpus, taught, store)]
+        return controls.with_controls(settings, [distil.student_stage(settings, corpus, taught, store)])
+
+    # Where captions repeat, the base learns to use what the look-up offers.
+    examples = plan.captioned
+    if plan.looks_up:
+        examples = written.examples(corpus := written.offering(corpus))
+        corpus = replace(corpus, captioned=store.shards(examples))
 
     # A base's tagger learns which photo has which name. A trained model needs no more to say them.
     if plan.names:
-        photos = plan.examples, scored, store.shards(plan.asked_about)
-        corpus = tagging.with_tagger(corpus, settings.tagger, plan.names, *photos, loader)
+        asked_about = store.shards(plan.asked_about)
+        corpus = tagging.with_tagger(corpus, plan.names, plan.examples, asked_about, embedded, loader)
         if settings.start and not plan.captioned:
-            return [Stage("ps3", corpus, settings.ps3, [])]
+            return controls.with_controls(settings, [Stage("ps3", corpus, settings.ps3, [])])
     voice = completer.Voice.of(corpus.config) if corpus.config.naming else None
-    bare = store.shards(plan.unlabelled)
+    bare = store.shards(plan.described)
     lesson = names.lesson_of(settings, plan.completed, forms, plan.new, plan.captioned, store, voice)
     if not (corpus.captioned or (lesson and settings.base)):
         raise InputError(NOTHING_READABLE)
@@ -113,7 +128,7 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     # Learn the names. A caption that lacks its photo's name would teach the opposite, so it sits this out.
     if lesson:
         unnamed = {photo.key for photo in plan.labelled}
-        captioned = store.shards(photo for photo in plan.captioned if photo.key not in unnamed)
+        captioned = store.shards(photo for photo in examples if photo.key not in unnamed)
         stages.append(names.names_stage(settings, corpus, lesson, captioned))
 
     # The small captioner ends with the loop.
@@ -122,4 +137,6 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
         stages += picks.pick_stages(settings, corpus, plan.captioned, bare, loader)
     elif not settings.base:
         stages.append(loop.self_critical_stage(settings, corpus, bare, retrieval, lesson))
-    return stages
+
+    # Bare photos change the look-up alone, and no weight.
+    return controls.with_controls(settings, stages, written.offering(corpus, linked) if linked else None)

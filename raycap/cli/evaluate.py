@@ -12,7 +12,7 @@ from raycap.evaluation.table import as_text, comparison_table
 from raycap.files import file_fingerprint, fingerprint, read_json, write_json, write_text
 from raycap.home import home
 from raycap.locations import Location, location, matching
-from raycap.models.folder import WEIGHTS, fact_columns, model_folder
+from raycap.models.folder import WEIGHTS, fact_columns, model_folder, read_description
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import Record, Skipped, Split, skipped_lines, some_names
 from raycap.photos.results import write_results
@@ -20,10 +20,11 @@ from raycap.photos.settings import DataSettings
 from raycap.photos.split import SplitRule, read_sides
 from raycap.photos.table import PhotoTable
 from raycap.runs.events import Progress
-from raycap.runs.folder import RunFolder, check_unused
+from raycap.runs.folder import LOOK_UP, RunFolder, check_unused
 from raycap.runs.terminal import Terminal
 
 if TYPE_CHECKING:
+    from raycap.models.lookup import Control
     from raycap.models.trained import TrainedModel
 
 _MARK = "evaluation.json"
@@ -68,22 +69,27 @@ def evaluate(arguments: Namespace) -> None:
     print(*table.lines(), f"{len(photos):,} photos, from {source}", *warnings, sep="\n", flush=True)
 
     from raycap.evaluation.report import examples, lacking_photos, report_page
-    from raycap.evaluation.summary import summary
+    from raycap.evaluation.summary import against_look_up, summary
     from raycap.evaluation.truth import Truth
     from raycap.models.captioning import forms_for
+    from raycap.models.lookup import Control
 
     models = _models(arguments)
     forms = forms_for(models["final"], {label for one in photos for label in one.labels}, arguments.wording)
-    captions, of_photos = _captions(models, photos, arguments.beam_size)
+    control = Control.load(file) if (file := RunFolder(location(arguments.model)).look_up).is_file() else None
+    captions, of_photos = _captions(models, control, photos, arguments.beam_size)
     if not (ours := captions["final"]):
         raise InputError("None of the photos can be read; check the files.")
     forms = {**models["final"].config.names, **forms}
     truth = Truth.of([photo for photo in photos if photo.id in ours], forms)
     results = {name: truth.scores(own, arguments.java) for name, own in captions.items()}
     scores, by_label = {name: own.values for name, own in results.items()}, truth.by_label(ours)
-    changes = {name: truth.change(own, ours) for name, own in captions.items() if name != "final"}
+    changes = {
+        name: truth.change(own, ours) for name, own in captions.items() if name not in ("final", LOOK_UP)
+    }
     findings = summary(f"The model {arguments.model}", truth, ours)
     findings += [f"Against {name}: {change}." for name, change in changes.items()]
+    findings += [against_look_up(truth, captions[LOOK_UP], ours)] if LOOK_UP in captions else []
     findings += lacking_photos(models["final"].config, by_label)
     warnings += [*skipped_lines(table.skipped), *of_photos, *truth.cautions(ours), *results["final"].notes]
 
@@ -113,7 +119,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def _captions(
-    models: dict[str, "TrainedModel"], photos: list[Record], beam_size: int | None
+    models: dict[str, "TrainedModel"], control: "Control | None", photos: list[Record], beam_size: int | None
 ) -> tuple[dict[str, dict[str, str]], list[str]]:
     """By model, and warnings. The controls take the features of the run's own image encoder."""
     from rich.console import Console
@@ -121,10 +127,13 @@ def _captions(
     from raycap.models.captioning import caption_photos
 
     ours, terminal = models["final"], Terminal(Console(file=sys.stderr))
-    captions, done = {name: dict[str, str]() for name in models}, 0
+    control = control if any(one.captions for one in photos) else None
+    captions, done = {name: dict[str, str]() for name in [*[LOOK_UP] * bool(control), *models]}, 0
     skipped, cut = list[Skipped](), list[str]()
     named, facts = ((one.id, one) for one in photos), {one.id: one.facts for one in photos}
-    answers = caption_photos(ours, named, ours.wishes(beam_size=beam_size), facts=facts)
+    answers = caption_photos(
+        ours, named, ours.wishes(beam_size=beam_size)._replace(embeds=bool(control)), facts=facts
+    )
     try:
         while batch := list(islice(answers, _BATCH)):
             for answer in (answer for answer in batch if answer.problem):
@@ -132,6 +141,8 @@ def _captions(
                 skipped.append(Skipped(answer.name, answer.name, answer.problem))
             cut += [answer.name for answer in batch if answer.is_cut]
             seen = [(answer.name, answer.encoded) for answer in batch if answer.encoded]
+            if control:
+                captions[LOOK_UP] |= control({name: one.pooled for name, one in seen})
             for name, model in models.items():
                 wishes = model.wishes(beam_size=beam_size)
                 own = batch if model is ours else caption_photos(model, seen, wishes, facts=facts)
@@ -146,10 +157,12 @@ def _captions(
 def export(arguments: Namespace) -> None:
     """Write a model on a pretrained base as a folder that plain transformers loads."""
     check_unused(out := location(arguments.out))
+    from raycap.evaluation.summary import holds_captions
     from raycap.models.export import export
 
     export(location(arguments.model), out)
-    print(f"Wrote {out}; its README.md shows how to caption with it")
+    held = holds_captions(len(read_description(arguments.model)[0].offers))
+    print(f"Wrote {out}; its README.md shows how to caption with it", *held, sep="\n")
 
 
 def _out_folder(arguments: Namespace) -> Location:

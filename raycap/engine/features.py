@@ -22,6 +22,7 @@ from raycap.models.precision import autocast
 from raycap.models.settings import BackboneSettings, Base
 from raycap.photos.bottom_up import BottomUp
 from raycap.photos.record import Records
+from raycap.photos.shards import Shard
 from raycap.settings import Precision, Settings
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec
@@ -160,6 +161,12 @@ def read_regions(rows: pa.Table, name: str, channels: int, device: torch.device)
     """(images, regions, channels). An image with fewer regions than others gets regions of zeros."""
     values = _array(rows, name, device)
     return values.float().view(len(rows), values.shape[1] // channels, channels)
+
+
+def embeddings_in(shard: Shard, regions: int = 1) -> Tensor:
+    """(photos, channels): the mean of each photo's regions."""
+    values = _array(shard.read(["features"]), "features", torch.device("cpu")).float()
+    return values.view(len(values), regions, -1).mean(dim=1)
 
 
 def _array(rows: pa.Table, name: str, device: torch.device) -> Tensor:

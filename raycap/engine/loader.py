@@ -19,7 +19,9 @@ from raycap.engine.validation import Validation
 from raycap.home import cache
 from raycap.locations import location
 from raycap.models.embeddings import WordTable
+from raycap.models.encoders import checked_tagger
 from raycap.models.folder import WEIGHTS, ModelConfig, StoredModel, read_description
+from raycap.models.lookup import Lookup
 from raycap.photos.bottom_up import BottomUp
 from raycap.photos.record import Records, Skipped, check_skipped, damaged, skipped_lines
 from raycap.photos.shards import SHARD_ROWS, Shards
@@ -109,20 +111,32 @@ class Loader:
         if words and words.vectors:
             values["captioner"] = settings.captioner.model_copy(update={"embedding": words.width})
         start = StoredModel.of(run) if (run := getattr(settings, "start", None)) else None
-        values |= {"base": self.recipe.base, "channels": channels, "names": names or {}}
-        tagger = None
+        values |= {"base": self.recipe.base, "channels": channels, "names": dict(names or {})}
+        tagger = lookup = None
         if start:
             earlier = read_description(start.folder)[0]
-            values |= {
-                "names": {**earlier.names, **values["names"]},
-                "style": earlier.style,
-                "facts": earlier.facts,
-            }
+            values |= {name: getattr(earlier, name) for name in ("style", "facts", "siglip", "offers")}
+            values["names"] = earlier.names | values["names"]
+            lookup = Lookup.load(location(start.folder) / WEIGHTS) if earlier.offers else None
             if earlier.naming:
                 values["naming"], tagger = earlier.naming, location(start.folder) / WEIGHTS
         values |= {"style": style} if style else {}
         setup = Setup(self.recipe, words, settings.search.max_words, settings.captions_per_image, channels)
-        return Corpus(setup, ModelConfig(**values), validation, captioned, start=start, tagger=tagger)
+        return Corpus(setup, ModelConfig(**values), validation, captioned, start, tagger, lookup)
+
+    def with_siglip(
+        self, corpus: Corpus, name: str, photos: Records, scored: Records
+    ) -> tuple[Corpus, Store]:
+        """A start whose tagger or look-up reads one keeps that. Also gives the store of the embeddings."""
+        config = corpus.config
+        siglip = config.siglip if config.siglip and (config.naming or config.offers) else checked_tagger(name)
+        store = self.features(
+            [*photos, *scored], FeatureRecipe(backbone=siglip, precision=self.recipe.precision)
+        )
+        validation = replace(corpus.validation, embedded=store.shards(scored))
+        return replace(
+            corpus, config=config.model_copy(update={"siglip": siglip}), validation=validation
+        ), store
 
     def _on_actors(self, build: Callable[[str], Callable[[Any], int]], work: list[Any]) -> Iterator[int]:
         from raycap.cluster.streams import on_actors

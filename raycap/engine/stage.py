@@ -18,6 +18,7 @@ from raycap.engine.validation import Validation
 from raycap.locations import Location
 from raycap.metrics.captions import Scores
 from raycap.models.folder import ModelConfig, StoredModel
+from raycap.models.lookup import Control, Lookup
 from raycap.models.painter import Painter
 from raycap.models.trained import TrainedModel
 from raycap.photos.shards import Shards
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from raycap.engine.worker import StageRun
 
 
-PLAIN = ("captions", "features", "facts")
+PLAIN = ("captions", "features", "facts", "offer")
 """The columns of a usual batch."""
 
 
@@ -41,6 +42,12 @@ class Corpus:
     start: StoredModel | None = None
     tagger: Location | None = None
     """The file of its weights, where the config has a naming."""
+    lookup: Lookup | None = None
+    """Where the config has offers."""
+    control: Control | None = None
+
+    def without_lookup(self) -> "Corpus":
+        return replace(self, config=self.config.model_copy(update={"offers": ()}), lookup=None)
 
     def without_tagger(self) -> "Corpus":
         return replace(self, config=self.config.model_copy(update={"naming": None}), tagger=None)
@@ -139,7 +146,8 @@ class Stage:
         return tuple({source.name: source for term in self.terms for source in term.sources}.values())
 
     def model(self, context: Context, networks: Networks) -> TrainedModel:
-        return context.model(self.corpus.config, networks.captioner, self.review.painter(networks))
+        model = context.model(self.corpus.config, networks.captioner, self.review.painter(networks))
+        return replace(model, lookup=self.corpus.lookup)
 
     def without(self, *sources: str, name: str, **changes: Any) -> "Stage":
         """Its control: the same start, updates and batches, less some sources and their terms."""

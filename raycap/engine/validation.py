@@ -6,9 +6,10 @@ from itertools import accumulate
 from typing import Any, Self
 
 import pyarrow as pa
+from torch import Tensor
 
 from raycap.cluster.peers import gather, worker_count, worker_rank
-from raycap.engine.features import Collator
+from raycap.engine.features import Collator, embeddings_in
 from raycap.evaluation.truth import Truth
 from raycap.metrics.captions import Scores
 from raycap.models.captioning import Encoded, caption_photos
@@ -38,6 +39,8 @@ class Validation:
     """How many of each kind a quick score takes."""
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     """The tagger's, by id. No stage changes them, so a quick score then leaves the labelled photos out."""
+    embedded: Shards = ()
+    """SigLIP's embeddings of its photos, for a base's look-up."""
 
     def truth(self) -> Truth:
         labels = {name: own for name, own in by_id(self.captioned + self.labelled, "labels").items() if own}
@@ -60,13 +63,18 @@ class Validation:
     def quick(self, model: TrainedModel, collate: Collator) -> dict[str, float]:
         """During a stage. All workers call this."""
         part = self.quick_part()
-        captions = caption_shards(model, part.captioned + part.labelled, collate, self.verdicts)
+        captions = caption_shards(model, part.captioned + part.labelled, collate, self)
         values = part.scores(captions)[0].values
         return values | {MERIT: sum(values[name] for name in part.truth().sound)}
 
 
 def by_id(shards: Shards, name: str) -> dict[str, Any]:
     return dict(zip(column(shards, "id"), column(shards, name), strict=True))
+
+
+def embeddings_by_id(shards: Shards, regions: int = 1) -> dict[str, Tensor]:
+    rows = (row for shard in shards for row in embeddings_in(shard, regions))
+    return dict(zip(column(shards, "id"), rows, strict=True))
 
 
 def own_batches(shards: Shards, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -76,13 +84,16 @@ def own_batches(shards: Shards, columns: Sequence[str]) -> Iterator[pa.Table]:
 
 
 def caption_shards(
-    model: TrainedModel, shards: Shards, collate: Collator, verdicts: Mapping[str, Verdict] | None = None
+    model: TrainedModel, shards: Shards, collate: Collator, known: Validation | None = None
 ) -> dict[str, str]:
     """Captions by image id, on every worker."""
-    captions = []
+    captions, verdicts = [], known.verdicts if known else {}
+    embeddings = embeddings_by_id(known.embedded) if known and model.lookup else {}
     for rows in own_batches(shards, ["id", "features", "facts"]):
         seen = zip(rows["id"].to_pylist(), collate.regions(rows, "features"), strict=True)
-        photos = ((name, Encoded(own, (verdicts or {}).get(name, Verdict()))) for name, own in seen)
+        photos = (
+            (name, Encoded(own, verdicts.get(name, Verdict()), embeddings.get(name))) for name, own in seen
+        )
         facts = dict(zip(rows["id"].to_pylist(), rows["facts"].to_pylist(), strict=True))
         captions += [(answer.name, answer.text) for answer in caption_photos(model, photos, facts=facts)]
     return dict(sorted(gather(captions)))

@@ -20,9 +20,11 @@ from raycap.engine.stage import BatchMaker, make_step
 from raycap.engine.validation import LABELLED, MERIT, caption_shards
 from raycap.files import copy_file, writing
 from raycap.metrics.captions import Scores
+from raycap.models.naming import Verdict
 from raycap.models.pretrained import PretrainedCaptioner
 from raycap.models.tagger import Tagger
 from raycap.models.weights import load_weights, peek_state
+from raycap.models.writing import prompted
 from raycap.photos.results import write_results
 from raycap.photos.split import KEYS
 from raycap.runs.events import VALIDATION, Event, Measured, Pictured, Progress, Said, Sampled, Scored
@@ -86,7 +88,7 @@ def _evaluate(plan: Agenda, own: StagePlan, context: Context, worker: "Worker") 
     captions = {}
     for part, shards in (("", validation.captioned), (LABELLED, validation.labelled)):
         if shards:
-            captions[stage.name, part] = caption_shards(model, shards, context.collate, validation.verdicts)
+            captions[stage.name, part] = caption_shards(model, shards, context.collate, validation)
             variants = stage.review.variants(networks, model, shards)
             captions |= {(stage.name + suffix, part): texts for suffix, texts in variants.items()}
     worker.emit(Scored(stage.name, stage.review.scores(context, networks, model)))
@@ -179,12 +181,12 @@ class StageRun:
             files.prune(done, self.checkpoints.keep, self.best_step)
 
     def _collate(self, rows: pa.Table) -> Batch:
-        """With each photo's facts in its prompt."""
+        """With each photo's facts and offer in its prompt."""
         batch, config = self.context.collate(rows), self.stage.corpus.config
-        if config.facts.columns and isinstance(model := self.networks.captioner, PretrainedCaptioner):
-            instructions = config.instructions(rows["facts"].to_pylist())
-            return replace(batch, features=model.prompted(batch.features, instructions))
-        return batch
+        if not (config.base and isinstance(model := self.networks.captioner, PretrainedCaptioner)):
+            return batch
+        own = rows["facts"].to_pylist(), [Verdict()] * len(rows), rows["offer"].to_pylist()
+        return replace(batch, features=prompted(model, batch.features, config, *own))
 
     def _log(self, done: int, terms: dict[str, float]) -> None:
         self.emit(Progress(self.stage.name, done, self.stage.schedule.steps, terms))

@@ -78,7 +78,7 @@ def examples(
             maps = attention_maps(model, model.features([photo])[0], text)
             attention = attention_picture(photo, text, maps)
         photo.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
-        said = {other: texts[image_id] for other, texts in captions.items()}
+        said = {other: texts[image_id] for other, texts in captions.items() if image_id in texts}
         labels = [label for label in truth.labels.get(image_id, ()) if label in truth.forms]
         references = truth.references.get(image_id, ())
         return Example(image_id, photo, references, said, ciders.get(image_id), drawing, attention, labels)

@@ -56,6 +56,16 @@ def summary(model: str, truth: Truth, captions: Mapping[str, str]) -> list[str]:
     return lines
 
 
+def against_look_up(truth: Truth, looked_up: Mapping[str, str], captions: Mapping[str, str]) -> str:
+    change = Truth(truth.references, {}, {}).change(looked_up, captions)
+    verdict = "beats" if " rose " in change else "is not shown to be better than"
+    return f"The model {verdict} the look-up, which repeats what you wrote for similar photos: {change}."
+
+
+def holds_captions(count: int) -> list[str]:
+    return [f"The model holds {count:,} of your captions, which anybody who gets it can read."] * bool(count)
+
+
 def _beside_anchors(cider: float, references: Texts) -> str:
     line = f"On {_photos(len(references))} with a reference caption, its CIDEr is {cider:.2f}."
     if len(references) < 2:

@@ -6,21 +6,35 @@ from dataclasses import replace
 from raycap.engine.job import ModelScores
 from raycap.engine.publishing import stored_captions
 from raycap.engine.stage import Corpus, Stage
-from raycap.engine.validation import LABELLED
+from raycap.engine.validation import LABELLED, embeddings_by_id
+from raycap.evaluation.summary import against_look_up, holds_captions
+from raycap.evaluation.truth import Truth
 from raycap.files import copy_file, copy_folder
 from raycap.methods.finetune import FirstCrossEntropy
 from raycap.methods.schedules import Sizes
 from raycap.methods.settings import TrainSettings
-from raycap.runs.folder import RunFolder
+from raycap.photos.results import write_results
+from raycap.runs.folder import LOOK_UP, RunFolder
 
 FINAL = "final"
 _ALL_PHOTOS = "all_photos"
 
 
-def with_controls(settings: TrainSettings, stages: Sequence[Stage]) -> list[Stage]:
-    """The user's model first, and then the same stages without each kind of photo."""
-    plain, model, controls = stages[0].corpus.without_tagger(), _chain(stages, FINAL), []
+def with_controls(
+    settings: TrainSettings, stages: Sequence[Stage], linked: Corpus | None = None
+) -> list[Stage]:
+    """The user's model first, and then the same stages without each kind of photo.
+
+    `linked` has a look-up through the bare photos. Its control is the model with the plain look-up.
+    """
+    plain, controls = stages[0].corpus.without_tagger(), []
     kinds = {source.name for stage in stages for source in stage.sources}
+    if linked:
+        *model, last = _chain(stages, "no_unlabelled" if "labelled" in kinds else "baseline")
+        model.append(last := replace(last, compared=not settings.no_control))
+        model.append(Stage(FINAL, linked, settings.xe, [], after=(last,), compared=True))
+    else:
+        model = _chain(stages, FINAL)
     if {"labelled", "unlabelled"} <= kinds:
         controls += _chain(stages, "no_unlabelled", without=["unlabelled"], like=model)
     if "captioned" in kinds and len(kinds) > 1:
@@ -28,7 +42,9 @@ def with_controls(settings: TrainSettings, stages: Sequence[Stage]) -> list[Stag
     if settings.start and "captioned" not in kinds:
         controls.append(Stage("baseline", plain, settings.xe, [], compared=True))
     if settings.base:
-        controls.append(Stage("zero_shot", replace(plain, start=None), settings.xe, [], compared=True))
+        controls.append(
+            Stage("zero_shot", replace(plain.without_lookup(), start=None), settings.xe, [], compared=True)
+        )
     return model if settings.no_control else [*model, *controls]
 
 
@@ -97,7 +113,15 @@ def conclude(
             _copy_captions(run, source, target)
             copy_folder(*(run.model(None if name == FINAL else name) for name in (source, target)))
         scores = scores | {FINAL: scores[best], _ALL_PHOTOS: scores[FINAL]}
-    return scores, findings + truth.cautions(captions[best])
+    if corpus.control:
+        corpus.control.save(run.look_up)
+    if corpus.control and truth.references:
+        own, regions = corpus.validation, 1 if settings.base else settings.backbone.grid**2
+        looked_up = corpus.control(embeddings_by_id(own.embedded or own.captioned + own.labelled, regions))
+        write_results(run.captions(LOOK_UP), {name: looked_up[name] for name in truth.references})
+        scores = {LOOK_UP: Truth(truth.references, {}, {}).scores(looked_up).values} | scores
+        findings.append(against_look_up(truth, looked_up, captions[best]))
+    return scores, findings + holds_captions(len(corpus.config.offers)) + truth.cautions(captions[best])
 
 
 def _copy_captions(run: RunFolder, source: str, target: str) -> None:

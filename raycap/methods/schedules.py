@@ -106,7 +106,8 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
     elif settings.base:
         looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96)
         captioned = looks + validation * (1 + 2 * controls)
-        seconds = 0.6 * (photos - sizes.labelled + completed) + 0.14 * photos * bool(sizes.labelled)
+        unseen = sizes.labelled - completed + sizes.unlabelled * (not settings.matcher)
+        seconds = 0.6 * (photos - unseen) + 0.14 * photos
         seconds += 0.35 * xe + 0.25 * ps3 * (1 + 0.4 * controls) + 0.5 * completed + 0.15 * captioned
     else:
         in_loop = bool(sizes.unlabelled) and not settings.pick

@@ -166,7 +166,8 @@ class TrainSettings(LabelTeachingSettings):
     names: str | None = None
     """A file with a name on each line. They need no labelled photo."""
     tagger: str = SIGLIP2
-    """The SigLIP model, from the hub or a folder, by whose embeddings a photo gets its names."""
+    """The SigLIP model, from the hub or a folder, by whose embeddings a photo gets its names, the
+    captions of similar photos, and its confidence."""
     learn_from: str | None = None
     """A run whose model captions the photos that have no caption, naming their labels. The new model learns
     from those captions too."""

@@ -1,11 +1,10 @@
 """Fits the tagger to a run's names, and finds what kind of thing each is. It takes no training step."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,12 +13,13 @@ from torch import Tensor
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.engine.agenda import identity_of
-from raycap.engine.features import FeatureRecipe, read_regions
+from raycap.engine.features import FeatureRecipe, embeddings_in, read_regions
 from raycap.engine.loader import Loader
 from raycap.engine.stage import Corpus
+from raycap.engine.validation import embeddings_by_id
 from raycap.home import cache
 from raycap.locations import Location, location
-from raycap.models.encoders import Matcher, checked_tagger
+from raycap.models.encoders import Matcher
 from raycap.models.folder import WEIGHTS, StoredModel, read_description
 from raycap.models.hub import english_words
 from raycap.models.naming import Name, Naming
@@ -28,6 +28,7 @@ from raycap.models.tagger import Example, Tagger, name_texts, text_embeddings
 from raycap.models.weights import peek_state, save_weights
 from raycap.photos.record import Records, some_names
 from raycap.photos.shards import Shards, column
+from raycap.photos.store import Store
 from raycap.text.forms import both_numbers
 from raycap.text.labels import FUNCTION_WORDS
 from raycap.text.phrases import holds, joined
@@ -46,23 +47,20 @@ _OPAQUE = 0.02
 
 def with_tagger(
     corpus: Corpus,
-    encoder: str,
     names: dict[str, Name],
     examples: Records,
-    scored: Records,
     asked_about: Shards,
+    store: Store,
     loader: Loader,
 ) -> Corpus:
-    """`examples` teach the tagger, the base is `asked_about` a few of them, and `scored` get its verdicts."""
-    earlier = read_description(corpus.start.folder)[0].naming if corpus.start else None
-    naming = Naming(encoder=earlier.encoder if earlier else checked_tagger(encoder), names=names)
-    recipe = FeatureRecipe(backbone=naming.encoder, precision=loader.recipe.precision)
-    store = loader.features([*examples, *scored], recipe)
+    """`examples`, whose embeddings are in `store`, teach the tagger. The base is `asked_about` a few."""
+    assert corpus.config.siglip
+    naming = Naming(encoder=corpus.config.siglip, names=names)
     fitting = _Fitting(naming, store.shards(examples), asked_about, loader.recipe, corpus.start)
     if not (file := cache("taggers", f"{identity_of([_FORMAT, fitting])}.safetensors")).exists():
         loader.once("names", partial(fitting.save, file))
     tagger, naming = Tagger.load(file), Naming(**(peek_state(file) or {}))
-    seen = dict(_embeddings(store.shards(scored), "id"))
+    seen = embeddings_by_id(corpus.validation.embedded)
     found = tagger.verdicts(torch.stack([*seen.values()]), naming) if seen else []
     validation = replace(corpus.validation, verdicts=dict(zip(seen, found, strict=True)))
     config = corpus.config.model_copy(update={"naming": naming})
@@ -91,7 +89,9 @@ class _Fitting:
         """With those of the start, unless a photo is given again."""
         keys = self.naming.names.keys()
         ours = [
-            Example(seen, tuple(sorted(keys & own))) for own, seen in _embeddings(self.examples, "labels")
+            Example(seen, tuple(sorted(keys & own)))
+            for shard in self.examples
+            for own, seen in zip(column([shard], "labels"), embeddings_in(shard), strict=True)
         ]
         if not (self.start and (earlier := read_description(self.start.folder)[0].naming)):
             return ours
@@ -108,9 +108,10 @@ class _Fitting:
         if not (self.asked_about and self.recipe.base):
             return answers
         model = captioner_on(self.recipe.base, device, self.recipe.precision).eval()
+        size = min(_BATCH, model.writes_at_once(_SHORT_ANSWER.max_words))
         for shard in self.asked_about:
-            for start in range(0, shard.rows, _BATCH):
-                rows = shard.read(["labels", "features"], start, _BATCH)
+            for start in range(0, shard.rows, size):
+                rows = shard.read(["labels", "features"], start, size)
                 features = read_regions(rows, "features", model.encoder.channels, device)
                 found = beam_search(model, model.prompted(features, [_QUESTION] * len(rows)), _SHORT_ANSWER)
                 for labels, ids in zip(rows["labels"].to_pylist(), found.ids.tolist(), strict=True):
@@ -152,9 +153,3 @@ def _with_kinds(
 
 def _units(examples: Sequence[Example], width: int) -> Tensor:
     return F.normalize(torch.cat([torch.zeros(0, width), *(one.embedding[None] for one in examples)]))
-
-
-def _embeddings(shards: Shards, name: str) -> Iterator[tuple[Any, Tensor]]:
-    """Each photo's, with its value in a column."""
-    seen = (torch.frombuffer(bytearray(own), dtype=torch.float16) for own in column(shards, "features"))
-    return zip(column(shards, name), seen, strict=True)

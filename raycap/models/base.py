@@ -291,7 +291,8 @@ class LoadedBase:
         if layers == 0:
             self.model.set_output_embeddings(torch.nn.Identity())
         self.model.requires_grad_(False).eval()
-        for layer in (own for own in self.model.modules() if hasattr(own, "quant_state")):
+        layer: Any
+        for layer in self.model.modules() if quantisation_of(base) else ():
             layer.support_avx512bf16_for_cpu = False  # bitsandbytes' kernel for it passes no gradient
         sees_squares = config.model_type in _TILED and not base.picture_size
         if device.type == "cpu" and dtype == torch.bfloat16 and sees_squares:

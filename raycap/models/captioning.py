@@ -57,6 +57,12 @@ class Encoded(NamedTuple):
 
     features: Tensor  # (regions, channels)
     verdict: Verdict = Verdict()
+    embedding: Tensor | None = None
+    """SigLIP's, where the model has a use for it."""
+
+    @property
+    def pooled(self) -> Tensor:
+        return self.features.mean(dim=0) if self.embedding is None else self.embedding
 
 
 Shown = Photo | Record | Encoded
@@ -70,6 +76,8 @@ class Wishes(NamedTuple):
     rules: CaptionRules | None = None
     sampled: bool = False
     confidence: bool = False
+    embeds: bool = False
+    """Whether the answers must have SigLIP's embeddings, where the model names one."""
 
 
 class Captioned(NamedTuple):
@@ -110,7 +118,11 @@ def caption_photos(
                 answers[name] = Captioned(name, "", str(error))
         if seen := list(opened.values()):
             with ONE_THREAD:
-                encoded = seen if isinstance(seen[0], Encoded) else model.encoded(seen)
+                encoded = (
+                    seen
+                    if isinstance(seen[0], Encoded)
+                    else model.encoded(seen, wishes.confidence or wishes.embeds)
+                )
                 named = dict(zip(opened, encoded, strict=True))
                 answers |= {one.name: one for one in _captions(model, named, wishes, tags or {}, facts or {})}
         yield from (answers[name] for name, _ in batch)
@@ -135,10 +147,10 @@ def _captions(
     features = pad_sequence([one.features for one in photos.values()], batch_first=True).to(model.device)
     given = [tags.get(name, ()) for name in photos]
     if isinstance(model.captioner, PretrainedCaptioner):
-        verdicts = [one.verdict for one in photos.values()]
+        verdicts, offers = [one.verdict for one in photos.values()], model.offers(list(photos.values()))
         known = [facts.get(name, ()) for name in photos]
         features, written = _by_a_base(
-            model.captioner, model.config, features, verdicts, given, known, wishes
+            model.captioner, model.config, features, verdicts, offers, given, known, wishes
         )
     else:
         written = _by_words(model, features, given, wishes)
@@ -159,6 +171,7 @@ def _by_a_base(
     config: ModelConfig,
     features: Tensor,
     found: list[Verdict],
+    offers: list[str],
     tags: list[PhotoTags],
     facts: list[Values],
     wishes: Wishes,
@@ -175,7 +188,7 @@ def _by_a_base(
         required = list(map(config.facts.required, facts))
         search = with_room(search, base, (" ".join(chain(*own)) for own in required))
         guides = [_with_facts(own, must, config.style) for own, must in zip(guides, required, strict=True)]
-    features, noise = prompted(base, features, config, facts, found), None
+    features, noise = prompted(base, features, config, facts, found, offers), None
     if wishes.sampled and not (naming or config.facts.columns):
         rows = sample(base, features, 1, search.max_words).ids[:, 0].tolist()
         return features, [Written.of(ids, base.codec, search) for ids in rows]

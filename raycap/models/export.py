@@ -9,6 +9,7 @@ from transformers import AutoImageProcessor
 from raycap.errors import InputError
 from raycap.files import write_json, writing
 from raycap.locations import Location
+from raycap.models import lookup
 from raycap.models.base import (
     LoadedBase,
     Pictures,
@@ -26,6 +27,7 @@ from raycap.models.paths import is_shared
 from raycap.models.settings import BackboneSettings, Base
 from raycap.models.tagger import SHARPNESS
 from raycap.models.weights import read_tensors
+from raycap.models.writing import OFFER
 from raycap.text.phrases import capitalised
 from raycap.text.style import Style
 
@@ -65,12 +67,10 @@ _BY_TEXT = """\
 _TO_A_DECODER = """start = {start} + processor.tokenizer.encode(opening, add_special_tokens=False)
     inputs["decoder_input_ids"] = torch.tensor([start])"""
 _NO_OPENING = 'opening = ""  # its processor ends the prompt itself'
-_NAMES = """
-## With its names
+_SIGLIP = """
+## The photo's embedding
 
-`tagger.safetensors` has the tagger, with an embedding of each photo that it learnt from. This goes on from
-the code above. It opens the caption with the photo's likeliest name, and bars the others. raycap itself also
-chooses among several openings, gives several names or only their kind, and holds the number of sentences.
+What follows goes on from the code above.
 
 ```python
 import json
@@ -79,12 +79,40 @@ from safetensors.torch import load_file
 from torch.nn.functional import normalize, pad
 from transformers import AutoImageProcessor, SiglipVisionModel
 
-tagger = {{key: own.float() for key, own in load_file(f"{{folder}}/tagger.safetensors").items()}}
-with open(f"{{folder}}/names.json", encoding="utf-8") as file:
-    known = json.load(file)
 siglip = SiglipVisionModel.from_pretrained({siglip})
 pictures = AutoImageProcessor.from_pretrained({siglip})
 seen = normalize(siglip(**pictures(upright, return_tensors="pt")).pooler_output)
+unnamed = {prompt!r}
+```
+"""
+_OFFERS = """
+## With a similar photo's caption
+
+**`offers.json` holds captions that it learnt from, as they were written.** `lookup.safetensors` has
+embeddings of the photos, and the captions that each votes for.
+
+```python
+lookup = load_file(f"{{folder}}/lookup.safetensors")
+with open(f"{{folder}}/offers.json", encoding="utf-8") as file:
+    offers = json.load(file)
+if (seen @ lookup["captioned"].float().T).max() >= {likeness}:
+    weights = ({sharpness} * normalize(seen - lookup["centre"]) @ lookup["photos"].float().T).softmax(dim=1)
+    totals = lookup["choices"].flatten().bincount((weights.T * lookup["votes"]).flatten().detach())
+    unnamed += {offer!r} + offers[totals.argmax()]
+caption = write(unnamed)
+```
+"""
+_NAMES = """
+## With its names
+
+`tagger.safetensors` has the tagger, with an embedding of each photo that it learnt from. This code opens the
+caption with the photo's likeliest name, and bars the others. raycap itself also chooses among several
+openings, gives several names or only their kind, and holds the number of sentences.
+
+```python
+tagger = {{key: own.float() for key, own in load_file(f"{{folder}}/tagger.safetensors").items()}}
+with open(f"{{folder}}/names.json", encoding="utf-8") as file:
+    known = json.load(file)
 prior = pad(pad(seen, (0, 1), value=1) @ tagger["texts"].T, (0, 1)).softmax(dim=1)[:, :-1]
 likeness = torch.exp({sharpness} * (seen @ normalize(tagger["photos"]).T - 1))
 (scores,) = tagger["trust"] * prior + likeness @ tagger["weights"]
@@ -93,7 +121,7 @@ names = [found["name"]] if found else []
 
 barred = [text for one in known if one is not found for text in one["barred"]]
 barred = [processor.tokenizer.encode(text, add_special_tokens=False) for text in barred]
-asked = (found["prompt"], found["opening"]) if found else ({prompt!r}, "")
+asked = (found["prompt"], found["opening"]) if found else (unnamed, "")
 caption = write(*asked, bad_words_ids=barred or None)
 ```
 """
@@ -132,11 +160,18 @@ def export(run: Location, out: Location) -> None:
             text += (
                 f"\nReplace each name in braces with the photo's fact: {', '.join(config.facts.columns)}.\n"
             )
+        if config.siglip and (config.naming or config.offers):
+            text += _SIGLIP.format(siglip=_siglip(config.siglip, scratch), prompt=base.prompt)
+        if config.offers:
+            save_file(read_tensors(folder / WEIGHTS, "lookup"), Path(scratch, "lookup.safetensors"))
+            write_json(
+                scratch / "offers.json", [" ".join(codec_of(base).split(own)) for own in config.offers]
+            )
+            text += _OFFERS.format(likeness=lookup.LIKENESS, sharpness=lookup.SHARPNESS, offer=OFFER)
         if naming := config.naming:
             save_file(read_tensors(folder / WEIGHTS, "tagger"), Path(scratch, "tagger.safetensors"))
             write_json(scratch / "names.json", _names(naming, config.style, base))
-            siglip = _siglip(naming.encoder, scratch)
-            text += _NAMES.format(siglip=siglip, prompt=base.prompt, sharpness=SHARPNESS)
+            text += _NAMES.format(sharpness=SHARPNESS)
         Path(scratch, "README.md").write_text(text, encoding="utf-8")
 
 

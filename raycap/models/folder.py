@@ -48,6 +48,10 @@ class ModelConfig(Settings):
     facts: Facts = Facts()
     naming: Naming | None = None
     """The names that its tagger decides on."""
+    siglip: BackboneSettings | None = None
+    """Whose embeddings a base's look-up and confidence read. A tagger has the same."""
+    offers: tuple[str, ...] = ()
+    """Captions of the user's, one of which a photo's prompt may offer."""
 
     def instructions(self, facts: Iterable[Values]) -> list[str]:
         """The base's prompt for each photo."""

@@ -5,19 +5,19 @@ photos correct that wherever a photo is like them. Far from both, every score is
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from raycap.decoding.settings import MOST_NAMES_OF_A_PHOTO
 from raycap.locations import Location
 from raycap.models.encoders import Matcher
 from raycap.models.naming import Name, Naming, Verdict
-from raycap.models.weights import read_tensors
+from raycap.models.weights import Tensors, read_tensors
 
 SHARPNESS = 5.0
 """Of the kernel, exp(SHARPNESS (cosine - 1))."""
@@ -52,7 +52,7 @@ def name_texts(matcher: Matcher, names: Iterable[Name]) -> Tensor:
     return F.pad(texts, (0, 1), value=matcher.model.logit_bias.item() - _NO_NAME)
 
 
-class Tagger(nn.Module):
+class Tagger(Tensors):
     """It keeps its examples, so that it can take more names with no earlier photo."""
 
     texts: Tensor  # (names, width + 1)
@@ -61,11 +61,6 @@ class Tagger(nn.Module):
     shows: Tensor  # (examples, names)
     weights: Tensor  # (examples, names)
     threshold: Tensor
-
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        super().__init__()
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor)
 
     @classmethod
     def load(cls, file: Location) -> "Tagger":

@@ -49,6 +49,7 @@ from raycap.models.encoders import (
     photo_features,
 )
 from raycap.models.folder import DESCRIPTION, FORMAT, WEIGHTS, ModelConfig, model_folder, read_description
+from raycap.models.lookup import Lookup
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.naming import Name, Naming, Verdict
 from raycap.models.painter import Generator, Painter, TextEncoder
@@ -87,6 +88,7 @@ class TrainedModel:
     captioner: Captioner
     painter: Painter | None = None
     tagger: Tagger | None = None
+    lookup: Lookup | None = None
 
     @property
     def device(self) -> torch.device:
@@ -154,10 +156,11 @@ class TrainedModel:
             except UnreadableImageError as error:
                 raise refusal(f"Photo {number}" if isinstance(photo, bytes) else photo, str(error)) from None
             with ONE_THREAD:
-                ((features, verdict),) = self.encoded([picture])
-                features = features[None]
+                (seen,) = self.encoded([picture], True)
+                features = seen.features[None]
                 if isinstance(self.captioner, PretrainedCaptioner):
-                    features = prompted(self.captioner, features, self.config, [known[number]], [verdict])
+                    own = [known[number]], [seen.verdict], self.offers([seen])
+                    features = prompted(self.captioner, features, self.config, *own)
                 values.append(agreement(text, self.alternatives(features)[0]))
         return values
 
@@ -178,13 +181,15 @@ class TrainedModel:
         listed = {key: known.get(key) or Name.of(labels[key], own) for key, own in forms.items()}
         if not listed:
             raise InputError("No name is given; give a list of them.")
-        encoder = config.naming.encoder if config.naming else checked_tagger(SIGLIP2)
+        encoder = config.siglip or checked_tagger(SIGLIP2)
         retired = (own for key, own in config.names.items() if key not in listed)
         naming = Naming(encoder=encoder, names=listed, retired=tuple(chain(*retired)))
         texts = name_texts(Matcher(encoder, self.device), listed.values())
         examples = self.tagger.examples(known) if self.tagger else []
         tagger = Tagger.fit(naming, texts, [one for one in examples if listed.keys() >= set(one.names)])[0]
-        config = config.model_copy(update={"naming": naming, "names": {**config.names, **forms}})
+        config = config.model_copy(
+            update={"naming": naming, "siglip": encoder, "names": {**config.names, **forms}}
+        )
         return replace(self, config=config, tagger=tagger)
 
     def draw(self, text: str, seed: int = 0) -> Image.Image:
@@ -252,18 +257,27 @@ class TrainedModel:
         return features.half().float().to(self.device)  # rounded as the cache is
 
     @torch.no_grad()
-    def encoded(self, photos: Sequence[Image.Image]) -> list[Encoded]:
+    def encoded(self, photos: Sequence[Image.Image], embeds: bool = False) -> list[Encoded]:
+        """`embeds` asks for SigLIP's embeddings even where no caption needs them."""
         features, verdicts = self.features(photos), [Verdict()] * len(photos)
+        if not (self.config.siglip and (embeds or self.tagger or self.lookup)):
+            return list(map(Encoded, features))
+        with self.autocast():
+            embeddings = self._siglip.features(photos)[:, 0].half()
         if self.tagger and self.config.naming:
-            with self.autocast():
-                embeddings = self._tagger_sees.features(photos)[:, 0].half()
             verdicts = self.tagger.verdicts(embeddings, self.config.naming)
-        return list(map(Encoded, features, verdicts))
+        return list(map(Encoded, features, verdicts, embeddings))
+
+    def offers(self, photos: Sequence[Encoded]) -> list[str]:
+        """For each photo what the user wrote for those like it, or nothing."""
+        embeddings = [one.embedding for one in photos if one.embedding is not None]
+        found = self.lookup(torch.stack(embeddings)) if self.lookup and embeddings else [None] * len(photos)
+        return ["" if number is None else self.config.offers[number] for number in found]
 
     @cached_property
-    def _tagger_sees(self) -> ImageTextEncoder:
-        assert self.config.naming
-        return ImageTextEncoder(self.config.naming.encoder, self.device)
+    def _siglip(self) -> ImageTextEncoder:
+        assert self.config.siglip
+        return ImageTextEncoder(self.config.siglip, self.device)
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         tokens = [self.vocabulary.split(caption) for caption in captions]
@@ -299,7 +313,10 @@ class TrainedModel:
         if config.base:
             model = cls._on_base(config, device)
             load_weights(folder / WEIGHTS, model._networks())
-            return replace(model, tagger=Tagger.load(folder / WEIGHTS)) if config.naming else model
+            tagger = Tagger.load(folder / WEIGHTS) if config.naming else None
+            return replace(
+                model, tagger=tagger, lookup=Lookup.load(folder / WEIGHTS) if config.offers else None
+            )
         backbone = None
         if not config.channels:
             unfilled = config.backbone.model_copy(update={"pretrained": False})
@@ -324,7 +341,7 @@ class TrainedModel:
     def _networks(self) -> dict[str, nn.Module]:
         """A network from the hub is named, and not stored."""
         networks = {"backbone": self.backbone, "captioner": self.captioner, "painter": self.painter}
-        every = (networks | {"tagger": self.tagger}).items()
+        every = (networks | {"tagger": self.tagger, "lookup": self.lookup}).items()
         return {name: network for name, network in every if isinstance(network, nn.Module)}
 
 

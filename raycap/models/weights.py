@@ -18,6 +18,15 @@ _TENSOR = "$tensor"
 _LARGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
+class Tensors(nn.Module):
+    """A network that is fitted at once, and whose sizes its tensors tell."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+
+
 def save_weights(
     path: Location, networks: Mapping[str, nn.Module], state: Mapping[str, Any] | None = None
 ) -> None:

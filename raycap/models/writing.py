@@ -1,6 +1,7 @@
 """How a base writes the captions of photos whose names are known."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from torch import Tensor
@@ -15,6 +16,8 @@ from raycap.models.naming import Verdict
 from raycap.models.pretrained import PretrainedCaptioner
 from raycap.text.facts import Values
 from raycap.text.vocabulary import END, Codec
+
+OFFER = " A similar photo: "
 
 
 class Written(NamedTuple):
@@ -39,12 +42,17 @@ def prompted(
     config: ModelConfig,
     facts: Sequence[Values],
     found: Sequence[Verdict],
+    offers: Sequence[str] = (),
 ) -> Tensor:
-    """The features, with each photo's facts and names in its prompt."""
+    """The features, with each photo's facts in its prompt, and its names or else its offer."""
     instructions = config.instructions(facts)
-    if config.naming:
-        instructions = list(map(config.naming.offer, instructions, found))
-    return model.prompted(features, instructions) if config.naming or config.facts.columns else features
+    for row, (verdict, offer) in enumerate(zip_longest(found, offers)):
+        if config.naming and any(verdict):
+            instructions[row] = config.naming.offer(instructions[row], verdict)
+        elif offer:
+            instructions[row] += OFFER + " ".join(model.codec.split(offer))
+    is_own = config.naming or config.facts.columns or config.offers
+    return model.prompted(features, instructions) if is_own else features
 
 
 def write(

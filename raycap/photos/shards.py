@@ -19,7 +19,7 @@ SHARD_BYTES = 64 << 20
 GROUP_ROWS = 8
 """A file of the store can be read this many rows at a time."""
 TEXTS = pa.schema({"id": pa.string(), "captions": pa.list_(pa.string()), "labels": pa.list_(pa.string())})
-ALL_TEXTS = TEXTS.append(pa.field("facts", pa.list_(pa.string())))
+ALL_TEXTS = pa.schema([*TEXTS, ("facts", pa.list_(pa.string())), ("offer", pa.string())])
 PLACED = pa.schema([*ALL_TEXTS, ("pack", pa.string()), ("row", pa.int32())])
 _SHARDS_PER_WINDOW = 4
 

@@ -38,8 +38,10 @@ MAY_CHANGE = (*_OF_THE_CLUSTER, "checkpoints", "no_control")
 SIZED = "sized_by_the_data"
 """In a config file, it lists the settings that nobody gave. They change with the data."""
 _RESULT = re.compile(
-    r"model(-.*)?|captions|mentions|evaluations|(metrics|split|keys|skipped)\.json|report\.html"
+    r"model(-.*)?|captions|mentions|evaluations|(metrics|split|keys|skipped)\.json|report\.html|look-up\..*"
 )
+LOOK_UP = "look_up"
+"""Its name among the models."""
 _RECORD = "run.json"
 _LOCK = ".raycap.lock"
 
@@ -76,6 +78,10 @@ class RunFolder:
     @property
     def report(self) -> Location:
         return self.path / "report.html"
+
+    @property
+    def look_up(self) -> Location:
+        return self.path / "look-up.safetensors"
 
     @property
     def log(self) -> Path:

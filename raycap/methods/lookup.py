@@ -1,0 +1,86 @@
+"""The look-up as a control, and as an offer in a base's prompt, which the base learns to mend or keep."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from raycap.engine.features import embeddings_in
+from raycap.engine.stage import Corpus
+from raycap.metrics.captions import rouge_l
+from raycap.models.base import codec_of
+from raycap.models.lookup import Control, Lookup, caption_fits
+from raycap.photos.record import Record, Records
+from raycap.photos.store import Store
+from raycap.text.labels import FUNCTION_WORDS
+from raycap.text.phrases import holds
+from raycap.text.pieces import Pieces
+from raycap.text.reuse import is_general
+from raycap.text.tokenizer import tokenize
+
+MOST_CAPTIONED = 2000
+
+
+@dataclass(frozen=True)
+class Written:
+    """Captioned photos, whose embeddings the store has."""
+
+    every: Records
+    store: Store
+    regions: int = 1
+
+    @cached_property
+    def photos(self) -> list[Record]:
+        return [one for one in self.every[:MOST_CAPTIONED] if self.store.key(one) in self.store.places]
+
+    def control(self) -> Control | None:
+        captions, fits = caption_fits([one.captions for one in self.photos])
+        return Control(Lookup.fit(fits, self._embedded(self.photos)), captions) if captions else None
+
+    def offering(self, corpus: Corpus, bare: Records = ()) -> Corpus:
+        """With a look-up of the captions that have no name, place or date, if there are any."""
+        assert corpus.config.base
+        groups = [one.captions for one in self.photos]
+        known = frozenset(chain(*corpus.config.names.values(), *(one.facts for one in self.every))) - {""}
+        known |= _proper_words(codec_of(corpus.config.base), " ".join(chain(*groups)))
+        captions, fits = caption_fits(groups, lambda text: is_general(text) and not holds(text, known))
+        if not (captions and len(self.photos) > 1):
+            return corpus
+        lookup = Lookup.fit(fits, self._embedded(self.photos), self._embedded(bare) if bare else None)
+        return replace(corpus, config=corpus.config.model_copy(update={"offers": captions}), lookup=lookup)
+
+    def examples(self, corpus: Corpus) -> list[Record]:
+        """Each photo as it is, and with offers, for which it has its caption that is nearest to the offer.
+
+        So the base learns to change no more than it must. One offer is found among the other photos. Since
+        those may all be of other kinds, a photo with several captions is also offered one of its own.
+        """
+        offers, examples = corpus.config.offers, list(self.every)
+        found = corpus.lookup(self._embedded(self.photos), others=True) if corpus.lookup else ()
+        for photo, number in zip(self.photos, found, strict=False):
+            own = [text for text in photo.captions if text in offers][: len(photo.captions) > 1]
+            for offer in own + ([] if number is None else [offers[number]]):
+                nearest = max(photo.captions, key=lambda text: rouge_l(tokenize(text), [tokenize(offer)]))
+                examples.append(replace(photo, captions=(nearest,), offer=offer))
+        return sorted(examples, key=lambda one: one.key)
+
+    def _embedded(self, photos: Records) -> Tensor:
+        return torch.cat([embeddings_in(shard, self.regions) for shard in self.store.shards(photos)])
+
+
+def _proper_words(codec: Pieces, text: str) -> set[str]:
+    """Names that no capital shows, as at a sentence's start. A tokenizer knows their usual spelling.
+
+    It has fewer pieces for "Stockholm", and an earlier one for "John". The second is a weak sign, which
+    the text overrules if it has the word in small letters.
+    """
+    written, proper = set(re.findall(r"\w+", text)), set()
+    for word in {own.lower() for own in written}:
+        capital, small = (codec.spelling(f" {own}") for own in (word.capitalize(), word))
+        is_earlier = len(capital) == len(small) == 1 and capital < small and word not in written
+        if len(capital) < len(small) or (is_earlier and word not in FUNCTION_WORDS):
+            proper.add(word)
+    return proper
