@@ -101,7 +101,7 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     # Where captions repeat, the base learns to use what the look-up offers.
     examples = plan.captioned
     if plan.looks_up:
-        examples = written.examples(corpus := written.offering(corpus))
+        examples = written.examples(corpus := written.offering(corpus, loader))
         corpus = replace(corpus, captioned=store.shards(examples))
 
     # A base's tagger learns which photo has which name. A trained model needs no more to say them.
@@ -139,4 +139,6 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
         stages.append(loop.self_critical_stage(settings, corpus, bare, retrieval, lesson))
 
     # Bare photos change the look-up alone, and no weight.
-    return controls.with_controls(settings, stages, written.offering(corpus, linked) if linked else None)
+    return controls.with_controls(
+        settings, stages, written.offering(corpus, loader, linked) if linked else None
+    )

@@ -150,12 +150,15 @@ def _captioned(
     if not files:
         return
     from raycap.models.captioning import refusal, tag_forms
+    from raycap.models.hub import whole_folder
 
     model = _load(arguments, on_cpu=bool(arguments.workers))
     model = model.with_names(arguments.listed) if arguments.listed else model
     wishes = model.wishes(rules, arguments.beam_size)
     wishes = wishes._replace(sampled=arguments.sample, confidence=arguments.confidence)
     forms = tag_forms(model, tags, arguments.wording) if tags else {}
+    if arguments.workers and (siglip := model.config.siglip):
+        whole_folder(siglip.name, siglip.revision)  # a local cluster's workers download nothing
     source = _on_ray if arguments.workers else partial(_here, model)
     with closing(source(arguments, files, wishes, forms, facts)) as answers:
         for answer in answers:

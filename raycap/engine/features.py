@@ -16,7 +16,7 @@ from raycap.decoding.protocol import encode_captions
 from raycap.files import fingerprint
 from raycap.metrics.ngrams import Caption
 from raycap.models.backbone import Backbone, Observer, to_pictures
-from raycap.models.encoders import build_encoder, photo_features
+from raycap.models.encoders import Matcher, build_encoder, photo_features
 from raycap.models.paths import is_shared
 from raycap.models.precision import autocast
 from raycap.models.settings import BackboneSettings, Base
@@ -28,6 +28,7 @@ from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Codec
 
 FORMAT = 2
+_DRAWN_AT_ONCE = 8
 _STORED_AS = dict.fromkeys(("features", "small_features", "small_regions"), torch.float16)
 _STORED_AS |= {"small_log_posterior": torch.float32, "small_pixels": torch.uint8}
 
@@ -111,6 +112,15 @@ class Extractor:
                 arrays["small_features"], arrays["small_regions"] = view.pooled, view.regions
                 arrays["small_log_posterior"], arrays["small_pixels"] = view.log_posterior, pixels
         return arrays
+
+
+def drawn(matcher: Matcher, photos: Records) -> Iterator[pa.Table]:
+    """For each photo the embeddings of its captions, end to end."""
+    for start in range(0, len(photos), _DRAWN_AT_ONCE):
+        groups = [photo.captions for photo in photos[start : start + _DRAWN_AT_ONCE]]
+        together = matcher.draw([text for group in groups for text in group]).split(list(map(len, groups)))
+        flat = [own.flatten().tolist() for own in together]
+        yield pa.table({"drawn": pa.array(flat, pa.list_(pa.float32()))})
 
 
 def given_features(source: BottomUp, photos: Records) -> Iterator[pa.Table]:

@@ -12,16 +12,18 @@ import torch
 
 from raycap.cluster.slots import Plan
 from raycap.engine.context import Setup
-from raycap.engine.features import Extractor, FeatureRecipe, given_features
+from raycap.engine.features import FORMAT, Extractor, FeatureRecipe, drawn, given_features
 from raycap.engine.settings import JobSettings
 from raycap.engine.stage import Corpus
 from raycap.engine.validation import Validation
+from raycap.files import fingerprint
 from raycap.home import cache
 from raycap.locations import location
 from raycap.models.embeddings import WordTable
-from raycap.models.encoders import checked_tagger
+from raycap.models.encoders import Matcher, checked_tagger
 from raycap.models.folder import WEIGHTS, ModelConfig, StoredModel, read_description
 from raycap.models.lookup import Lookup
+from raycap.models.settings import BackboneSettings
 from raycap.photos.bottom_up import BottomUp
 from raycap.photos.record import Records, Skipped, check_skipped, damaged, skipped_lines
 from raycap.photos.shards import SHARD_ROWS, Shards
@@ -58,6 +60,13 @@ class Loader:
         recipe = recipe or self.recipe
         store = Store(cache("features", recipe.name))
         return self.fill(store, photos, "features", partial(Extractor, recipe))
+
+    def drawings(self, photos: Records, model: BackboneSettings) -> Shards:
+        """Under `drawn`, what the text side of SigLIP or CLIP makes of each photo's captions."""
+        folder = cache("features", fingerprint([FORMAT, model.name, model.revision]))
+        store = Store(folder, lambda photo: fingerprint(photo.captions))
+        store = self.fill(store, photos, "embeddings", lambda device: partial(drawn, Matcher(model, device)))
+        return store.shards(photos)
 
     def fill(
         self, store: Store, photos: Records, title: str, build: Callable[[torch.device], Compute]

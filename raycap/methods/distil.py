@@ -25,7 +25,7 @@ from raycap.photos.record import Record, Records
 from raycap.photos.store import Store, picture_key
 from raycap.text.labels import Forms
 
-_FORMAT = 2
+_FORMAT = 3
 _SCHEMA = pa.schema([("written", pa.list_(pa.string())), ("confidence", pa.float32())])
 _MOST_LABELS = 3  # each doubles the beams
 _SAMPLES_KEPT = 2

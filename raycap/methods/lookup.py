@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from raycap.engine.features import embeddings_in
+from raycap.engine.loader import Loader
 from raycap.engine.stage import Corpus
 from raycap.metrics.captions import rouge_l
 from raycap.models.base import codec_of
 from raycap.models.lookup import Control, Lookup, caption_fits
 from raycap.photos.record import Record, Records
+from raycap.photos.shards import column
 from raycap.photos.store import Store
 from raycap.text.labels import FUNCTION_WORDS
 from raycap.text.phrases import holds
@@ -40,16 +42,18 @@ class Written:
         captions, fits = caption_fits([one.captions for one in self.photos])
         return Control(Lookup.fit(fits, self._embedded(self.photos)), captions) if captions else None
 
-    def offering(self, corpus: Corpus, bare: Records = ()) -> Corpus:
+    def offering(self, corpus: Corpus, loader: Loader, bare: Records = ()) -> Corpus:
         """With a look-up of the captions that have no name, place or date, if there are any."""
-        assert corpus.config.base
+        assert corpus.config.base and corpus.config.siglip
         groups = [one.captions for one in self.photos]
         known = frozenset(chain(*corpus.config.names.values(), *(one.facts for one in self.every))) - {""}
         known |= _proper_words(codec_of(corpus.config.base), " ".join(chain(*groups)))
         captions, fits = caption_fits(groups, lambda text: is_general(text) and not holds(text, known))
         if not (captions and len(self.photos) > 1):
             return corpus
-        lookup = Lookup.fit(fits, self._embedded(self.photos), self._embedded(bare) if bare else None)
+        each = zip(column(loader.drawings(self.photos, corpus.config.siglip), "drawn"), groups, strict=True)
+        drawn = torch.stack([torch.tensor(own).view(len(group), -1).mean(dim=0) for own, group in each])
+        lookup = Lookup.fit(fits, self._embedded(self.photos), drawn, self._embedded(bare) if bare else None)
         return replace(corpus, config=corpus.config.model_copy(update={"offers": captions}), lookup=lookup)
 
     def examples(self, corpus: Corpus) -> list[Record]:

@@ -1,9 +1,8 @@
 """The small captioner learns from the best of its own samples, as its backbone's text side judges them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
 
 import pyarrow as pa
@@ -18,8 +17,6 @@ from raycap.engine.features import Batch
 from raycap.engine.loader import Loader
 from raycap.engine.loop import Loss
 from raycap.engine.stage import Corpus, Source, Stage, Term
-from raycap.files import fingerprint
-from raycap.home import cache
 from raycap.methods.finetune import cross_entropy
 from raycap.methods.rewards import reward_of
 from raycap.methods.settings import PickSchedule, TrainSettings
@@ -28,13 +25,10 @@ from raycap.metrics.reward import CiderMatrix, Reward, ended
 from raycap.models.encoders import Matcher
 from raycap.photos.record import Records
 from raycap.photos.shards import Shards
-from raycap.photos.store import Store
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import END, Vocabulary
 
 _CROWD = 5000  # photos that show how well a written caption usually fits
-_FORMAT = 2
-_PHOTOS_AT_ONCE = 8
 
 
 def pick_stages(
@@ -44,24 +38,12 @@ def pick_stages(
     own, model, columns = settings.picks, settings.backbone, ("id", "captions", "features")
     before = accumulate((len(photo.captions) for photo in captioned), initial=0)
     jurors = [photo for photo, count in zip(captioned, before, strict=False) if count < own.jury]
-    folder = cache("features", fingerprint([_FORMAT, model.name, model.revision]))
-    store = Store(folder, lambda photo: fingerprint(photo.captions))
-    store = loader.fill(store, jurors, "embeddings", lambda device: partial(_drawn, Matcher(model, device)))
-    drawn = store.shards(jurors)
+    drawn = loader.drawings(jurors, model)
     quarter = max(own.batch_size // 4, 1)
     sources = [Source("captioned", corpus.captioned, quarter, columns)]
     sources.append(Source("unlabelled", bare, max(own.batch_size - quarter, 1), columns))
     terms = [PickedCaptions(source, own, drawn, corpus.captioned) for source in sources]
     return [Stage(f"picks_{number + 1}", corpus, own, terms) for number in range(own.rounds)]
-
-
-def _drawn(matcher: Matcher, photos: Records) -> Iterator[pa.Table]:
-    """For each photo the embeddings of its captions, end to end."""
-    for start in range(0, len(photos), _PHOTOS_AT_ONCE):
-        groups = [photo.captions for photo in photos[start : start + _PHOTOS_AT_ONCE]]
-        together = matcher.draw([text for group in groups for text in group]).split(list(map(len, groups)))
-        flat = [own.flatten().tolist() for own in together]
-        yield pa.table({"drawn": pa.array(flat, pa.list_(pa.float32()))})
 
 
 class Jury:

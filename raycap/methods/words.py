@@ -8,6 +8,7 @@ from raycap.methods.settings import LabelTeachingSettings, TrainSettings
 from raycap.models.base import codec_of, fetch_base
 from raycap.models.embeddings import WordTable, caption_vocabulary
 from raycap.models.folder import read_description
+from raycap.models.hub import whole_folder
 from raycap.photos.record import Record, Records, some_names
 from raycap.text.labels import Forms
 from raycap.text.tokenizer import tokenize
@@ -76,6 +77,8 @@ def sayable(settings: TrainSettings, forms: Forms, captioned: Records) -> Forms:
             raise InputError(f"{run}: needs bottom-up features; give --learn-from a run that sees photos.")
         if config.base:
             fetch_base(config.base)
+            if config.siglip:
+                whole_folder(config.siglip.name, config.siglip.revision)
             return forms
         who, fix = f"{run}: has no word", "give --learn-from a run on a pretrained base"
     elif table := words_for(settings, captioned, forms):

@@ -8,7 +8,7 @@ from raycap.metrics.bleu import corpus_bleu
 from raycap.metrics.cider import DocumentFrequencies, cider
 from raycap.metrics.java import JAVA_METRICS, MetricUnavailableError, java_scores
 from raycap.metrics.ngrams import Caption, NGrams
-from raycap.text.labels import FUNCTION_WORDS, Texts, stem
+from raycap.text.labels import Texts
 from raycap.text.tokenizer import tokenize
 
 _BETA = 1.2
@@ -76,10 +76,18 @@ def rouge_l(candidate: Caption, references: Sequence[Caption]) -> float:
 
 
 def agreement(caption: str, others: Sequence[str]) -> float:
-    """From 0 to 1: the mean F1 of its content words with each other's. It needs no model or corpus."""
-    ours = _content(caption)
-    return fmean(2 * len(ours & own) / max(len(ours) + len(own), 1) for own in map(_content, others))
+    """From 0 to 1: the mean F1 of its runs of three letters with each other's.
+
+    So in any language short words count little, and an inflected word counts nearly in full.
+    """
+    ours = _runs(caption)
+    return fmean(2 * len(ours & own) / max(len(ours) + len(own), 1) for own in map(_runs, others))
 
 
-def _content(text: str) -> set[str]:
-    return {stem(word) for word in tokenize(text) if word not in FUNCTION_WORDS}
+def _runs(text: str) -> set[str]:
+    """In a script without spaces each character is a word, and counts."""
+    return {
+        word[at : at + 3]
+        for word in tokenize(text)
+        for at in range(max(len(word) - 2, len(word.encode()) > 2))
+    }

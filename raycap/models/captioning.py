@@ -22,7 +22,7 @@ from raycap.decoding.search import Noise
 from raycap.decoding.settings import SearchSettings
 from raycap.errors import InputError
 from raycap.locations import Location, location
-from raycap.metrics.captions import agreement
+from raycap.models.confidence import confidence_in
 from raycap.models.folder import ModelConfig
 from raycap.models.hub import english_words
 from raycap.models.naming import Verdict
@@ -157,7 +157,7 @@ def _captions(
     alternatives = model.alternatives(features) if wishes.confidence else [[]] * len(photos)
     for (name, photo), own, others in zip(photos.items(), written, alternatives, strict=True):
         if own:
-            confidence = round(agreement(own.text, others), 3) if others else None
+            confidence = round(confidence_in(model, own.text, others, photo.embedding), 3) if others else None
             names = model.config.names_in(own.text)
             yield Captioned(name, own.text, "", confidence, names, own.is_cut, others, photo)
         elif tags.get(name):

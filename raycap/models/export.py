@@ -95,8 +95,8 @@ embeddings of the photos, and the captions that each votes for.
 lookup = load_file(f"{{folder}}/lookup.safetensors")
 with open(f"{{folder}}/offers.json", encoding="utf-8") as file:
     offers = json.load(file)
-if (seen @ lookup["captioned"].float().T).max() >= {likeness}:
-    weights = ({sharpness} * normalize(seen - lookup["centre"]) @ lookup["photos"].float().T).softmax(dim=1)
+if (seen @ lookup["photos"].float().T).max() >= {likeness}:
+    weights = ({sharpness} * normalize(seen - lookup["centre"]) @ lookup["keys"].float().T).softmax(dim=1)
     totals = lookup["choices"].flatten().bincount((weights.T * lookup["votes"]).flatten().detach())
     unnamed += {offer!r} + offers[totals.argmax()]
 caption = write(unnamed)

@@ -16,18 +16,20 @@ from raycap.text.tokenizer import tokenize
 
 LIKENESS = 0.77
 """The least cosine to a captioned photo, below which a photo is like none."""
-SHARPNESS = 20.0
+SHARPNESS = 10.0
 """How far the nearest photos outvote the others."""
 _VOTES = 16
+_OWN_WEIGHT = 3.0
+"""Of a captioned photo, in bare photos that are surely like it."""
 _NEIGHBOURS, _RESTART, _SPREADS = 8, 0.1, 60
 
 
 class Lookup(Tensors):
-    """Each of its photos votes for a few captions. They are numbered, and kept beside it as text."""
+    """Each captioned photo votes for a few captions. They are numbered, and kept beside it as text."""
 
-    captioned: Tensor  # (captioned photos, width), of length 1
+    photos: Tensor  # (photos, width), of length 1
     centre: Tensor  # (width,)
-    photos: Tensor  # (captioned and then bare photos, width), of length 1 once the centre is taken off
+    keys: Tensor  # (photos, width): what each stands for, without the centre
     choices: Tensor  # (photos, votes)
     votes: Tensor  # (photos, votes)
 
@@ -36,29 +38,31 @@ class Lookup(Tensors):
         return cls(read_tensors(file, "lookup"))
 
     @classmethod
-    def fit(cls, fits: Tensor, captioned: Tensor, bare: Tensor | None = None) -> "Lookup":
-        """`fits` is (captioned photos, captions), from `caption_fits`. The others are embeddings."""
+    def fit(
+        cls, fits: Tensor, captioned: Tensor, drawn: Tensor | None = None, bare: Tensor | None = None
+    ) -> "Lookup":
+        """From `caption_fits`, and embeddings of the photos, of their captions and of bare photos."""
         every = F.normalize((captioned if bare is None else torch.cat([captioned, bare])).float())
-        photos = F.normalize(every - (centre := every.mean(dim=0)))
-        if len(photos) > len(fits):
-            fits = torch.cat([fits, _shares(photos, len(fits)) @ fits])
+        centred, count = F.normalize(every - (centre := every.mean(dim=0))), len(captioned)
+        keys, others = centred[:count], centred[count:]
+        said = torch.zeros_like(keys) if drawn is None else F.normalize(drawn - drawn.mean(dim=0))
+        if len(others):
+            shares = _linked(centred, count).sqrt() * (2 * SHARPNESS * others @ said.T).softmax(dim=1)
+            keys = F.normalize(_OWN_WEIGHT * keys + _evenly(F.normalize(shares, p=1)).square().T @ others)
         votes, choices = fits.topk(min(_VOTES, fits.shape[1]))
-        stored = {"captioned": every[: len(captioned)].half(), "centre": centre, "photos": photos.half()}
+        stored = {"photos": every[:count].half(), "centre": centre, "keys": (keys + said).half()}
         return cls(stored | {"choices": choices, "votes": votes})
 
     def forward(self, embeddings: Tensor, least: float = LIKENESS, others: bool = False) -> list[int | None]:
         """Each photo's caption. With `others`, they are its own captioned photos, and none sees itself."""
         unit = F.normalize(embeddings.cpu().float())
-        nearness, likeness = (
-            F.normalize(unit - self.centre) @ self.photos.float().T,
-            unit @ self.captioned.float().T,
-        )
+        nearness = F.normalize(unit - self.centre) @ self.keys.float().T
+        likeness = unit @ self.photos.float().T
         for own in (nearness, likeness) if others else ():
-            own.fill_diagonal_(-9)
+            own.fill_diagonal_(-99)
         weighed = ((SHARPNESS * nearness).softmax(dim=1)[:, :, None] * self.votes).flatten(1)
-        totals = unit.new_zeros(len(unit), int(self.choices.max()) + 1).index_add_(
-            1, self.choices.flatten(), weighed
-        )
+        totals = unit.new_zeros(len(unit), int(self.choices.max()) + 1)
+        totals.index_add_(1, self.choices.flatten(), weighed)
         found = zip(totals.argmax(dim=1).tolist(), likeness.amax(dim=1).tolist(), strict=True)
         return [number if cosine >= least else None for number, cosine in found]
 
@@ -93,7 +97,7 @@ def caption_fits(
     return captions, torch.from_numpy(matrix(NGrams.of([list(map(tokenize, captions))]))).float().T
 
 
-def _shares(photos: Tensor, captioned: int) -> Tensor:
+def _linked(photos: Tensor, captioned: int) -> Tensor:
     """(bare photos, captioned photos), by label propagation over nearest neighbours (Zhou et al. 2004)."""
     nearest, neighbours = (photos @ photos.T).fill_diagonal_(-1).topk(min(_NEIGHBOURS, len(photos) - 1))
     links = photos.new_zeros(len(photos), len(photos)).scatter_(1, neighbours, nearest.clamp(min=0) ** 3)
@@ -103,5 +107,9 @@ def _shares(photos: Tensor, captioned: int) -> Tensor:
     shares = own
     for _ in range(_SPREADS):
         shares = (1 - _RESTART) * (links @ shares) + _RESTART * own
-    shares = shares[captioned:] + 1e-12
-    return F.normalize(shares / shares.sum(dim=0), p=1)  # so that none in a crowded place takes all
+    return _evenly(shares[captioned:])
+
+
+def _evenly(shares: Tensor) -> Tensor:
+    """So that no captioned photo in a crowded place takes all. Each row sums to 1."""
+    return F.normalize((shares := shares + 1e-12) / shares.sum(dim=0), p=1)

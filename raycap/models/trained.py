@@ -24,7 +24,6 @@ from raycap.decoding.settings import MAX_BEAM_SIZE, SearchSettings
 from raycap.errors import InputError
 from raycap.files import write_json, writing
 from raycap.locations import Location, location
-from raycap.metrics.captions import agreement
 from raycap.models.backbone import to_pixels
 from raycap.models.base import checked_base, usual_picture_size
 from raycap.models.captioner import Captioner
@@ -40,6 +39,7 @@ from raycap.models.captioning import (
     refusal,
     tag_forms,
 )
+from raycap.models.confidence import confidence_in
 from raycap.models.encoders import (
     ImageEncoder,
     ImageTextEncoder,
@@ -161,7 +161,7 @@ class TrainedModel:
                 if isinstance(self.captioner, PretrainedCaptioner):
                     own = [known[number]], [seen.verdict], self.offers([seen])
                     features = prompted(self.captioner, features, self.config, *own)
-                values.append(agreement(text, self.alternatives(features)[0]))
+                values.append(confidence_in(self, text, self.alternatives(features)[0], seen.embedding))
         return values
 
     def _facts(self, facts: Known | Sequence[Known] | None, photos: int) -> list[Values]:
@@ -278,6 +278,11 @@ class TrainedModel:
     def _siglip(self) -> ImageTextEncoder:
         assert self.config.siglip
         return ImageTextEncoder(self.config.siglip, self.device)
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        assert self.config.siglip
+        return Matcher(self.config.siglip, self.device)
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         tokens = [self.vocabulary.split(caption) for caption in captions]

@@ -51,10 +51,14 @@ def page():
         assert not errors
 
 
-def test_agreement_is_the_mean_f1_of_content_words():
-    assert agreement("A dog runs.", ["the dogs are running", "a cat", "a brown dog"]) == pytest.approx(
-        (1 + 0 + 0.5) / 3
-    )
+def test_agreement_is_the_mean_f1_of_runs_of_letters_in_any_language():
+    assert agreement("A dog runs.", ["the dogs run", "a cat"]) == pytest.approx((2 * 2 / (3 + 4) + 0) / 2)
+    for caption, same_things, same_small_words in (
+        ("Der Hund ist in dem Garten", "Hunde im Garten", "Der Bus ist in dem Tunnel"),
+        ("Собака бежит по траве", "Собаки бегут в траве", "Кот сидит по ночам"),
+        ("狗在草地上", "草地上的狗", "猫在床上"),
+    ):
+        assert agreement(caption, [same_things]) > max(agreement(caption, [same_small_words]), 0.4)
     assert agreement("", ["", "a dog"]) == 0
 
 

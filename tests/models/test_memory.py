@@ -136,6 +136,7 @@ def test_gpus_get_the_larger_base_unless_the_run_began_with_another(tmp_path, ph
 
 
 def test_a_quantised_base_trains_captions_and_exports(tmp_path, photos):
+    pytest.importorskip("bitsandbytes")
     whole, folder = tiny_bases.write_base(tmp_path / "whole", "llava"), tmp_path / "4-bit"
     how = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     kind = transformers.AutoModelForImageTextToText
