@@ -93,7 +93,7 @@ def test_the_users_model_is_there_before_any_control_trains_and_no_control_skips
 
     seen, options = [], SMALL | {"data": kinds(photos)["data"], "unlabelled": kinds(photos)["unlabelled"]}
     alone = local.run("train", options | {"no_control": True}, tmp_path / "run")
-    assert list(alone.scores) == ["final"] and "No control shows" in alone.text
+    assert list(alone.scores) == ["look_up", "final"] and "No control shows" in alone.text
     assert trained(local.run("train", options, tmp_path / "run", listen=listen)) == ["baseline"] and seen
 
 
@@ -187,7 +187,7 @@ def test_compare_and_evaluate_give_the_runs_own_scores(photos, small, tmp_path, 
 
 
 def test_a_base_learns_completions_that_name_each_photos_label_and_stores_the_adapter_alone(adapted):
-    assert list(adapted.scores)[:3] == ["zero_shot", "baseline", "final"] and "are not used" in adapted.text
+    assert list(adapted.scores)[:5] == ["look_up", "zero_shot", "baseline", "no_unlabelled", "final"]
     files = list(adapted.folder.glob("completions/final/round-1/*.jsonl"))
     lines = [line for file in files for line in map(json.loads, file.read_text().splitlines())]
     sound = [line for line in lines if line["caption"]]

@@ -27,14 +27,14 @@ def with_controls(
 
     `linked` has a look-up through the bare photos. Its control is the model with the plain look-up.
     """
-    plain, controls = stages[0].corpus.without_tagger(), []
+    plain, model, controls = stages[0].corpus.without_tagger(), _chain(stages, FINAL), []
     kinds = {source.name for stage in stages for source in stage.sources}
     if linked:
-        *model, last = _chain(stages, "no_unlabelled" if "labelled" in kinds else "baseline")
-        model.append(last := replace(last, compared=not settings.no_control))
-        model.append(Stage(FINAL, linked, settings.xe, [], after=(last,), compared=True))
-    else:
-        model = _chain(stages, FINAL)
+        model[-1], name = (
+            replace(model[-1], corpus=linked),
+            "no_unlabelled" if "labelled" in kinds else "baseline",
+        )
+        controls.append(Stage(name, stages[-1].corpus, settings.xe, [], after=(model[-1],), compared=True))
     if {"labelled", "unlabelled"} <= kinds:
         controls += _chain(stages, "no_unlabelled", without=["unlabelled"], like=model)
     if "captioned" in kinds and len(kinds) > 1:

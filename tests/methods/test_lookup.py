@@ -13,7 +13,6 @@ from transformers import AutoModel, AutoTokenizer
 import raycap
 from raycap.cli import main
 from raycap.engine.request import Request
-from raycap.files import read_json
 from raycap.methods.lookup import _proper_words
 from raycap.metrics.captions import agreement
 from raycap.models.base import codec_of
@@ -23,6 +22,7 @@ from raycap.models.lookup import Control, Lookup, caption_fits
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.shared import SharedCaptioner
 from raycap.models.writing import OFFER
+from raycap.photos.results import read_results
 from raycap.plan import TrainPlan
 from raycap.text.reuse import are_formulaic, is_general
 from tests import local, tiny, tiny_bases
@@ -53,7 +53,7 @@ def test_a_photo_gets_the_caption_that_pycocoevalcap_ranks_first_for_its_neighbo
 
 
 def test_bare_photos_and_what_the_captions_say_each_lead_a_photo_to_its_own_kind():
-    """The photo at 70 degrees is nearer to the harbour, but a chain of bare photos joins it to the farmland."""
+    """The photo at 70 degrees is nearer to the harbour, but bare photos join it to the farmland."""
     (captions, fits), photos, photo = caption_fits(GROUPS), on_arc(0.0, 120, 240), on_arc(70.0)
     bare = on_arc(*map(float, [*range(2, 80, 2), *range(121, 160), *range(220, 259)]))
     said = {
@@ -143,7 +143,7 @@ def test_evaluate_gives_the_captions_of_the_run_and_of_its_look_up(run, tmp_path
     main(["evaluate", str(run.folder), str(run.photos), "--controls", f"--out={tmp_path / 'out'}"])
     assert "the look-up, which repeats what you wrote" in capsys.readouterr().out
     for name in ("look_up", "baseline", "final"):
-        assert read_json(tmp_path / f"out/captions/{name}.json") == read_json(
+        assert read_results(tmp_path / f"out/captions/{name}.json") == read_results(
             run.folder / f"captions/{name}.json"
         )
 
