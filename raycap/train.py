@@ -44,7 +44,7 @@ def train_job(asked: "Request", say: Say) -> "Job":
     settings = with_base(settings, plan.asked)
     if not inherited_schedule(asked.out):
         settings = words.sized_by_pieces(settings, plan.captioned, plan.sized, say)
-    settings = with_networks(settings, plan.asked, say)
+    settings = with_networks(settings, plan.asked, say, plan.captioned)
     if settings.matcher:
         checked_matcher(settings.matcher)
     if settings.base:

@@ -15,10 +15,18 @@ from raycap.cluster.slots import ClusterSettings, cluster_settings
 from raycap.errors import InputError, RaycapError
 from raycap.home import home, lasting_path
 from raycap.locations import Location, location
-from raycap.models.settings import DEFAULT_BASE, DEFAULT_VECTORS, DINOV2, HUB, BackboneSettings
+from raycap.models.settings import (
+    DEFAULT_BASE,
+    DEFAULT_VECTORS,
+    DINOV2,
+    GPU_BASE,
+    HUB,
+    SIGLIP2,
+    BackboneSettings,
+)
 from raycap.runs.checks import Shortcoming, check_hub_model, check_java, check_storage
 
-DEFAULT_MODELS = (DEFAULT_BASE, DINOV2, BackboneSettings().name, DEFAULT_VECTORS.removeprefix(HUB))
+DEFAULT_MODELS = (SIGLIP2, DINOV2, BackboneSettings().name, DEFAULT_VECTORS.removeprefix(HUB))
 SECONDS_FOR_THIS_MACHINE = 20.0
 SECONDS_FOR_THE_EXCHANGE = 30.0
 Check = tuple[str, Callable[[], str]]
@@ -54,10 +62,11 @@ def doctor(arguments: Namespace) -> None:
     )
     outputs = [home(), *([lasting_path(arguments.out)] if arguments.out else [])]
     inputs = [location(text) for text in arguments.data]
+    defaults = (GPU_BASE if settings.device == "cuda" else DEFAULT_BASE, *DEFAULT_MODELS)
     everywhere: list[Check] = [
         *(("storage", partial(check_storage, folder)) for folder in outputs),
         *(("data", partial(_check_input, path)) for path in inputs),
-        *(("model", partial(check_hub_model, name)) for name in arguments.model or DEFAULT_MODELS),
+        *(("model", partial(check_hub_model, name)) for name in arguments.model or defaults),
     ]
     # Before Ray starts, which changes this process's proxies for a moment.
     findings = _side_by_side([*everywhere, ("MLflow", _check_mlflow), ("Java", check_java)])

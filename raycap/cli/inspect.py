@@ -56,8 +56,10 @@ def inspect(arguments: Namespace) -> None:
     is_brief = (arguments.json or arguments.quick) and "base" not in plan.asked.given
     if plan.settings.base and not (problem or is_brief):
         from raycap.engine.budget import memory_line
+        from raycap.methods.words import sized_by_pieces
 
-        say(memory_line(with_base(plan.settings, plan.asked)))
+        settings = sized_by_pieces(with_base(plan.settings, plan.asked), plan.captioned, plan.sized, say)
+        say(memory_line(settings, plan.captioned))
 
 
 def _describe(photos: Records) -> None:

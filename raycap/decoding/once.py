@@ -1,4 +1,4 @@
-"""Keeps a small captioner from saying a taught name twice, as in "apple of apple"."""
+"""Keeps a captioner from saying a thing twice: a taught name, as in "apple of apple", or a run of pieces."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,32 @@ from torch import Tensor
 from raycap.decoding.protocol import Decoder
 from raycap.text.labels import Phrases
 from raycap.text.tokenizer import tokenize
-from raycap.text.vocabulary import Codec, Vocabulary
+from raycap.text.vocabulary import END, Codec, Vocabulary
+
+RUN = 4
+
+
+@dataclass(frozen=True)
+class Unrepeating:
+    """No run of `RUN` pieces comes twice. The likeliest paragraph would say one sentence again and again."""
+
+    model: Decoder
+
+    def encode(self, features: Tensor) -> Any:
+        return self.model.encode(features)
+
+    def start(self, memory: Any, images: Tensor) -> Any:
+        return self.model.start(memory, images), images.new_full((len(images), RUN - 1), END)
+
+    def step(self, memory: Any, state: Any, words: Tensor) -> tuple[Tensor, Any]:
+        log_probabilities, own = self.model.step(memory, state[0], words)
+        runs = (written := torch.cat([state[1], words[:, None]], dim=1)).unfold(1, RUN, 1)
+        is_again = (runs[..., :-1] == written[:, None, 1 - RUN :]).all(dim=2) & (runs[..., -1] != END)
+        barred = log_probabilities.new_zeros(is_again.shape).masked_fill(is_again, -math.inf)
+        return log_probabilities.scatter_add(1, runs[..., -1], barred), (own, written)
+
+    def reorder(self, state: Any, rows: Tensor) -> Any:
+        return self.model.reorder(state[0], rows), state[1][rows]
 
 
 @dataclass(frozen=True)

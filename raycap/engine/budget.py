@@ -7,11 +7,14 @@ import torch
 
 from raycap.cluster.connection import takes_gpus
 from raycap.engine.settings import JobSettings
+from raycap.models.base import codec_of
 from raycap.models.captioning import FEATURE_BATCH
 from raycap.models.memory import GB, RAY, Needs, Pace, needs_of, room_on
 from raycap.models.paths import may_share
 from raycap.models.precision import dtype_on
+from raycap.photos.record import Records
 
+_MEASURED = 200
 _SLOWEST = Pace(1, recomputes=True)
 
 
@@ -31,13 +34,14 @@ class Budget:
     def check(self, room: float) -> None:
         self.needs.check(self.peak(_SLOWEST, 1), room)
 
-    def peak(self, pace: Pace, written: int) -> float:
-        return self.needs.peak(
-            pace, written, self.settings.captions_per_image, self.settings.search.max_words
-        )
+    def peak(self, pace: Pace, written: int, usual: int | None = None) -> float:
+        """`usual` is the length of a training caption, by default the limit of the search."""
+        needs, longest = self.needs, self.settings.search.max_words
+        learning = needs.learning(self.settings.captions_per_image, usual or longest, pace.recomputes)
+        return needs.in_training + max(pace.photos * learning, written * needs.writing(longest))
 
 
-def memory_line(settings: JobSettings) -> str:
+def memory_line(settings: JobSettings, captioned: Records = ()) -> str:
     """For the plan. Where the job runs on this machine, it refuses what cannot fit."""
     device, workers = "cuda" if takes_gpus(settings) else "cpu", settings.workers or 1
     budget, photos = Budget(settings, device), -(-settings.xe.batch_size // workers)
@@ -47,7 +51,14 @@ def memory_line(settings: JobSettings) -> str:
         pace = budget.needs.pace_of_learning(room, settings.captions_per_image, pieces)
         pace = pace._replace(photos=min(pace.photos, photos))
         written = min(budget.needs.pace_of_writing(room, pieces), written)
-    peak, least = budget.peak(pace, written), budget.peak(_SLOWEST, 1)
+    assert settings.pretrained
+    codec, texts = (
+        codec_of(settings.pretrained),
+        (text for photo in captioned[:_MEASURED] for text in photo.captions),
+    )
+    lengths = sorted(len(codec.encode(codec.split(text))) for text in texts)
+    peak = budget.peak(pace, written, lengths[len(lengths) * 3 // 4] if lengths else None)
+    least = min(budget.peak(_SLOWEST, 1), peak)
     in_all = f"for a worker and {(workers * peak + RAY) / GB:.1f} GB in all"
     how = f", in parts of {pace.photos}" * (pace.photos < photos) + ", with checkpointing" * pace.recomputes
     where = in_all if device == "cpu" else "on each GPU"

@@ -15,7 +15,7 @@ from raycap.locations import location
 from raycap.models.folder import model_folder, read_description
 from raycap.models.settings import HUB
 from raycap.photos.bottom_up import BottomUp
-from raycap.photos.record import DataSet, Record
+from raycap.photos.record import DataSet, Record, Records
 from raycap.photos.split import Sides, read_sides
 from raycap.runs.folder import RunFolder
 from raycap.settings import flatten
@@ -52,7 +52,7 @@ def check_files(settings: JobSettings, photos: Iterable[Record]) -> None:
         BottomUp.open(Path(settings.backbone.features)).check(photo.id for photo in photos)
 
 
-def with_networks(settings: S, asked: Request, say: Say = lambda line: None) -> S:
+def with_networks(settings: S, asked: Request, say: Say = lambda line: None, captioned: Records = ()) -> S:
     """With the revisions of its hub models. Fails now, and not in a worker, if a network cannot be had."""
     from raycap.engine.budget import memory_line
     from raycap.models.base import fetch_base
@@ -60,7 +60,7 @@ def with_networks(settings: S, asked: Request, say: Say = lambda line: None) -> 
     from raycap.models.encoders import checked_backbone, fixed_side
 
     if base := (settings := with_base(settings, asked)).pretrained:
-        say(memory_line(settings))
+        say(memory_line(settings, captioned))
         fetch_base(base)
         return settings
     if not (backbone := settings.backbone).features:

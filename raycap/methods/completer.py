@@ -143,7 +143,9 @@ class NamingCompleter(Completer):
         hasty, noise = _Hasty(model, self.search.min_words), self._noise(features, seed)
         with model.using(weaker):
             found = zip(
-                write(hasty, model.codec, features, self.search, strictest, noise), strictest, strict=True
+                write(hasty, model.codec, config.style, features, self.search, strictest, noise),
+                strictest,
+                strict=True,
             )
         return [own.text.split() if own and is_sound(own, guide) else None for own, (guide,) in found]
 

@@ -195,7 +195,7 @@ def _by_a_base(
     if wishes.sampled:
         seeded = torch.Generator(features.device).manual_seed(int(torch.randint(1 << 62, ())))
         search, noise = search.model_copy(update={"beam_size": 1}), Noise(1.0, seeded)
-    return features, write(base, base.codec, features, search, guides, noise)
+    return features, write(base, base.codec, config.style, features, search, guides, noise)
 
 
 def _with_facts(guides: list[Guide], must: tuple[Phrases, ...], style: Style) -> list[Guide]:

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoImageProcessor
 
+from raycap.decoding.once import RUN
 from raycap.errors import InputError
 from raycap.files import write_json, writing
 from raycap.locations import Location
@@ -150,7 +151,8 @@ def export(run: Location, out: Location) -> None:
     )
     if search.beam_size > 1:
         loaded.model.generation_config.update(length_penalty=search.length_penalty)
-    loaded.model.generation_config.update(no_repeat_ngram_size=None, forced_eos_token_id=None)
+    run_once = RUN if config.style.has_paragraphs else None
+    loaded.model.generation_config.update(no_repeat_ngram_size=run_once, forced_eos_token_id=None)
     with writing(out) as scratch:
         loaded.model.save_pretrained(scratch)
         processor_of(base.name, base.revision, base.picture_size).save_pretrained(scratch)

@@ -72,17 +72,13 @@ class Needs:
         return 2 * tokens * self.keys_and_values + self.prompt * self.layer + _ROWS * self.logits + self.tower
 
     def pace_of_learning(self, room: float, captions: int, pieces: int) -> Pace:
-        spare = _USABLE * room - self._in_training
+        spare = _USABLE * room - self.in_training
         if (photos := int(spare // self.learning(captions, pieces, False))) > 0:
             return Pace(photos)
         return Pace(max(int(spare // self.learning(captions, pieces, True)), 1), recomputes=True)
 
     def pace_of_writing(self, room: float, pieces: int) -> int:
-        return max(int((_USABLE * room - self._in_training) // self.writing(pieces)), 1)
-
-    def peak(self, pace: Pace, written: int, captions: int, pieces: int) -> float:
-        learning = pace.photos * self.learning(captions, pieces, pace.recomputes)
-        return self._in_training + max(learning, written * self.writing(pieces))
+        return max(int((_USABLE * room - self.in_training) // self.writing(pieces)), 1)
 
     def check(self, need: float, room: float) -> None:
         if need > room:
@@ -93,7 +89,7 @@ class Needs:
             )
 
     @property
-    def _in_training(self) -> float:
+    def in_training(self) -> float:
         return self.process + self.weights + _COPIES_OF_AN_ADAPTER * self.adapter
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raycap.decoding.guide import Guide
 from raycap.decoding.guided import guided_search
+from raycap.decoding.once import Unrepeating
 from raycap.decoding.protocol import Decoder
 from raycap.decoding.search import Noise, beam_search
 from raycap.decoding.settings import SearchSettings
@@ -15,6 +16,7 @@ from raycap.models.folder import ModelConfig
 from raycap.models.naming import Verdict
 from raycap.models.pretrained import PretrainedCaptioner
 from raycap.text.facts import Values
+from raycap.text.style import Style
 from raycap.text.vocabulary import END, Codec
 
 OFFER = " A similar photo: "
@@ -58,6 +60,7 @@ def prompted(
 def write(
     model: Decoder,
     codec: Codec,
+    style: Style,
     features: Tensor,
     search: SearchSettings,
     guides: Sequence[Sequence[Guide]],
@@ -65,6 +68,7 @@ def write(
 ) -> list[Written | None]:
     """For each photo a caption by the first of its guides that accepts any."""
     done: list[Written | None] = [None] * len(guides)
+    model = Unrepeating(model) if style.has_paragraphs else model
     # A guide that only forbids is mostly met by the plain search, which is the faster.
     asking = [own[0].names or own[0].must or own[0].words or noise for own in guides]
     if rows := [row for row, asks in enumerate(asking) if not asks]:

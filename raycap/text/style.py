@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import takewhile
+from statistics import median
 
 from raycap.settings import Settings
 from raycap.text.labels import FUNCTION_WORDS, Phrases
@@ -12,7 +13,7 @@ from raycap.text.phrases import capitalised, count_sentences, joined
 _BEFORE_A_NOUN = FUNCTION_WORDS | {"many", "several", "lots", "few"}
 _OF_A_FORMULA, _OF_AN_ARTICLE, _OF_AN_OPENING, _OF_A_LENGTH = 0.5, 0.15, 0.04, 0.9
 """Shares of the captions."""
-_LONGEST_ARTICLE = 4
+_LONGEST_ARTICLE, _IN_A_PARAGRAPH = 4, 3
 _ENGLISH = re.compile(r"\b(the|with|and|of|(in|on) an?)\b|^An? ")
 _PRESENTS = re.compile(r"\bof\b|show|depict|:")
 """An English formula has such a word. Without one, what the captions share is their subject."""
@@ -29,6 +30,7 @@ class Style(Settings):
     """What stands before the subject."""
     sentences: int = 0
     """0 where the captions differ in it."""
+    has_paragraphs: bool = False
 
     @classmethod
     def of(cls, captions: Iterable[str]) -> "Style":
@@ -38,9 +40,13 @@ class Style(Settings):
         is_english = any(map(_ENGLISH.search, texts))
         openings = Counter(_opening(tuple(text.split()), shares, is_english) for text in texts).most_common()
         usual = [text for text, count in openings if count >= max(_OF_AN_OPENING * len(texts), 2)]
-        ((sentences, count),) = Counter(map(count_sentences, texts)).most_common(1)
+        ((sentences, count),) = Counter(counts := [*map(count_sentences, texts)]).most_common(1)
         sentences *= count >= _OF_A_LENGTH * len(texts)
-        return cls(openings=tuple(usual or [openings[0][0]]), sentences=sentences)
+        return cls(
+            openings=tuple(usual or [openings[0][0]]),
+            sentences=sentences,
+            has_paragraphs=median(counts) >= _IN_A_PARAGRAPH,
+        )
 
     def starts(self, singulars: Phrases, plurals: Phrases) -> Phrases:
         """Each opening with each of a name's phrases that agrees with it."""

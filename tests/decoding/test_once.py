@@ -1,12 +1,15 @@
 from itertools import product
+from unittest.mock import Mock
 
 import torch
+from transformers import NoRepeatNGramLogitsProcessor
 
-from raycap.decoding.once import naming_once
+from raycap.decoding.once import RUN, Unrepeating, naming_once
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
 from raycap.methods.rewards import log_probabilities
-from raycap.text.vocabulary import Vocabulary
+from raycap.text.style import Style
+from raycap.text.vocabulary import END, Vocabulary
 from tests import tiny
 
 
@@ -26,3 +29,25 @@ def test_the_search_finds_the_best_caption_that_names_a_label_at_most_once():
     best = allowed[log_probabilities(model, features, allowed[None]).argmax()]
     found = beam_search(naming_once(model, vocabulary, [("apple", "apples")], tiny.CPU), features, search)
     assert found.ids[0].tolist() == best.tolist()
+
+
+def test_a_paragraph_repeats_no_run_of_pieces_as_in_transformers():
+    torch.manual_seed(0)
+    logits, images = torch.randn(4, 4, 6), torch.arange(4)
+    logits[..., END] = -9
+    model = Mock(
+        step=lambda memory, state, words: (logits[state, words % 4], state), start=lambda _, own: own
+    )
+    decoder, oracle = Unrepeating(model), NoRepeatNGramLogitsProcessor(RUN)
+    state, words, written = decoder.start(None, images), torch.full((4,), END), torch.zeros(4, 0).long()
+    barred = 0
+    for _ in range(30):
+        scores, state = decoder.step(None, state, words)
+        torch.testing.assert_close(scores, oracle(written, logits[images, words % 4]))
+        words, barred = scores.argmax(dim=1), barred + scores.isinf().sum()
+        written = torch.cat([written, words[:, None]], dim=1)
+    assert barred > 20
+    assert (
+        Style.of(["A barn. It is red. It is old."]).has_paragraphs
+        and not Style.of(["A barn. It is red."]).has_paragraphs
+    )

@@ -17,7 +17,7 @@ from raycap.methods.finetune import cross_entropy
 from raycap.methods.settings import TrainSettings
 from raycap.models import paths
 from raycap.models.base import inputs_of, processor_of, skeleton_of
-from raycap.models.memory import GB, Needs, Pace, needs_of
+from raycap.models.memory import GB, Needs, Pace
 from raycap.models.settings import DEFAULT_BASE, GPU_BASE, Base
 from raycap.models.weights import read_tensors
 from raycap.runs.events import Progress
@@ -91,17 +91,20 @@ def test_checkpointing_comes_on_when_one_photo_would_not_fit_and_keeps_less(fami
         return sum(sizes)
 
     assert model.learns_at_once(2, 30) > 100
-    usual, model.room = kept(), model.needs.peak(Pace(1), 0, 2, 30)
+    usual, model.room = kept(), model.needs.in_training + model.needs.learning(2, 30, False)
     assert model.learns_at_once(2, 30) == 1 and kept() < usual / 4
 
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_7b_model_fits_24_gb_by_the_estimate(shared, tmp_path):
-    base = Base(name=tiny_bases.describe_large(tmp_path), picture_size=0 if shared else 768)
-    needs = needs_of(base, "cuda", torch.bfloat16, shared)
-    assert needs.weights == pytest.approx(2 * 8.29e9, rel=0.01)  # as its model card counts them
+    name, size = tiny_bases.describe_large(tmp_path), 0 if shared else 768
+    settings = TrainSettings(base=name, picture_size=size, captions_per_image=5, search={"max_words": 40})
+    needs = (own := budget.Budget(settings, "cuda")).needs
+    assert needs.is_shared == shared and needs.weights == pytest.approx(
+        2 * 8.29e9, rel=0.01
+    )  # its model card's
     pace, written = needs.pace_of_learning(24 * GB, 5, 40), needs.pace_of_writing(24 * GB, 40)
-    assert needs.peak(Pace(4), 32, 5, 40) > 24 * GB > needs.peak(pace, written, 5, 40)
+    assert own.peak(Pace(4), 32) > 24 * GB > own.peak(pace, written)
 
 
 def test_the_plan_states_its_memory_and_refuses_what_cannot_fit(tmp_path, photos, monkeypatch, capsys):
