@@ -24,6 +24,8 @@ from raycap.text.reuse import is_general
 from raycap.text.tokenizer import tokenize
 
 MOST_CAPTIONED = 2000
+_SAME_KIND = 0.6
+"""The least ROUGE-L between the captions of two photos of one kind."""
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,20 @@ class Written:
     def examples(self, corpus: Corpus) -> list[Record]:
         """Each photo as it is, and with offers, for which it has its caption that is nearest to the offer.
 
-        So the base learns to change no more than it must. One offer is found among the other photos. Since
-        those may all be of other kinds, a photo with several captions is also offered one of its own.
+        So the base learns to change no more than it must. The offer is found among the other photos. Where
+        those are of other kinds, a photo with several captions is also offered one of its own.
         """
         offers, examples = corpus.config.offers, list(self.every)
         found = corpus.lookup(self._embedded(self.photos), others=True) if corpus.lookup else ()
         for photo, number in zip(self.photos, found, strict=False):
-            own = [text for text in photo.captions if text in offers][: len(photo.captions) > 1]
-            for offer in own + ([] if number is None else [offers[number]]):
-                nearest = max(photo.captions, key=lambda text: rouge_l(tokenize(text), [tokenize(offer)]))
-                examples.append(replace(photo, captions=(nearest,), offer=offer))
+            offer = "" if number is None else offers[number]
+            likeness, nearest = max(
+                (rouge_l(tokenize(own), [tokenize(offer)]), own) for own in photo.captions
+            )
+            examples += [replace(photo, captions=(nearest,), offer=offer)] * bool(offer)
+            if likeness < _SAME_KIND and len(photo.captions) > 1:
+                own = [text for text in photo.captions if text in offers][:1]
+                examples += [replace(photo, captions=(text,), offer=text) for text in own]
         return sorted(examples, key=lambda one: one.key)
 
     def _embedded(self, photos: Records) -> Tensor:
