@@ -53,7 +53,9 @@ class Agenda:
     ) -> "Agenda":
         """With `only`, for the `result` stage alone and those that it needs."""
         plan = cls(settings, run, {}, result)
-        pretraining = {other.name for stage in stages for other in (*stage.after, *stage.judged_with)}
+        pretraining = {
+            other.name for stage in stages if stage.terms for other in (*stage.after, *stage.judged_with)
+        }
         for stage in needed_for(result, stages) if only else stages:
             shared = settings.pretraining_seed if stage.name in pretraining else None
             seed = settings.seed if shared is None else shared

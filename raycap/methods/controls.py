@@ -30,10 +30,8 @@ def with_controls(
     plain, model, controls = stages[0].corpus.without_tagger(), _chain(stages, FINAL), []
     kinds = {source.name for stage in stages for source in stage.sources}
     if linked:
-        model[-1], name = (
-            replace(model[-1], corpus=linked),
-            "no_unlabelled" if "labelled" in kinds else "baseline",
-        )
+        model[-1] = replace(model[-1], corpus=linked)
+        name = "no_unlabelled" if "labelled" in kinds else "baseline"
         controls.append(Stage(name, stages[-1].corpus, settings.xe, [], after=(model[-1],), compared=True))
     if {"labelled", "unlabelled"} <= kinds:
         controls += _chain(stages, "no_unlabelled", without=["unlabelled"], like=model)

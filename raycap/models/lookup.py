@@ -18,7 +18,7 @@ LIKENESS = 0.77
 """The least cosine to a captioned photo, below which a photo is like none."""
 SHARPNESS = 10.0
 """How far the nearest photos outvote the others."""
-_VOTES = 16
+_VOTES, _AT_ONCE = 16, 256
 _OWN_WEIGHT = 3.0
 """Of a captioned photo, in bare photos that are surely like it."""
 _NEIGHBOURS, _RESTART, _SPREADS = 8, 0.1, 60
@@ -81,7 +81,8 @@ class Control(NamedTuple):
         save_weights(file, {"lookup": self.lookup}, {"captions": self.captions})
 
     def __call__(self, embeddings: Mapping[str, Tensor]) -> dict[str, str]:
-        found = self.lookup(torch.stack([*embeddings.values()]), least=-2) if embeddings else ()
+        parts = torch.stack([*embeddings.values()]).split(_AT_ONCE) if embeddings else ()
+        found = (number for part in parts for number in self.lookup(part, least=-2))
         return {name: self.captions[number or 0] for name, number in zip(embeddings, found, strict=True)}
 
 
@@ -94,7 +95,11 @@ def caption_fits(
         return (), torch.zeros(len(groups), 0)
     references = NGrams.of([list(map(tokenize, group)) for group in groups])
     matrix = CiderMatrix(references, DocumentFrequencies.of([references]))
-    return captions, torch.from_numpy(matrix(NGrams.of([list(map(tokenize, captions))]))).float().T
+    parts = (
+        NGrams.of([list(map(tokenize, captions[at : at + _AT_ONCE]))])
+        for at in range(0, len(captions), _AT_ONCE)
+    )
+    return captions, torch.cat([torch.from_numpy(matrix(part)).float() for part in parts]).T
 
 
 def _linked(photos: Tensor, captioned: int) -> Tensor:

@@ -6,6 +6,7 @@ import io
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,8 @@ def run(tmp_path_factory):
         """A tiny base has four that are this wide."""
         return {id(one) for one in gc.get_objects() if type(one) is lora.Linear and one.out_features == 48}
 
+    with suppress(ImportError):
+        import bitsandbytes  # noqa: F401  # else its first warning, which pytest keeps, would hold a base
     gc.collect()
     before = text_layers()
     with pytest.MonkeyPatch.context() as patch:
@@ -89,7 +92,7 @@ def test_an_extractor_has_no_text_layers_and_gives_the_same_features(family, tmp
     ],
 )
 def test_the_longest_caption_is_learnt_whole_and_can_be_written(base, text, tmp_path, monkeypatch):
-    monkeypatch.setattr("raycap.models.encoders.checked_backbone", lambda settings: settings)
+    monkeypatch.setattr("raycap.models.encoders.checked_backbone", lambda settings, **_: settings)
     for number, scene in enumerate(tiny.scenes(40)[:40]):
         (tmp_path / f"{number}.jpg").write_bytes(scene.image)
         (tmp_path / f"{number}.txt").write_text(text if number < 2 else "A star.")
