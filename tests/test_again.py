@@ -128,7 +128,8 @@ def test_other_data_puts_the_models_away_and_leaves_no_old_control_or_completion
         name: (run / "earlier/1" / name / "weights.safetensors").read_bytes() for name in before
     } == before
     assert not list(run.glob("model-*")) and str(run / "earlier/1") in result.text
-    assert list(read_json(run / "metrics.json")) == ["final"] and TrainedModel.load(run / "earlier/1")
+    assert list(read_json(run / "metrics.json")) == ["look_up", "final"]
+    assert TrainedModel.load(run / "earlier/1")
 
 
 def test_a_start_brings_its_caption_length_and_its_wording(photos):

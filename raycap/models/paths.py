@@ -24,7 +24,7 @@ from raycap.models.memory import needs_of, room_on
 from raycap.models.plain import PlainCaptioner
 from raycap.models.precision import dtype_on
 from raycap.models.pretrained import PretrainedCaptioner
-from raycap.models.settings import DEFAULT_BASE, GPU_BASE, Base
+from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.shared import SharedCaptioner
 from raycap.settings import Precision
 
@@ -54,12 +54,8 @@ def channels_of(base: Base) -> int:
 
 def is_shared(base: Base) -> bool:
     """The answer is kept in the cache, so that no worker asks again."""
-    if (
-        base.name in (DEFAULT_BASE, GPU_BASE)
-        and base.revision in (None, COMMITS[base.name])
-        and not base.picture_size
-    ):
-        return True  # the tests compare these
+    if base.name == DEFAULT_BASE and base.revision in (None, COMMITS[base.name]) and not base.picture_size:
+        return True  # the tests compare this one
     return _is_shared(Base(name=base.name, revision=base.revision, picture_size=base.picture_size))
 
 
