@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pyarrow as pa
+import pytest
 import torch
 
 from raycap.cli.jobs import JOBS
@@ -15,6 +16,7 @@ from raycap.engine.loader import Loader
 from raycap.engine.publishing import Publisher
 from raycap.engine.request import Request
 from raycap.engine.worker import run_stages
+from raycap.models.shared import SharedCaptioner
 from raycap.runs.folder import RunFolder
 
 CPU = torch.device("cpu")
@@ -87,3 +89,19 @@ def run(name, options, out, config=None, listen=lambda event: None):
         job=job,
         encoded=sum(own.steps for own in shown if own.stage == "features" and not own.step),
     )
+
+
+def train_noting_prompts(options, folder):
+    """With its home in the folder. The result also has all the instructions that the base was `asked`."""
+    asked = set()
+
+    def prompted(self, features, instructions, real=SharedCaptioner.prompted):
+        asked.update(instructions)
+        return real(self, features, instructions)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYCAP_HOME", str(folder / "home"))
+        patch.setattr(SharedCaptioner, "prompted", prompted)
+        result = run("train", options, folder / "run")
+    result.asked = asked
+    return result

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -25,7 +26,7 @@ class Budget:
     settings: JobSettings
     device: str
 
-    @property
+    @cached_property
     def needs(self) -> Needs:
         base = self.settings.pretrained
         assert base

@@ -96,8 +96,8 @@ def following_start(asked: Request, kind: type[JobSettings]) -> tuple[Request, d
     search = flatten({"search": config.search.model_dump()})
     if base := config.base:
         fixed = base.model_dump(exclude={"name", "prompt"}) | {"base": base.name}
-        if config.siglip and (config.naming or config.offers) and "tagger" in kind.model_fields:
-            fixed["tagger"] = config.siglip.name
+        if config.needed_siglip and "tagger" in kind.model_fields:
+            fixed["tagger"] = config.needed_siglip.name
         return replace(asked, fixed=flatten(fixed)), search | {"prompt": base.prompt}
     fixed = flatten({"base": None, **config.model_dump(include={"backbone", "captioner"})})
     if given.get("captioner.vectors"):  # files may have moved since

@@ -138,7 +138,7 @@ class Loader:
     ) -> tuple[Corpus, Store]:
         """A start whose tagger or look-up reads one keeps that. Also gives the store of the embeddings."""
         config = corpus.config
-        siglip = config.siglip if config.siglip and (config.naming or config.offers) else checked_tagger(name)
+        siglip = config.needed_siglip or checked_tagger(name)
         store = self.features(
             [*photos, *scored], FeatureRecipe(backbone=siglip, precision=self.recipe.precision)
         )

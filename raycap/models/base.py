@@ -278,7 +278,7 @@ class LoadedBase:
 
         logging.disable_progress_bar()
         self.settings, self.device = base, device
-        self.dtype = dtype = dtype_on(device.type, precision)
+        dtype = dtype_on(device.type, precision)
         folder, config = fetch_base(base), config_of(base)
         if layers is not None:
             config.get_text_config().num_hidden_layers = min(

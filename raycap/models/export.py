@@ -162,8 +162,8 @@ def export(run: Location, out: Location) -> None:
             text += (
                 f"\nReplace each name in braces with the photo's fact: {', '.join(config.facts.columns)}.\n"
             )
-        if config.siglip and (config.naming or config.offers):
-            text += _SIGLIP.format(siglip=_siglip(config.siglip, scratch), prompt=base.prompt)
+        if siglip := config.needed_siglip:
+            text += _SIGLIP.format(siglip=_siglip(siglip, scratch), prompt=base.prompt)
         if config.offers:
             save_file(read_tensors(folder / WEIGHTS, "lookup"), Path(scratch, "lookup.safetensors"))
             write_json(

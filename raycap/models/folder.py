@@ -53,6 +53,11 @@ class ModelConfig(Settings):
     offers: tuple[str, ...] = ()
     """Captions of the user's, one of which a photo's prompt may offer."""
 
+    @property
+    def needed_siglip(self) -> BackboneSettings | None:
+        """Where a tagger or a look-up reads it, so that no other can take its place."""
+        return self.siglip if self.naming or self.offers else None
+
     def instructions(self, facts: Iterable[Values]) -> list[str]:
         """The base's prompt for each photo."""
         return [self.facts.filled(self.base.prompt if self.base else "", own) for own in facts]

@@ -12,7 +12,6 @@ from raycap.cli import main
 from raycap.engine.request import Request
 from raycap.errors import InputError
 from raycap.files import read_json
-from raycap.models.shared import SharedCaptioner
 from raycap.plan import TrainPlan
 from raycap.runs.serving import as_mlflow_model
 from raycap.text.facts import Facts
@@ -31,11 +30,8 @@ def write_table(path, rows):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Also has all the instructions that the base got."""
-    folder, asked, rows = (
-        tmp_path_factory.mktemp("facts"),
-        set(),
-        [("image", "caption", "ort", "year", "camera", "label")],
-    )
+    folder = tmp_path_factory.mktemp("facts")
+    rows = [("image", "caption", "ort", "year", "camera", "label")]
     for number, scene in enumerate(tiny.scenes(16)[:16]):
         (folder / f"{number}.jpg").write_bytes(scene.image)
         place, year = ("Lund", "Köln", "")[number % 3], f"{1950 + number}.0"
@@ -54,16 +50,8 @@ def run(tmp_path_factory):
         "no_control": True,
         "java_metrics": False,
     }
-
-    def prompted(self, features, instructions, real=SharedCaptioner.prompted):
-        asked.update(instructions)
-        return real(self, features, instructions)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAYCAP_HOME", str(networks / "home"))
-        patch.setattr(SharedCaptioner, "prompted", prompted)
-        result = local.run("train", options | {"search.max_words": 20}, networks / "run")
-    result.asked, result.photos, result.options = asked, folder, options
+    result = local.train_noting_prompts(options | {"search.max_words": 20}, networks)
+    result.photos, result.options = folder, options
     return result
 
 

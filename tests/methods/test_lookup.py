@@ -20,7 +20,6 @@ from raycap.models.captioning import Encoded
 from raycap.models.confidence import confidence_in
 from raycap.models.lookup import Control, Lookup, caption_fits
 from raycap.models.settings import DEFAULT_BASE, Base
-from raycap.models.shared import SharedCaptioner
 from raycap.models.writing import OFFER
 from raycap.photos.results import read_results
 from raycap.plan import TrainPlan
@@ -83,7 +82,7 @@ def test_only_captions_that_repeat_and_name_nothing_are_offered(real_data):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Also has all the instructions that the base got."""
-    folder, networks, asked = tmp_path_factory.mktemp("photos"), tmp_path_factory.mktemp("networks"), set()
+    folder, networks = tmp_path_factory.mktemp("photos"), tmp_path_factory.mktemp("networks")
     rows = [("image", "split", "label", "caption")]
     for number, scene in enumerate(tiny.scenes(40)[:40]):
         (folder / f"{number}.jpg").write_bytes(scene.image)
@@ -102,16 +101,8 @@ def run(tmp_path_factory):
         "preset": "smoke",
         "precision": "float32",
     }
-
-    def prompted(self, features, instructions, real=SharedCaptioner.prompted):
-        asked.update(instructions)
-        return real(self, features, instructions)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAYCAP_HOME", str(networks / "home"))
-        patch.setattr(SharedCaptioner, "prompted", prompted)
-        result = local.run("train", options | {"search.max_words": 12}, networks / "run")
-    result.asked, result.photos, result.options = asked, folder, options
+    result = local.train_noting_prompts(options | {"search.max_words": 12}, networks)
+    result.photos, result.options = folder, options
     return result
 
 
