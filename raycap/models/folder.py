@@ -82,6 +82,8 @@ def read_description(run: str | Location) -> tuple[ModelConfig, Vocabulary]:
         config, vocabulary = ModelConfig(**description["settings"]), Vocabulary(description["words"])
     except (KeyError, TypeError, ValidationError):
         raise InputError(f"{path}: does not describe a raycap model; restore it from the run.") from None
+    if config.naming and not config.siglip:  # a description may name it under `naming` alone
+        config = config.model_copy(update={"siglip": config.naming.encoder})
     return config, vocabulary
 
 

@@ -15,7 +15,7 @@ from raycap.decoding.guide import Guide
 from raycap.decoding.labels import LabelConstraints
 from raycap.decoding.settings import LabelRule, SearchSettings
 from raycap.engine.request import Request
-from raycap.files import read_json
+from raycap.files import read_json, write_json
 from raycap.methods.completer import Completer, NamingCompleter, Voice, is_sound
 from raycap.models.settings import DEFAULT_BASE
 from raycap.models.writing import Written
@@ -70,6 +70,13 @@ def test_each_photo_gets_its_name_as_the_subject_and_others_get_none(folder, tmp
     (tagged,) = model.caption(photo, tags=["eileen collins", "Uppsala"])
     assert holds(tagged, ["Uppsala"]) and model.config.names_in(tagged) == ["Eileen Collins"]
     assert not model.config.names_in(model.caption(photo, never="青りんご")[0])
+
+
+def test_a_model_that_names_siglip_under_its_naming_alone_keeps_its_tagger(folder, tmp_path):
+    description = read_json(file := shutil.copytree(folder / "run/model", tmp_path / "model") / "model.json")
+    del description["settings"]["siglip"]
+    write_json(file, description)
+    check(rows_of(tmp_path / "model", folder, tmp_path / "a.json"), FIRST)
 
 
 def test_more_names_need_no_earlier_photo_and_no_training(folder, tmp_path):
