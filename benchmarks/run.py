@@ -29,7 +29,6 @@ BENCHMARKS = {
     "rewards": scoring.rewards,
     "scst": stepping.self_critical_step,
     "scores": scoring.scores,
-    "turbo": stepping.turbo_step,
     "actors": stepping.completions,
     "commands": starting.commands,
     "start": starting.second_run,

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 from itertools import cycle
 from statistics import fmean, median
 
@@ -16,16 +15,11 @@ from timing import Line, agree, duration, faster, in_turns, matrix_peak, ratio, 
 from torch.utils.flop_counter import FlopCounterMode
 
 from raycap.decoding.sampling import sample
-from raycap.engine.context import Context, Networks, Setup
-from raycap.engine.features import Extractor, FeatureRecipe
-from raycap.engine.request import Request
+from raycap.engine.context import Networks
 from raycap.engine.stage import make_step
 from raycap.methods.completer import Completer
 from raycap.methods.finetune import cross_entropy
 from raycap.models.precision import autocast
-from raycap.papers.settings import TurboSettings
-from raycap.papers.turbo import small_view, turbo
-from raycap.photos.scenes import draw_scenes
 
 
 def _calls(subject: Subject) -> int:
@@ -146,35 +140,3 @@ def completions(subject: Subject) -> Iterator[Line]:
         )
     size = sum(part.nbytes for part in subject.model.captioner.state_dict().values())
     yield Line("Bytes of the weights, and of a batch", f"{size / 1e6:.0f} MB, {rows.nbytes / 1e6:.1f} MB")
-
-
-def turbo_step(subject: Subject) -> Iterator[Line]:
-    """With random weights, which cost as much as trained ones."""
-    preset = "laptop" if subject.device.type == "cpu" else "paper"
-    options = {"preset": preset, "backbone.pretrained": False, "device": subject.device.type}
-    settings = Request(options).resolve(TurboSettings)
-    features = FeatureRecipe(
-        backbone=settings.backbone, precision=settings.precision, small=small_view(settings)
-    )
-    setup = Setup(
-        features, subject.corpus.setup.words, settings.search.max_words, settings.captions_per_image
-    )
-    config = subject.corpus.config.model_copy(update={"captioner": settings.captioner})
-    stages = turbo(settings, replace(subject.corpus, setup=setup, config=config))
-    context, networks = Context(setup, subject.device), Networks()
-    for name, build in {name: build for stage in stages for name, build in stage.trains.items()}.items():
-        networks.add_module(name, build(context).to(subject.device))
-    networks.damsm.requires_grad_(False).eval()
-    records = draw_scenes(size := settings.turbo.batch_size).records[:size]
-    rows = pa.concat_tables(Extractor(features, subject.device)(records))
-    batch = context.collate(rows.append_column("captions", [[one.captions for one in records]]))
-    step = make_step(stages[-1], context, networks)
-    step(batch)
-    (times,) = in_turns([lambda: step(batch)], subject.repeats)
-    yield Line(
-        f"Turbo step, `{preset}` preset",
-        duration(times),
-        "",
-        "",
-        _share_of_peak(subject, _operations(lambda: step(batch)), times),
-    )

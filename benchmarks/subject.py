@@ -14,7 +14,6 @@ from raycap.engine.loader import Loader
 from raycap.engine.request import Request
 from raycap.engine.stage import Corpus, Stage
 from raycap.engine.validation import Validation
-from raycap.methods.rewards import reward_of
 from raycap.metrics.reward import Reward
 from raycap.models.embeddings import WordTable
 from raycap.models.trained import TrainedModel
@@ -22,8 +21,10 @@ from raycap.papers.pretrain import pretrain
 from raycap.papers.reading import announced, read
 from raycap.papers.settings import PretrainSettings
 from raycap.papers.validation import captioned_corpus
+from raycap.photos.shards import column
 from raycap.runs.events import Event, Measured, Progress
 from raycap.runs.folder import RunFolder
+from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import Vocabulary
 
 WORDS = 10_000
@@ -108,7 +109,11 @@ class Subject:
 
     @cached_property
     def reward(self) -> Reward:
-        return reward_of(self.context, self.corpus.captioned)
+        return Reward(
+            "cider",
+            self.context.codec,
+            (list(map(tokenize, own)) for own in column(self.corpus.captioned, "captions")),
+        )
 
     @cached_property
     def model(self) -> TrainedModel:

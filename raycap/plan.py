@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from operator import attrgetter
-from pathlib import Path
 from typing import get_args
 
 from raycap.cluster.connection import takes_gpus
@@ -21,7 +20,7 @@ from raycap.methods.settings import TrainSettings
 from raycap.methods.syllabus import Syllabus, in_turns, keyed_labels, written_labels
 from raycap.models.folder import fact_columns, read_description
 from raycap.models.naming import Name
-from raycap.models.settings import GPU_BASE, is_image_text_model
+from raycap.models.settings import GPU_BASE
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import Record, Use, some_names
 from raycap.photos.settings import SCENES
@@ -77,8 +76,10 @@ class TrainPlan:
         table = PhotoTable.of(sources, SplitRule(_most_validation(settings)), earlier)
         plan = cls(asked, settings, table, *Syllabus.of(settings, table))
 
-        sizes = plan.sizes.captioned_by_a_model(settings.trusted_share) if settings.learn_from else plan.sizes
-        sized = sized_settings(sizes, bool(settings.base), smoke) | {"pick": not _bars_picks(settings, sizes)}
+        sizes = plan.sizes._replace(unlabelled=len(plan.bare))
+        sizes = sizes.captioned_by_a_model(settings.trusted_share) if settings.learn_from else sizes
+        sized = sized_settings(sizes, bool(settings.base), smoke)
+        sized["pick"] = not (_bars_picks(settings, sizes) or (settings.base and settings.draws == "features"))
         if settings.learn_from and not plan.captioned:
             sized["search.max_words"] = read_description(settings.learn_from)[0].search.max_words
         sized = with_start(sized, defaults) | inherited_schedule(asked.out)
@@ -169,7 +170,7 @@ class TrainPlan:
     def described(self) -> list[Record]:
         """The bare photos for which captions are written."""
         settings = self.settings
-        return self.bare if settings.learn_from or settings.matcher or not settings.base else []
+        return self.bare if settings.learn_from or settings.pick else []
 
     @property
     def linked(self) -> list[Record]:
@@ -212,10 +213,11 @@ class TrainPlan:
             is_known = settings.start and name in read_description(settings.start)[0].facts.columns
             if not (is_known or any(any(one.facts[place : place + 1]) for one in self.captioned)):
                 return f"--prompt names {{{name}}}, but no captioned photo has it; check the column's name."
+        every = sizes._replace(unlabelled=len(self.bare))
         if settings.names and not self.names:
             return "--names needs a pretrained base and no --learn-from; leave it out."
-        if settings.pick and (reason := _bars_picks(settings, sizes)):
-            return f"--pick {reason}; leave it out."
+        if (settings.pick or settings.draws != "features") and (reason := _bars_picks(settings, every)):
+            return f"{'--pick' if settings.pick else '--draws'} {reason}; leave it out."
         where = ", ".join(data.source for data in sources)
         if settings.learn_from:
             if fact_columns(settings.learn_from):
@@ -229,10 +231,6 @@ class TrainPlan:
             return f"{where}: no training photo has a caption or a label; add some."
         if not sizes.captioned and not settings.base:
             return f"{where}: the small captioner needs captions; add some, or leave out --base none."
-        if settings.matcher and not sizes.unlabelled:
-            return f"{where}: --draws is for photos with neither caption nor label; give --unlabelled."
-        if settings.matcher and not sizes.captioned:
-            return f"{where}: --draws needs captions to keep the language sound; add some, or leave it out."
         return None
 
     def lines(self) -> list[str]:
@@ -276,7 +274,7 @@ class TrainPlan:
     def _stage_lines(self) -> list[str]:
         settings, sizes, picks, lines = self.settings, self.sizes, self.settings.picks, []
         if sizes.captioned:
-            rewards = "" if settings.base else f", then {settings.loop.steps:,} self-critical ones"
+            rewards = "" if settings.base else f", then {settings.scst.steps:,} self-critical ones"
             steps = _steps(settings.xe) + rewards
             lines.append(f"Captioned:  {sizes.captioned:,} photos teach the style, in {steps}")
         if self.looks_up:
@@ -294,19 +292,16 @@ class TrainPlan:
             lines.append(f"Not taught, since the captions name them already: {some_names(familiar)}")
         if held_out := every - trained:
             lines.append(f"Not taught, since the data holds all their photos out: {some_names(held_out)}")
-        if not self.unlabelled:
-            use = "are not used, since no caption would fit a similar photo; they can teach with --learn-from"
-        elif self.linked:
-            use = "link photos to the captioned ones" + f"; {_MOST_LINKED:,} are taken" * (
-                len(self.bare) > _MOST_LINKED
-            )
-        elif settings.matcher:
-            use = f"reward captions by which {settings.matcher} finds them, in {_steps(settings.loop)}"
-        elif settings.pick:
+        if settings.pick:
             use = f"teach with the best {picks.kept} of {picks.samples} captions that it writes for each"
             use += f", in {picks.rounds} × {_steps(picks)}"
+            use += f"; {settings.draws} draws them" * (settings.draws != "features")
+        elif self.linked:
+            use = "link photos to the captioned ones"
+            use += f"; {_MOST_LINKED:,} are taken" * (len(self.bare) > _MOST_LINKED)
         else:
-            use = "join the self-critical steps"
+            use = "are not used" + ": a base learns too little from its own captions" * bool(settings.base)
+            use += ". They can teach with --learn-from or --pick"
         return lines + [f"Unlabelled: {len(self.bare):,} photos {use}"] * bool(self.bare)
 
     def _tagger_lines(self) -> list[str]:
@@ -356,15 +351,8 @@ def _steps(schedule: Schedule) -> str:
 
 
 def _bars_picks(settings: TrainSettings, sizes: Sizes) -> str | None:
-    backbone, folder = settings.backbone, Path(settings.backbone.name)
-    if settings.base or settings.learn_from or settings.matcher:
-        return "is for --base none, without --learn-from or --draws"
-    if not sizes.unlabelled:
-        return "needs unlabelled photos"
-    if sizes.labelled:
-        return "would drop the names that labels teach, since no written caption has them"
-    if not is_image_text_model(backbone.name) or backbone.features or backbone.grid > 1:
-        return "needs the pooled features of a SigLIP or CLIP backbone"
-    if folder.is_dir() and not (folder / "tokenizer.json").is_file():
-        return f"needs a tokenizer.json in {folder}"
-    return None
+    if settings.learn_from:
+        return "is not for --learn-from"
+    if not sizes.captioned:
+        return "needs captions, which vote on the model's own"
+    return None if sizes.unlabelled else "needs photos with neither caption nor label, as from --unlabelled"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from raycap.engine.loader import Loader
     from raycap.engine.request import Request
     from raycap.engine.stage import Stage
+    from raycap.models.encoders import Drawers
     from raycap.plan import TrainPlan
 
 _QUICK_PHOTOS = {True: 96, False: 512}  # scored during a stage, by whether there is a base
@@ -38,19 +39,15 @@ def train_job(asked: "Request", say: Say) -> "Job":
     say("\n".join([f"raycap train: preset {settings.preset}", *lines]))
 
     from raycap.methods import controls, words
-    from raycap.models.encoders import check_text_side, checked_matcher, checked_tagger
+    from raycap.models.encoders import checked_drawing, checked_tagger
 
     # Fetch the networks, and refuse what they cannot do.
     settings = with_base(settings, plan.asked)
     if not inherited_schedule(asked.out):
         settings = words.sized_by_pieces(settings, plan.captioned, plan.sized, say)
     settings = with_networks(settings, plan.asked, say, plan.captioned)
-    if settings.matcher:
-        checked_matcher(settings.matcher)
-    if settings.base:
-        checked_tagger(settings.tagger)
-    if settings.pick:
-        check_text_side(settings.backbone, "give --pick false")
+    seen_by = checked_tagger(settings.tagger) if settings.base else settings.backbone
+    drawers = checked_drawing(settings.draws, seen_by) if settings.pick else None
     plan = replace(plan, settings=settings, forms=words.sayable(settings, plan.forms, plan.captioned))
 
     has_control = sizes.captioned and (sizes.labelled or sizes.unlabelled) and not settings.no_control
@@ -58,7 +55,7 @@ def train_job(asked: "Request", say: Say) -> "Job":
         "train",
         settings,
         plan.table,
-        partial(_stages, plan),
+        partial(_stages, plan, drawers),
         result=controls.FINAL,
         control="baseline" if has_control else controls.FINAL,
         sized=plan.sized,
@@ -69,12 +66,12 @@ def train_job(asked: "Request", say: Say) -> "Job":
     )
 
 
-def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
+def _stages(plan: "TrainPlan", drawers: "Drawers | None", loader: "Loader") -> list["Stage"]:
     from raycap.engine.loader import NOTHING_READABLE
     from raycap.engine.stage import Stage
     from raycap.engine.validation import Validation
-    from raycap.methods import completer, controls, distil, finetune, loop, names, picks, tagging, words
-    from raycap.methods.lookup import MOST_CAPTIONED, Written
+    from raycap.methods import completer, controls, distil, finetune, names, rounds, tagging, words
+    from raycap.methods.lookup import MOST_CAPTIONED, Neighbours
 
     # Encode the photos that the store has not seen.
     settings, forms, (with_captions, with_labels) = plan.settings, plan.forms, plan.validation
@@ -93,8 +90,8 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     if settings.base:
         photos = [*plan.examples, *plan.captioned[:MOST_CAPTIONED], *linked]
         corpus, embedded = loader.with_siglip(corpus, settings.tagger, photos, scored)
-    written = Written(plan.captioned, embedded, 1 if settings.base else settings.backbone.grid**2)
-    corpus = replace(corpus, control=None if settings.backbone.features else written.control())
+    written = Neighbours(plan.captioned, embedded, corpus.config.embedded_regions)
+    corpus = written.with_control(corpus)
     if settings.learn_from:
         return controls.with_controls(settings, [distil.student_stage(settings, corpus, taught, store)])
 
@@ -111,7 +108,6 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
         if settings.start and not plan.captioned:
             return controls.with_controls(settings, [Stage("ps3", corpus, settings.ps3, [])])
     voice = completer.Voice.of(corpus.config) if corpus.config.naming else None
-    bare = store.shards(plan.described)
     lesson = names.lesson_of(settings, plan.completed, forms, plan.new, plan.captioned, store, voice)
     if not (corpus.captioned or (lesson and settings.base)):
         raise InputError(NOTHING_READABLE)
@@ -119,11 +115,14 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
     # Fine-tune on the captions.
     stages = [finetune.xe_stage(settings, corpus)] if corpus.captioned else []
 
-    # A base loops before it learns the names, which its rewards could wear away.
-    retrieves = settings.matcher and bare
-    retrieval = loop.Retrieval.of(settings, plan.unlabelled, store, loader) if retrieves else None
-    if settings.base and retrieval:
-        stages.append(loop.retrieval_stage(settings, corpus, retrieval))
+    # A base loops before it learns the names, which its picks could wear away.
+    both = plan.captioned, plan.described
+    looping = (
+        rounds.loop_stages(settings, corpus, drawers, both, lesson, loader)
+        if drawers and store.shards(plan.described)
+        else []
+    )
+    stages += looping if settings.base else []
 
     # Learn the names. A caption that lacks its photo's name would teach the opposite, so it sits this out.
     if lesson:
@@ -131,12 +130,9 @@ def _stages(plan: "TrainPlan", loader: "Loader") -> list["Stage"]:
         captioned = store.shards(photo for photo in examples if photo.key not in unnamed)
         stages.append(names.names_stage(settings, corpus, lesson, captioned))
 
-    # The small captioner ends with the loop.
-    if settings.pick and bare:
-        stages.append(loop.self_critical_stage(settings, corpus, (), None, None))
-        stages += picks.pick_stages(settings, corpus, plan.captioned, bare, loader)
-    elif not settings.base:
-        stages.append(loop.self_critical_stage(settings, corpus, bare, retrieval, lesson))
+    # The small captioner ends with self-critical training and the loop.
+    if not settings.base:
+        stages += [rounds.self_critical_stage(settings, corpus, lesson), *looping]
 
     # Bare photos change the look-up alone, and no weight.
     return controls.with_controls(

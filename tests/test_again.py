@@ -99,7 +99,7 @@ def test_label_smoothing_trains_again_every_stage_that_reads_it(photos):
 
 
 def test_a_stopped_run_takes_more_photos_though_they_change_its_steps(photos):
-    options = SMALL | {"data": str(photos / "captioned"), "preset": "demo", "loop.steps": 2}
+    options = SMALL | {"data": str(photos / "captioned"), "preset": "demo", "scst.steps": 2}
     with pytest.raises(KeyboardInterrupt):
         local.run("train", options, photos / "run", listen=stop_at("xe", 2))
     before = read_settings(photos / "run/config.yaml")[0]
@@ -107,8 +107,8 @@ def test_a_stopped_run_takes_more_photos_though_they_change_its_steps(photos):
     local.run("train", options, photos / "run")
     after = read_settings(photos / "run/config.yaml")[0]
     assert after["xe.steps"] > before["xe.steps"]
-    with pytest.raises(InputError, match=r"loop\.steps is 2, not 3"):
-        local.run("train", options | {"loop.steps": 3}, photos / "run")
+    with pytest.raises(InputError, match=r"scst\.steps is 2, not 3"):
+        local.run("train", options | {"scst.steps": 3}, photos / "run")
 
 
 def test_other_data_puts_the_models_away_and_leaves_no_old_control_or_completion(photos, monkeypatch):

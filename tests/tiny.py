@@ -11,13 +11,13 @@ import torch
 from raycap.engine.context import Context, Networks
 from raycap.engine.request import Request
 from raycap.engine.stage import make_step
+from raycap.methods.jury import Panel
 from raycap.models.embeddings import WordTable
 from raycap.models.lstm import LSTMCaptioner
 from raycap.models.settings import CaptionerSettings
 from raycap.papers.attngan import observer_of
-from raycap.papers.pretrain import Rewarding
-from raycap.papers.settings import RewardSettings, TurboSettings
-from raycap.papers.turbo import _loop, small_view, turbo
+from raycap.papers.settings import TurboSettings
+from raycap.papers.turbo import small_view, turbo
 from raycap.papers.validation import PaperValidation
 from raycap.photos.prepared import read_prepared
 from raycap.photos.record import DataSet, key_of
@@ -42,6 +42,7 @@ OPTIONS = {
     "drawing.width": 4,
     "drawing.discriminator_width": 4,
     "search.max_words": 10,
+    "picks.samples": 4,
 }
 
 
@@ -105,12 +106,6 @@ class Bench(Context):
     def as_model(self, networks):
         return list(self.stages.values())[-1].model(self, networks)
 
-    def objective(self, networks):
-        return Rewarding(self.settings.part(RewardSettings), self.corpus.captioned).objective(self, networks)
-
-    def loop(self, networks, generator):
-        return _loop(self, networks, self.objective(networks), generator, self.settings)
-
 
 def corpus(folder, settings, train=4, val=2):
     """Feature shards of a few scenes."""
@@ -124,8 +119,13 @@ def corpus(folder, settings, train=4, val=2):
     return loader.corpus(WordTable(vocabulary, {}), PaperValidation(shards[1], is_scenes=True), shards[0])
 
 
+def turbo_stages(settings, corpus):
+    """With no bare photo."""
+    return turbo(settings, corpus, Panel(None, (corpus.captioned,), corpus.captioned, (), None))
+
+
 def context(folder, settings, device=CPU, **sizes):
-    return Bench(settings, turbo(settings, corpus(folder, settings, **sizes)), device)
+    return Bench(settings, turbo_stages(settings, corpus(folder, settings, **sizes)), device)
 
 
 def networks(context):

@@ -314,3 +314,25 @@ def write_tagger(folder):
         for part in (hub.AutoModel.from_config(config), hub.SiglipImageProcessor(size=square), words):
             part.save_pretrained(folder)
     return str(folder)
+
+
+def write_pipeline(folder):
+    """A Stable Diffusion with random weights, which draws 16 pixels a side."""
+    import diffusers
+
+    torch.manual_seed(0)
+    words, sizes = tokenizer("bytes"), {"block_out_channels": (8, 8), "norm_num_groups": 2}
+    words.model_max_length = 16
+    text = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    unet = {"down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D"), "up_block_types": ("UpBlock2D",) * 2}
+    vae = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}
+    diffusers.StableDiffusionPipeline(
+        vae=diffusers.AutoencoderKL(**vae, **sizes),
+        text_encoder=hub.CLIPTextModel(hub.CLIPTextConfig(vocab_size=len(words), **text)),
+        tokenizer=words,
+        unet=diffusers.UNet2DConditionModel(8, cross_attention_dim=8, attention_head_dim=2, **unet, **sizes),
+        scheduler=diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
+        safety_checker=None,
+        feature_extractor=None,
+        requires_safety_checker=False,
+    ).save_pretrained(folder)

@@ -18,8 +18,8 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 _PREFIX = "setting:"
 COLUMN_OPTIONS = ("photo_column", "caption_column", "label_column")
 _MAIN_OPTIONS = ("labelled", "unlabelled", "names", "base", "start", "learn_from", "wording")
-_SMALL_CAPTIONERS = ("backbone", "captioner", "gamma", "teacher", "names_once", "pick", "picks")
-_FINER_POINTS = ("loop", "samples", "rule", "completion", "actors", "actor_gpus", "pretraining_seed")
+_SMALL_CAPTIONERS = ("backbone", "captioner", "gamma", "names_once", "scst")
+_FINER_POINTS = ("picks", "samples", "rule", "completion", "actors", "actor_gpus", "pretraining_seed")
 _UNLISTED = {*_SMALL_CAPTIONERS, *_FINER_POINTS, "ps3.embedding_speed", "ps3.optimiser"}
 """`raycap train` takes these too. docs/train.md names them."""
 

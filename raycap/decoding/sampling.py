@@ -27,14 +27,16 @@ def sample(model: Decoder, features: Tensor, count: int, max_words: int) -> Samp
 
 
 @torch.no_grad()
-def fixed_samples(model: Decoder, features: Tensor, count: int, max_words: int) -> Tensor:
+def fixed_samples(
+    model: Decoder, features: Tensor, count: int, max_words: int, temperature: float = 1.0
+) -> Tensor:
     """(images, count, length) ids that depend on the image alone: all get the same, evenly spread, draws."""
     generator = torch.Generator().manual_seed(0)
     order, within = torch.rand(2, max_words, count, generator=generator, device="cpu")
     points = iter(((order.argsort(dim=1) + within) / count).to(features.device))
 
     def choose(log_probabilities: Tensor, rows: Tensor) -> Tensor:
-        return _draw(log_probabilities, next(points)[rows % count])
+        return _draw(log_probabilities / temperature, next(points)[rows % count])
 
     return _roll_out(model, features, count, max_words, choose).ids
 

@@ -4,8 +4,8 @@ import unicodedata
 from typing import TYPE_CHECKING, Any
 
 from raycap.engine.job import Job
-from raycap.files import fingerprint
-from raycap.locations import Location, location, stamps
+from raycap.files import copy_file, fingerprint
+from raycap.locations import Location, location, matching, stamps
 from raycap.photos.readers.folders import Folder
 from raycap.photos.record import DataSet
 from raycap.photos.split import KEYS, MOST_VALIDATION, NAMES, NO_SIDES, Sides, read_sides
@@ -13,6 +13,10 @@ from raycap.runs.folder import SIZED, RunFolder, read_settings
 
 if TYPE_CHECKING:
     from raycap.engine.agenda import Agenda
+
+
+_KEPT: tuple[str, ...] = ("ps3.steps", "ps3.batch_size", "search.max_words", "pick")
+_KEPT += ("alpha", "captioned", "control", "beta1", "turbo.", "gan.", "adversarial.", "matching.")
 
 
 def _knows_no_keys(run: Location) -> bool:
@@ -41,10 +45,9 @@ def inherited_sides(out: str | None, data: DataSet) -> Sides:
 
 
 def inherited_schedule(out: str | None) -> dict[str, Any]:
-    """Such a run also keeps its captions' length and its names' steps, which its checkpoints are part of."""
+    """Such a run also keeps the settings whose defaults have changed, which its checkpoints are part of."""
     stored = read_settings(RunFolder(run).config)[0] if (run := _begun_earlier(out)) else {}
-    kept = ("ps3.steps", "ps3.batch_size", "search.max_words")
-    return {name: stored[name] for name in kept if name in stored}
+    return {name: value for name, value in stored.items() if name.startswith(_KEPT)}
 
 
 def adopt_checkpoints(job: Job, agenda: "Agenda") -> None:
@@ -55,13 +58,17 @@ def adopt_checkpoints(job: Job, agenda: "Agenda") -> None:
     run, adopted = agenda.run, set[str]()
     if not _knows_no_keys(run.path) or run.changed(job.config | {SIZED: []}) or _has_other_data(job, run):
         return
+    for file in matching(run.path / "checkpoints", "*loop*.safetensors"):  # the stage's earlier name
+        copy_file(file, file.parent / file.name.replace("loop", "scst"))
     for name, own in agenda.stages.items():
         stage, words = own.stage, own.stage.corpus.setup.words
         for file in own.files.every() if all(other.name in adopted for other in stage.after) else ():
             if (state := peek_state(file)) is None:
                 continue
-            tensors = (item for network in stage.trains for item in read_tensors(file, network).items())
-            sizes = {len(part) for key, part in tensors if key.endswith("embedding.weight")}
+            networks = [read_tensors(file, network) for network in stage.trains]
+            if not all(networks):  # the stage trained fewer then
+                continue
+            sizes = {len(own[key]) for own in networks for key in own if key.endswith("embedding.weight")}
             if words and sizes - {len(words.vocabulary)}:
                 return
             for worker in state.get("workers", ()):  # completions under way were for rows in another order

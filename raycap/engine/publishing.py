@@ -7,19 +7,21 @@ from raycap.engine.agenda import Agenda
 from raycap.engine.job import Job, ModelScores
 from raycap.engine.migration import adopt_checkpoints
 from raycap.engine.stage import Corpus, Stage
-from raycap.engine.validation import LABELLED
+from raycap.engine.validation import LABELLED, embeddings_by_id
 from raycap.evaluation.report import Curves, examples, lacking_photos, report_page
-from raycap.evaluation.summary import summary
+from raycap.evaluation.summary import against_look_up, summary
 from raycap.evaluation.table import comparison_table
+from raycap.evaluation.truth import Truth
 from raycap.files import fingerprint, write_json, write_text
 from raycap.metrics.captions import Scores
+from raycap.models.lookup import Control
 from raycap.models.trained import TrainedModel
 from raycap.photos.prepared import SKIPPED
 from raycap.photos.record import Skipped, skipped_lines, version_of
-from raycap.photos.results import read_results
+from raycap.photos.results import read_results, write_results
 from raycap.photos.split import write_split
 from raycap.runs.events import Event, Measured, Pictured, Progress, Said, Sampled, Scored
-from raycap.runs.folder import RunFolder
+from raycap.runs.folder import LOOK_UP, RunFolder
 from raycap.runs.terminal import Terminal
 from raycap.runs.tracking import Tracker
 
@@ -87,7 +89,9 @@ class Publisher:
                 write_json(run.mentions(name), mentions)
         if job.conclude and concludes:
             scores, self.findings = job.conclude(run, corpus, scores)
-            write_json(run.metrics, scores)
+        if corpus.control and concludes:
+            scores = self._looked_up(corpus, corpus.control) | scores
+        write_json(run.metrics, scores)
         for name, values in scores.items():
             self.tracker.log_values(name, values)
             for file in (run.captions(name), run.mentions(name)):
@@ -98,6 +102,16 @@ class Publisher:
         lines = ["", comparison_table(scores), *dict.fromkeys(notes), *self.findings, ""]
         self.terminal.say("\n".join(lines))
         return scores
+
+    def _looked_up(self, corpus: Corpus, control: Control) -> ModelScores:
+        run, own = self.run, corpus.validation
+        control.save(run.look_up)
+        if not (references := own.truth().references):
+            return {}
+        captions = control(embeddings_by_id(own.embedded or own.captioned, corpus.config.embedded_regions))
+        write_results(run.captions(LOOK_UP), {name: captions[name] for name in references})
+        self.findings.append(against_look_up(own.truth(), captions, stored_captions(run, self.job.result)))
+        return {LOOK_UP: Truth(references, {}, {}).scores(captions).values}
 
     def publish(self, corpus: Corpus, scores: ModelScores, result: str) -> None:
         """The report, and the model in MLflow's form."""

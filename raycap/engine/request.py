@@ -33,6 +33,8 @@ _GONE = (
     "labels.stems",
     "ps3.contrast",
     "ps3.name_weight",
+    "control_learning_rate",
+    *(f"teacher.{name}" for name in ("share", "ridge", "memory")),
 )
 """A stored config.yaml has them, though its job no longer does."""
 
@@ -126,7 +128,8 @@ def _with_whole_paths(values: dict[str, Any], several: bool) -> dict[str, Any]:
     if str(values.get("base")).lower() == "none" and "base" in values:
         values["base"] = None
     for name in ("base", "backbone.name", "draws", "tagger"):
-        if values.get(name) and ((folder := Path(str(values[name])).expanduser()) / "config.json").is_file():
+        folder = Path(str(values.get(name))).expanduser()
+        if values.get(name) and any((folder / own).is_file() for own in ("config.json", "model_index.json")):
             values[name] = str(folder.resolve())
     if values["captioner.vectors"]:
         sources = split_sources(str(values["captioner.vectors"]))

@@ -6,15 +6,13 @@ from dataclasses import replace
 from raycap.engine.job import ModelScores
 from raycap.engine.publishing import stored_captions
 from raycap.engine.stage import Corpus, Stage
-from raycap.engine.validation import LABELLED, embeddings_by_id
-from raycap.evaluation.summary import against_look_up, holds_captions
-from raycap.evaluation.truth import Truth
+from raycap.engine.validation import LABELLED
+from raycap.evaluation.summary import holds_captions
 from raycap.files import copy_file, copy_folder
 from raycap.methods.finetune import FirstCrossEntropy
 from raycap.methods.schedules import Sizes
 from raycap.methods.settings import TrainSettings
-from raycap.photos.results import write_results
-from raycap.runs.folder import LOOK_UP, RunFolder
+from raycap.runs.folder import RunFolder
 
 FINAL = "final"
 _ALL_PHOTOS = "all_photos"
@@ -111,14 +109,6 @@ def conclude(
             _copy_captions(run, source, target)
             copy_folder(*(run.model(None if name == FINAL else name) for name in (source, target)))
         scores = scores | {FINAL: scores[best], _ALL_PHOTOS: scores[FINAL]}
-    if corpus.control:
-        corpus.control.save(run.look_up)
-    if corpus.control and truth.references:
-        own, regions = corpus.validation, 1 if settings.base else settings.backbone.grid**2
-        looked_up = corpus.control(embeddings_by_id(own.embedded or own.captioned + own.labelled, regions))
-        write_results(run.captions(LOOK_UP), {name: looked_up[name] for name in truth.references})
-        scores = {LOOK_UP: Truth(truth.references, {}, {}).scores(looked_up).values} | scores
-        findings.append(against_look_up(truth, looked_up, captions[best]))
     return scores, findings + holds_captions(len(corpus.config.offers)) + truth.cautions(captions[best])
 
 

@@ -29,20 +29,22 @@ _SAME_KIND = 0.6
 
 
 @dataclass(frozen=True)
-class Written:
+class Neighbours:
     """Captioned photos, whose embeddings the store has."""
 
     every: Records
     store: Store
-    regions: int = 1
+    regions: int
 
     @cached_property
     def photos(self) -> list[Record]:
         return [one for one in self.every[:MOST_CAPTIONED] if self.store.key(one) in self.store.places]
 
-    def control(self) -> Control | None:
-        captions, fits = caption_fits([one.captions for one in self.photos])
-        return Control(Lookup.fit(fits, self._embedded(self.photos)), captions) if captions else None
+    def with_control(self, corpus: Corpus) -> Corpus:
+        """Bottom-up features are a list of things, whose mean says little."""
+        captions, fits = caption_fits([one.captions for one in self.photos if not corpus.config.channels])
+        control = Control(Lookup.fit(fits, self._embedded(self.photos)), captions) if captions else None
+        return replace(corpus, control=control)
 
     def offering(self, corpus: Corpus, loader: Loader, bare: Records = ()) -> Corpus:
         """With a look-up of the captions that have no name, place or date, if there are any."""

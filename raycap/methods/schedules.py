@@ -11,6 +11,7 @@ from raycap.text.tokenizer import tokenize
 
 _SMOKE_STEPS = 4
 _NO_DECAY = {"weight_decay": 0.0}
+_FEW_PICKS = {"rounds": 1, "samples": 8, "kept": 1}  # a base takes long for each
 _SLOWEST_CPU = 3  # times the fastest, which has bfloat16
 
 
@@ -60,7 +61,9 @@ def _on_base(sizes: Sizes) -> dict[str, Any]:
         "search": BASE_SEARCH.model_dump(include={"beam_size", "length_penalty", "max_words"}),
         "xe": _schedule(_between(30, 2 * sizes.captioned / batch, 8000), batch, 4e-4) | _NO_DECAY,
         "scst": _schedule(_between(20, sizes.captioned / batch, 4000), batch, 5e-5),
-        "loop": _schedule(_between(20, sizes.unlabelled / batch / 2, 4000), batch, 1e-4) | _NO_DECAY,
+        "picks": _schedule(_between(20, sizes.unlabelled / batch, 4000), batch, 1e-4)
+        | _NO_DECAY
+        | _FEW_PICKS,
         "ps3": naming | _NO_DECAY | {"partial_share": 0.75},
         "rule": {"drawn": 1, "mentioned": 1, "forbid_absent": False},
         "completion": {"mode": "offline", "rounds": 1, "noise": 0.0, "min_words": shortest},
@@ -85,7 +88,7 @@ def _from_scratch(sizes: Sizes) -> dict[str, Any]:
         "ps3": {"steps": naming, "batch_size": _between(32, third, 64)},
         "ps3.partial_share": 0.09 if sizes.captioned > 1000 else 0.2,
         "completion": {"min_words": _between(0, sizes.usual_words - 2, 9), "names_once": True},
-        "loop": {"steps": _between(100, steps / 2, 10_000), "batch_size": _between(8, third, 32)},
+        "scst": {"steps": _between(100, steps / 2, 10_000), "batch_size": _between(8, third, 32)},
         "picks.steps": _between(200, (sizes.captioned + sizes.unlabelled) / 10, 20_000),
         "picks.batch_size": 64,
         **({} if sizes.labelled else {"actors": 0}),
@@ -106,22 +109,18 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
     elif settings.base:
         looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96)
         captioned = looks + validation * (1 + 2 * controls)
-        unseen = sizes.labelled - completed + sizes.unlabelled * (not settings.matcher)
+        unseen = sizes.labelled - completed + sizes.unlabelled * (not settings.pick)
         seconds = 0.6 * (photos - unseen) + 0.14 * photos
         seconds += 0.35 * xe + 0.25 * ps3 * (1 + 0.4 * controls) + 0.5 * completed + 0.15 * captioned
     else:
-        in_loop = bool(sizes.unlabelled) and not settings.pick
-        variants = 1 + controls * (bool(sizes.labelled) + in_loop)
-        loop = settings.loop.steps * settings.loop.batch_size * (variants + in_loop)
-        seconds = 0.14 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * loop
+        scst = settings.scst.steps * settings.scst.batch_size * (1 + controls * bool(sizes.labelled))
+        seconds = 0.14 * photos + 0.0012 * xe + 0.003 * ps3 * (1 + 0.5 * controls) + 0.008 * scst
     if settings.pick:
-        picks = settings.picks
-        seconds += 0.03 * min(sizes.captioned * sizes.captions_each, picks.jury)
-        seconds += picks.rounds * (0.0002 * picks.samples * photos + 0.001 * picks.steps * picks.batch_size)
-    if settings.matcher:
-        looped = settings.loop.steps * settings.loop.batch_size
-        seconds += 0.03 * settings.samples * looped
-        seconds += 0.14 * photos + looped * (1 + 0.4 * controls) if settings.base else 0
+        picks, (proposing, learning) = settings.picks, (0.15, 0.5) if settings.base else (0.0003, 0.001)
+        seconds += 0.04 * min(sizes.captioned * sizes.captions_each, picks.jury)
+        seconds += picks.rounds * (
+            proposing * picks.samples * photos + learning * picks.steps * picks.batch_size
+        )
     minutes = (60 + seconds) / 60
     fastest, slowest = (
         f"{max(own, 2):.0f} minutes" if own < 120 else f"{own / 60:.0f} hours"

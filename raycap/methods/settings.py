@@ -43,15 +43,20 @@ class CompletionSettings(Settings):
     """Keep the small captioner from naming a new label twice in a completion."""
 
 
-class PickSchedule(DecayedSchedule):
-    rounds: Annotated[int, Field(ge=1, le=20)] = 2
-    """Each samples from the model that the last one left, and has all the steps."""
+class RewardSettings(CaptionLossSettings):
+    reward: Literal["cider", "bleu"] = "cider"
+    """The reward for a sampled caption: CIDEr-D or BLEU-4."""
+
+
+class PickSettings(Settings):
     samples: Annotated[int, Field(ge=2, le=1000)] = 24
-    """Captions sampled for each photo."""
+    """Captions proposed for each photo."""
+    temperature: Annotated[float, Field(ge=0.3, le=3)] = 0.8
+    """Of the proposals. Higher, they have more stray words, and more that the model has not learnt to see."""
     kept: PositiveInt = 2
     """How many of them the model learns from."""
     sharpness: PositiveFloat = 60.0
-    """How far the written captions that fit a photo best outvote the others."""
+    """How far the captions whose embeddings fit a photo best outvote the others."""
     jury: PositiveInt = 10_000
     """About how many written captions vote, at most. Time grows with their number."""
 
@@ -62,13 +67,9 @@ class PickSchedule(DecayedSchedule):
         return self
 
 
-class TeacherSettings(Settings):
-    share: Share = 0.7
-    """The teacher's share of a captioned photo's reward, in the control too. Its references give the rest."""
-    ridge: PositiveFloat = 2.0
-    """The penalty in the drawing model's regression."""
-    memory: PositiveInt = 10_000
-    """The most captioned photos that the drawing model learns from."""
+class PickSchedule(PickSettings, DecayedSchedule):
+    rounds: Annotated[int, Field(ge=1, le=20)] = 2
+    """Each takes its proposals from the model that the last one left, and has all the steps."""
 
 
 class LabelSettings(Settings):
@@ -180,19 +181,15 @@ class TrainSettings(LabelTeachingSettings):
     pretrained base, and 5,000 without."""
     backbone: BackboneSettings = BackboneSettings(name=SIGLIP)
     gamma: Share = Field(default=1.0, description=CaptionLossSettings.model_fields["gamma"].description)
-    teacher: TeacherSettings = TeacherSettings()
-    """What predicts a caption's reward on an unlabelled photo."""
-    loop: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=32, learning_rate=3e-4)
-    """Self-critical training, with the unlabelled photos. A base has it only with --draws."""
+    scst: DecayedSchedule = DecayedSchedule(steps=1000, batch_size=32, learning_rate=3e-4)
+    """The small captioner's self-critical training."""
     draws: str = "features"
-    """What closes the loop for unlabelled photos. `features` predicts the small captioner's CIDEr. A SigLIP
-    or CLIP model, from the hub or a folder, also rewards a caption for finding its photo, and serves a base
-    too."""
+    """The loop's drawing model: a SigLIP or CLIP model, or a text-to-image pipeline of diffusers, from the
+    hub or a folder. `features` takes the SigLIP that the run has already."""
     pick: bool = False
-    """Learn from unlabelled photos by picking the best of the model's own captions for each. On by default
-    where it can be: for the small captioner on SigLIP or CLIP, with no labels to teach."""
+    """Learn from unlabelled photos in the loop. On by default for the small captioner, and with --draws."""
     picks: PickSchedule = PickSchedule(steps=600, batch_size=64, learning_rate=1.5e-3)
-    """Each round of training on those captions, after self-critical training."""
+    """Each round of the loop."""
 
     @classmethod
     def of_preset(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -205,18 +202,13 @@ class TrainSettings(LabelTeachingSettings):
         has_own = any(given.get(name) for name in ("unlabelled", "learn_from", "start"))
         return () if given.get("labelled") or (has_own and data == SCENES) else data
 
-    @property
-    def matcher(self) -> str | None:
-        return None if self.draws == "features" or self.learn_from else self.draws
-
     def unused(self) -> dict[str, tuple[str, ...]]:
         unused = super().unused()
         if not self.pick:
-            unused["without --pick"] = ("picks",)
+            unused["without --pick"] = ("picks", "draws")
         if self.base:
-            unused["with a pretrained --base"] += ("gamma", "teacher", "rule")
-            unused["with a pretrained --base and no --draws"] = () if self.matcher else ("samples", "loop")
+            unused["with a pretrained --base"] += ("gamma", "samples", "scst", "rule")
         if self.learn_from:
-            others = ("gamma", "samples", "teacher", "loop", "draws", "ps3", "rule", "completion", "anchor")
+            others = ("gamma", "samples", "scst", "ps3", "rule", "completion", "anchor")
             return unused | {"with --learn-from": others}
         return unused | {"without --learn-from": ("trusted_share",)}

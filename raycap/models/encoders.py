@@ -1,7 +1,7 @@
 """Frozen encoders: a timm network, either side of SigLIP or CLIP, or a base's own tower."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +13,17 @@ from raycap.data.images import squash
 from raycap.errors import InputError
 from raycap.models.backbone import ARCHITECTURES, Backbone, View, check_network, timm_config, to_pictures
 from raycap.models.base import LoadedBase, Pictures
-from raycap.models.hub import NO_CODE, description_folder, quietly, read_config, revision_of, whole_folder
+from raycap.models.hub import (
+    NO_CODE,
+    description_folder,
+    is_pipeline,
+    quietly,
+    read_config,
+    revision_of,
+    whole_folder,
+)
 from raycap.models.paths import encoder_of
+from raycap.models.pipeline import Pipeline
 from raycap.models.settings import SIGLIP, SIGLIP2, BackboneSettings, Base, is_image_text_model
 from raycap.settings import Precision
 from raycap.text.tokenizer import tokenize
@@ -98,12 +107,31 @@ def _pictures(photos: Sequence[Image.Image], side: int, device: torch.device) ->
     return to_pictures(torch.from_numpy(np.stack([squash(photo, side) for photo in photos])).to(device))
 
 
+class Drawers(NamedTuple):
+    """The frozen networks of the loop."""
+
+    siglip: BackboneSettings | None
+    pipeline: Pipeline | None
+
+
+def checked_drawing(draws: str, seen_by: BackboneSettings) -> Drawers:
+    """With their weights on disk. `seen_by` embeds the run's photos already, and may have a text side."""
+    if draws != "features" and not is_image_text_model(draws):
+        raise InputError(f"--draws is {draws}; give a pipeline of diffusers, or a model such as {SIGLIP}.")
+    if draws != "features" and seen_by.features:
+        raise InputError(f"--draws {draws} needs the photos; leave it out, or --backbone.features.")
+    if draws != "features" and not is_pipeline(draws):
+        return Drawers(checked_matcher(draws), None)
+    is_pooled = is_image_text_model(seen_by.name) and seen_by.grid == 1 and not seen_by.features
+    reads = is_pooled and _has_text_side(seen_by)
+    return Drawers(seen_by if reads else None, None if draws == "features" else Pipeline.checked(draws))
+
+
 def checked_matcher(name: str) -> BackboneSettings:
     """Its image side as a backbone, with the weights of both sides on disk."""
-    if not is_image_text_model(name):
-        raise InputError(f"--draws is {name}; give `features`, or a SigLIP or CLIP model such as {SIGLIP}.")
     settings = checked_backbone(BackboneSettings(name=name), wanted="--draws a SigLIP or CLIP model")
-    check_text_side(settings, "save its tokenizer into the same folder")
+    if not _has_text_side(settings):
+        raise InputError(f"{name}: has no tokenizer.json; save its tokenizer into the same folder.")
     return settings
 
 
@@ -115,9 +143,8 @@ def checked_tagger(name: str) -> BackboneSettings:
     return checked_matcher(name)
 
 
-def check_text_side(model: BackboneSettings, fix: str) -> None:
-    if not (whole_folder(model.name, model.revision) / "tokenizer.json").is_file():
-        raise InputError(f"{model.name}: has no tokenizer.json; {fix}.")
+def _has_text_side(model: BackboneSettings) -> bool:
+    return (whole_folder(model.name, model.revision) / "tokenizer.json").is_file()
 
 
 class Matcher:

@@ -54,6 +54,11 @@ class ModelConfig(Settings):
     """Captions of the user's, one of which a photo's prompt may offer."""
 
     @property
+    def embedded_regions(self) -> int:
+        """How many the look-up takes the mean of. A base's reads SigLIP's one."""
+        return 1 if self.base else self.backbone.grid**2
+
+    @property
     def needed_siglip(self) -> BackboneSettings | None:
         """Where a tagger or a look-up reads it, so that no other can take its place."""
         return self.siglip if self.naming or self.offers else None

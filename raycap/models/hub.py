@@ -110,15 +110,21 @@ def is_folder(name: str) -> bool:
     return Path(name).is_dir()
 
 
+def _top_folder(name: str, revision: str | None) -> Path:
+    if is_folder(name):
+        return Path(name)
+    name, revision = pinned(name).repository, revision or pinned(name).revision
+    return _cached_folder(name, revision) or _download(name, revision, _DESCRIPTIONS)
+
+
+def is_pipeline(name: str) -> bool:
+    """Whether diffusers saved it."""
+    return (_top_folder(name, None) / "model_index.json").is_file()
+
+
 def description_folder(name: str, revision: str | None = None) -> Path:
     """A folder with the model's configuration, tokenizer and processor. No weights are downloaded."""
-    if not is_folder(name):
-        name, revision = pinned(name).repository, revision or pinned(name).revision
-    if is_folder(name):
-        folder = Path(name)
-    elif not (folder := _cached_folder(name, revision)):
-        folder = _download(name, revision, _DESCRIPTIONS)
-    if not (folder / "config.json").is_file():
+    if not ((folder := _top_folder(name, revision)) / "config.json").is_file():
         raise InputError(f"{name}: has no config.json; give a model that transformers saved.")
     return folder
 

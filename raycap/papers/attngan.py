@@ -21,6 +21,7 @@ from raycap.models.backbone import Backbone, Observer, resize
 from raycap.models.painter import Drawing, Generator, Text
 from raycap.models.settings import DrawingSettings
 from raycap.papers.damsm import matching_loss
+from raycap.papers.pixels import centred, pixel_distance
 from raycap.papers.settings import AdversarialSettings, MatchingSettings
 
 
@@ -108,10 +109,6 @@ def generator_loss(
     return (-logits if settings.loss == "hinge" else F.softplus(-logits)).mean(dim=1).sum()
 
 
-def layout_loss(drawn: Tensor, real: Tensor) -> Tensor:
-    return F.mse_loss(F.adaptive_avg_pool2d(drawn, 4), F.adaptive_avg_pool2d(real, 4))
-
-
 def shift(pictures: Tensor, share: float) -> Tensor:
     """Move the batch by a random offset, so that a discriminator cannot learn few photos by heart."""
     side = pictures.shape[-1]
@@ -135,18 +132,21 @@ class GanStep(Learning):
     def updates(self) -> int:
         return self.generator.schedule.last_epoch
 
+    def draw(self, ids: Tensor) -> tuple[Text, Drawing]:
+        text = self.damsm.text(ids)
+        return text, self.gan.generator(text, self.gan.generator.noise(len(ids)))
+
     def __call__(self, batch: Batch) -> Logged:
         regions = None
         with self.autocast():
-            text = self.damsm.text(batch.captions[:, 0])
-            drawing = self.gan.generator(text, self.gan.generator.noise(len(text.ids)))
+            text, drawing = self.draw(batch.captions[:, 0])
             if self.matching.weight and self.updates % self.matching.every == 0:
                 regions = self.observer.backbone(drawing.pictures[-1], self.observer.size).regions
-        return self.update(batch, text, drawing, regions)
+        return self.update(batch.small_pictures, text, drawing, regions)
 
     def update(
         self,
-        batch: Batch,
+        photos: Tensor,
         text: Text,
         drawing: Drawing,
         regions: Tensor | None,
@@ -154,11 +154,12 @@ class GanStep(Learning):
         *others: Learner,
     ) -> Logged:
         """Update the discriminators; then the generator and `others`, on its own losses plus `loop_loss`."""
+        photos = centred(photos) if self.adversarial.layout_weight else photos
         with self.autocast():
-            judging = self._discriminator_loss(batch, text, drawing)
+            judging = self._discriminator_loss(photos, text, drawing)
         descend(judging, self.discriminators)
         with self.autocast():
-            loss, terms = self._generator_loss(batch, text, drawing, regions)
+            loss, terms = self._generator_loss(photos, text, drawing, regions)
         descend(loop_loss + loss, self.generator, *others)
         self.gan.update_average(self.adversarial.average_decay)
         return {"discriminator": judging, **terms}
@@ -166,22 +167,22 @@ class GanStep(Learning):
     def _stages(self, drawing: Drawing) -> Iterable[tuple[Discriminator, Tensor]]:
         return zip(cast(Iterable[Discriminator], self.gan.discriminators), drawing.pictures, strict=True)
 
-    def _discriminator_loss(self, batch: Batch, text: Text, drawing: Drawing) -> Tensor:
+    def _discriminator_loss(self, photos: Tensor, text: Text, drawing: Drawing) -> Tensor:
         losses = []
         for judge, drawn in self._stages(drawing):
-            real = resize(batch.small_pictures, drawn.shape[-1])
+            real = resize(photos, drawn.shape[-1])
             losses.append(discriminator_loss(judge, real, drawn, text.sentence, self.adversarial))
         return torch.stack(losses).sum()
 
     def _generator_loss(
-        self, batch: Batch, text: Text, drawing: Drawing, regions: Tensor | None
+        self, photos: Tensor, text: Text, drawing: Drawing, regions: Tensor | None
     ) -> tuple[Tensor, Logged]:
         settings = self.adversarial
         fooling = [generator_loss(*stage, text.sentence, settings) for stage in self._stages(drawing)]
         terms = {"generator": torch.stack(fooling).sum(), "conditioning_kl": drawing.conditioning_kl}
         loss = terms["generator"] + settings.kl_weight * drawing.conditioning_kl
         if settings.layout_weight:
-            errors = [layout_loss(drawn, batch.small_pictures) for drawn in drawing.pictures]
+            errors = [pixel_distance(own, resize(photos, own.shape[-1])).mean() for own in drawing.pictures]
             terms["layout"] = torch.stack(errors).sum()
             loss = loss + settings.layout_weight * terms["layout"]
         loss = settings.weight * loss

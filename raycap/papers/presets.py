@@ -3,7 +3,7 @@
 from typing import Any
 
 from raycap.methods.settings import SMALL_CAPTIONER
-from raycap.models.settings import DINOV2
+from raycap.models.settings import SIGLIP
 
 _SMALL_NETWORKS: dict[str, Any] = SMALL_CAPTIONER | {
     "text_encoder": {"embedding": 32, "width": 32, "dropout": 0.1},
@@ -29,16 +29,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "xe": {"steps": 600, "learning_rate": 5e-3},
         "scst": {"steps": 150},
         "damsm": {"steps": 300, "batch_size": 32, "learning_rate": 5e-3},
-        "gan": {"steps": 700, "learning_rate": 1e-3},
-        "adversarial": {"weight": 50.0, "layout_weight": 2.0, "average_decay": 0.97},
-        "matching": {"every": 4},
-        "turbo": {"steps": 50},
+        "gan": {"steps": 800, "learning_rate": 4e-3},
+        "adversarial": {"weight": 50.0, "layout_weight": 200.0, "average_decay": 0.97},
+        "matching": {"every": 8},
+        "picks": {"temperature": 1.2},
+        "turbo": {"steps": 140, "learning_rate": 3e-3, "drawing_learning_rate": 2e-3},
     },
     "laptop": {},
     # The turbo paper gives no schedule, so the steps are about 30, 10, 50, 120 and 5 passes over COCO.
     "paper": {
         "device": "cuda",
         "backbone": {"name": "resnet50.a1_in1k"},
+        "alpha": "classes",
         "samples": 5,
         "captions_per_image": 5,
         "captioner": {"embedding": 300, "hidden": 512, "dropout": 0.5, "feature_dropout": 0.1},
@@ -72,8 +74,12 @@ PS3_PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# What `--draws features` changes on top. The schedule suits about 1,000 captioned photos.
-_FEATURE_LOOP: dict[str, Any] = {"gamma": 1.0, "samples": 5}
-_SCHEDULES = {"xe": {"steps": 600}, "turbo": {"steps": 1200, "batch_size": 32, "learning_rate": 6e-4}}
-FEATURE_PRESETS: dict[str, dict[str, Any]] = dict.fromkeys(PRESETS, _FEATURE_LOOP)
-FEATURE_PRESETS["laptop"] = _FEATURE_LOOP | _SCHEDULES | {"backbone": {"name": DINOV2}}
+# What a frozen drawing model changes on top. The schedule suits about 1,000 captioned photos.
+FROZEN_PRESETS: dict[str, dict[str, Any]] = {
+    "demo": {"turbo": {"steps": 300}},
+    "laptop": {
+        "backbone": {"name": SIGLIP},
+        "xe": {"steps": 600},
+        "turbo": {"steps": 600, "learning_rate": 1.5e-3},
+    },
+}

@@ -114,9 +114,9 @@ def _stages(
         is_scenes=table.sources[0].format == SCENES,
         novel=NovelObjects(scored_forms(settings.hold_out, plan.new)),
     )
-    captioned = captioned_corpus(table, loader, store, plan.visible, words).captioned
+    captioned = captioned_corpus(table, loader, store, plan.visible, words)
     names = {label: labels.forms[label] for label in sorted(labels.new)}
-    corpus = loader.corpus(words, validation, captioned, names)
+    corpus = replace(loader.corpus(words, validation, captioned.captioned, names), control=captioned.control)
     if not settings.table:
         return ps3(settings, corpus, lesson)
     unhidden = captioned_corpus(table, loader, store, table.captioned("train"))

@@ -4,23 +4,24 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from raycap.cluster.connection import has_gpus
 from raycap.engine.job import Job
 from raycap.engine.launch import check_files, earlier_sides, following_start, with_networks, with_start
+from raycap.engine.migration import inherited_schedule
 from raycap.engine.request import Request
 from raycap.errors import InputError, Say
 from raycap.methods.schedules import Sizes, sized_settings
 from raycap.papers.settings import PaperSettings, PS3Settings, TurboSettings
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.record import DataSet, Split
+from raycap.photos.settings import SCENES
 from raycap.photos.split import SplitRule
 from raycap.photos.table import PhotoTable
 from raycap.runs.terminal import quiet_terminal
 
-if TYPE_CHECKING:
-    pass
+_CAPTIONED_SCENES = 100
 _PHOTOS_FOR_PAPER_PRESET = 50_000
 _PAPER_ESTIMATE = (
     "An estimate, never measured: the preset's own schedule takes 1.5 to 3 days on the GPU node of "
@@ -64,13 +65,25 @@ def read(asked: Request, kind: type[PaperSettings]) -> Reading:
     elif is_large and settings.device != "cpu" and "preset" not in asked.given:
         with quiet_terminal(Path(os.devnull)):
             preset = "paper" if not os.environ.get("RAYCAP_PRESET") and has_gpus() else preset
+    if isinstance(settings, TurboSettings):
+        defaults |= _with_bare_photos(settings, table) | inherited_schedule(asked.out)
     return Reading(asked.resolve(kind, preset, defaults), table, asked, defaults.keys() - asked.given.keys())
+
+
+def _with_bare_photos(settings: TurboSettings, table: PhotoTable) -> dict[str, Any]:
+    """The scenes hide most of their captions, since with all of them nothing is left to learn."""
+    count, values = len(table.captioned("train")), dict[str, Any]()
+    if settings.data == SCENES and settings.takes_bare and not settings.unlabelled and count > 1:
+        values["captioned"] = min(_CAPTIONED_SCENES, count // 2)
+    has_bare = values or settings.captioned or count < len(table.of_split("train"))
+    return values | ({"beta1": 0.85} if has_bare and settings.takes_bare else {})
 
 
 def announced(name: str, reading: Reading, say: Say) -> Reading:
     """With its networks on disk, which come last."""
     settings, table, asked, _ = reading
-    first = {one.key for one in table.sources[0].records if not one.captions}
+    takes_all = isinstance(settings, TurboSettings) and settings.takes_bare
+    first = {one.key for one in table.sources[0].records if not (one.captions or takes_all)}
     needed = (one for one in table.photos if one.split != "test" and (one.captions or one.key not in first))
     check_files(settings, needed)
     estimate = [_PAPER_ESTIMATE] * (settings.preset == "paper" and name == "turbo")

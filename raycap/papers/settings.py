@@ -16,7 +16,8 @@ from raycap.methods.settings import (
     BaseModelSettings,
     LabelSettings,
     LabelTeachingSettings,
-    TeacherSettings,
+    PickSettings,
+    RewardSettings,
 )
 from raycap.models.settings import (
     DINOV2,
@@ -25,7 +26,7 @@ from raycap.models.settings import (
     JudgingSettings,
     TextEncoderSettings,
 )
-from raycap.papers.presets import FEATURE_PRESETS, PRESETS, PS3_PRESETS
+from raycap.papers.presets import FROZEN_PRESETS, PRESETS, PS3_PRESETS
 from raycap.photos.settings import SCENES
 from raycap.settings import Rate, Settings, Share, flatten
 
@@ -39,18 +40,13 @@ Distance = Literal["classes", "pixels", "damsm"]
 LeftPicture = Literal["drawing", "shrunk", "photo"]
 
 
-class RewardSettings(CaptionLossSettings):
-    reward: Literal["cider", "bleu"] = "cider"
-    """The reward for a sampled caption: CIDEr-D or BLEU-4."""
-
-
 class LoopSettings(Settings):
     beta1: Share = 0.5
     """Alpha's share of the supervised loss; the caption loss has the rest."""
     beta2: Share = 0.5
     """The share of the loop's feedback, alpha - r; the supervised loss has the rest."""
-    alpha: Distance = "classes"
-    """How far a drawing is from its photo: by a classifier's posteriors, the pixels, or DAMSM's codes."""
+    alpha: Distance = "pixels"
+    """How far a drawing is from its photo: by the pixels, a classifier's posteriors, or DAMSM's codes."""
     left_sees: LeftPicture = "drawing"
     """What the captioner learns from in the left step: the generator's drawing, as in the paper; the photo
     shrunk to that size, which is a perfect drawing; or the photo itself."""
@@ -77,9 +73,9 @@ class AdversarialSettings(Settings):
     far larger than a discriminator's, and in a short run they drown it at a weight of 1."""
     kl_weight: NonNegativeFloat = 0.02
     """Weight of conditioning augmentation's KL divergence, beside the GAN term."""
-    layout_weight: NonNegativeFloat = 10.0
-    """Weight of the error in a drawing's 4 by 4 colour layout, beside the GAN term. AttnGAN has no such
-    term; it teaches a short run that beaches are blue long before a discriminator can."""
+    layout_weight: NonNegativeFloat = 5.0
+    """Weight of a drawing's pixel distance from its photo, beside the GAN term. AttnGAN has no such term;
+    it teaches a short run colours and outlines long before a discriminator can."""
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
     """Pictures are shifted by up to this share of a side before a discriminator sees them."""
     average_decay: Rate = 0.99
@@ -110,8 +106,8 @@ class PaperSettings(RewardSettings, JobSettings):
     def of_preset(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
         values = flatten(PRESETS[preset])
         values |= flatten(PS3_PRESETS.get(preset, {})) if cls is PS3Settings else {}
-        values |= flatten(FEATURE_PRESETS[preset]) if given.get("draws") == "features" else {}
-        return values | ({"beta1": 0.85} if given.get("captioned") or given.get("unlabelled") else {})
+        is_frozen = given.get("draws", "pixels") != "pixels"
+        return values | (flatten(FROZEN_PRESETS.get(preset, {})) if is_frozen else {})
 
 
 class PretrainSettings(BaseModelSettings, PaperSettings):
@@ -129,19 +125,19 @@ class PretrainSettings(BaseModelSettings, PaperSettings):
 
 class TurboSettings(LoopSettings, PaperSettings):
     samples: int = Field(default=3, ge=2, description=CaptionLossSettings.model_fields["samples"].description)
-    control: Literal["reward", "supervised"] = "reward"
-    """The baseline captioner's loss: turbo's without alpha, or the caption loss alone as in the paper."""
+    control: Literal["reward", "supervised"] | None = None
+    """Leave out the data's images without captions, and compare with a control that has no loop. Its loss
+    is turbo's without alpha, or the caption loss alone as in the paper."""
     captioned: PositiveInt | None = None
-    """Keep the captions of this many training images, and learn from all others as unlabelled photos."""
+    """Keep the captions of this many training images, and learn from all others as unlabelled photos. On
+    the scenes it is 100 by default."""
     unlabelled: str | None = None
-    """A folder of more photos to learn from. With this or `captioned`, beta1 is 0.85 by default."""
-    draws: Literal["pixels", "features"] = "pixels"
-    """What closes the loop for unlabelled photos: the AttnGAN, or a linear map from a caption to features.
-    `features` brings defaults of its own."""
-    control_learning_rate: PositiveFloat | None = None
-    """With unlabelled photos, the control's own: it has fewer photos, and overfits them sooner."""
-    teacher: TeacherSettings = TeacherSettings()
-    """What predicts a caption's reward, with --draws features."""
+    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default."""
+    draws: str = "pixels"
+    """The drawing model. `pixels` trains an AttnGAN. The others are frozen, and bring defaults of their own:
+    `features` for the backbone's, a SigLIP or CLIP model, or a text-to-image pipeline of diffusers."""
+    picks: PickSettings = PickSettings(samples=16)
+    """The proposals for each photo, and the votes on them."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""
     text_encoder: TextEncoderSettings = TextEncoderSettings()
@@ -151,29 +147,27 @@ class TurboSettings(LoopSettings, PaperSettings):
     adversarial: AdversarialSettings = AdversarialSettings()
     damsm: DecayedSchedule = DecayedSchedule(steps=800, batch_size=48, learning_rate=2e-3)
     """Pre-training of DAMSM."""
-    gan: Schedule = Schedule(steps=2000, batch_size=16, learning_rate=6e-4)
+    gan: Schedule = Schedule(steps=1200, batch_size=16, learning_rate=6e-4)
     """Pre-training of the generator and discriminators."""
     turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=16, learning_rate=2e-4)
-    """The loop, and its control. Each step updates each model twice."""
+    """The loop, and its control. A batch has 3 unlabelled photos more for each of its captioned ones."""
+
+    @property
+    def paints(self) -> bool:
+        return self.draws == "pixels"
+
+    @property
+    def takes_bare(self) -> bool:
+        return bool(self.captioned or self.unlabelled or not (self.control and self.paints))
 
     def unused(self) -> dict[str, tuple[str, ...]]:
-        if self.draws == "features":
-            return {"with --draws features": (*_PIXELS, *_DRAWING_NETWORKS)}
-        unused: dict[str, tuple[str, ...]] = {"with --draws pixels": ("teacher",)}
-        if self.captioned or self.unlabelled:
-            others = ("beta2", "control", "left_sees", "turbo.drawing_learning_rate")
-            return unused | {"with unlabelled photos": others}
-        return unused | {"without unlabelled photos": ("control_learning_rate",)}
+        if not self.paints:
+            return {"with a frozen drawing model": (*_SELF_CRITICAL, *_PIXELS, *_DRAWING_NETWORKS)}
+        return {"with unlabelled photos": ("control",)} if self.takes_bare else {}
 
     @model_validator(mode="after")
     def _networks_fit_the_loop(self) -> Self:
-        if self.draws == "features":
-            if not (self.captioned or self.unlabelled):
-                raise ValueError("--draws features needs bare photos; give --captioned or --unlabelled")
-            if self.backbone.features:
-                raise ValueError("--draws features needs a backbone; leave out --backbone.features")
-            if self.reward != "cider":
-                raise ValueError("--draws features predicts CIDEr; leave out --reward")
+        if not self.paints:
             return self
         if "/" in self.backbone.name and not self.backbone.name.startswith("facebook/dinov2"):
             raise ValueError("the pixel loop needs a timm or DINOv2 backbone; give one, or --draws features")

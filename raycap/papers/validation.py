@@ -12,6 +12,7 @@ from raycap.engine.stage import Corpus
 from raycap.engine.validation import ByLabel, Validation, by_id
 from raycap.errors import InputError
 from raycap.evaluation.truth import with_signs
+from raycap.methods.lookup import Neighbours
 from raycap.metrics.captions import Scores, score_captions
 from raycap.models.embeddings import WordTable, caption_vocabulary
 from raycap.papers.novel import NovelObjects, mean_f1
@@ -64,7 +65,9 @@ def captioned_corpus(
     if not (words or settings.pretrained):
         known = caption_vocabulary(column(train, "captions"), settings.captioner.min_count)
         words = WordTable.of(known, settings.captioner)
-    return loader.corpus(words, PaperValidation(val, is_scenes=table.sources[0].format == SCENES), train)
+    corpus = loader.corpus(words, PaperValidation(val, is_scenes=table.sources[0].format == SCENES), train)
+    neighbours = Neighbours(photos, store, corpus.config.embedded_regions)
+    return corpus if settings.pretrained else neighbours.with_control(corpus)
 
 
 def names_colour_and_shape(caption: str, labels: Collection[str]) -> bool:

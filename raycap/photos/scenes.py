@@ -17,7 +17,7 @@ COLOURS = {
     "purple": (165, 50, 205),
 }
 BACKGROUNDS = {"black": (20, 20, 20), "grey": (125, 125, 125), "white": (240, 240, 240)}
-_RADII = {"small": (0.22, 0.27), "large": (0.36, 0.43)}
+RADII = {"small": (0.22, 0.27), "large": (0.36, 0.43)}
 _SIDE = 96
 
 Outline = list[tuple[float, float]]
@@ -55,10 +55,10 @@ def draw_scenes(train_images: int) -> DataSet:
 
 def _scene(scene_id: str, split: Split) -> Record:
     chance = random.Random(scene_id)
-    choices = (SHAPES, COLOURS, BACKGROUNDS, _RADII)
+    choices = (SHAPES, COLOURS, BACKGROUNDS, RADII)
     shape, colour, background, size = (chance.choice(list(options)) for options in choices)
     side = 2 * _SIDE  # drawn large and shrunk, for smooth edges
-    radius = chance.uniform(*_RADII[size]) * side
+    radius = chance.uniform(*RADII[size]) * side
     x, y = (chance.uniform(1.1 * radius, side - 1.1 * radius) for _ in range(2))
     red, green, blue = (value + chance.randint(-12, 12) for value in COLOURS[colour])
     picture = Image.new("RGB", (side, side), BACKGROUNDS[background])

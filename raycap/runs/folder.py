@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -199,7 +200,8 @@ def read_settings(path: Location) -> tuple[dict[str, Any], list[str] | None]:
     """The settings by dotted name, and which of them the data decided, if the file says."""
     values = {name.replace("-", "_"): value for name, value in flatten(read_yaml(path)).items()}
     check_format(path, values.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
-    return values, values.pop(SIZED, None)
+    sized, rename = values.pop(SIZED, None), partial(re.sub, r"^loop\.", "scst.")  # as 0.3.0 stored it
+    return {rename(name): value for name, value in values.items()}, sized and list(map(rename, sized))
 
 
 def check_unused(path: Location) -> None:

@@ -17,7 +17,6 @@ from raycap.engine.features import Batch
 from raycap.engine.loop import Alarm, TrainingLoop
 from raycap.engine.validation import caption_shards
 from raycap.files import read_json, write_json
-from raycap.papers.turbo import turbo
 from raycap.photos.shards import Stream
 from raycap.runs.events import Progress
 from tests import tiny
@@ -27,7 +26,7 @@ OPTIONS = {"captioner.dropout": 0, "captioner.feature_dropout": 0, "shrunk_share
 
 
 def set_up(corpus):
-    context = tiny.Bench(settings := tiny.settings(OPTIONS), turbo(settings, corpus))
+    context = tiny.Bench(settings := tiny.settings(OPTIONS), tiny.turbo_stages(settings, corpus))
     torch.manual_seed(0)
     return context, tiny.networks(context)
 

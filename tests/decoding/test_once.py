@@ -7,7 +7,7 @@ from transformers import NoRepeatNGramLogitsProcessor
 from raycap.decoding.once import RUN, Unrepeating, naming_once
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
-from raycap.methods.rewards import log_probabilities
+from raycap.methods.selfcritical import log_probabilities
 from raycap.text.style import Style
 from raycap.text.vocabulary import END, Vocabulary
 from tests import tiny

@@ -3,9 +3,9 @@ import torch
 
 from raycap.engine.agenda import Agenda
 from raycap.models.weights import save_weights
-from raycap.papers.turbo import turbo
 from raycap.runs.folder import RunFolder
 from tests import tiny, tiny_ps3
+from tests.tiny import turbo_stages
 
 LOOP = {"baseline", "turbo"}
 NETWORK = {"network": torch.nn.Linear(2, 2)}
@@ -18,7 +18,7 @@ def corpus(tmp_path_factory):
 
 def plan(corpus, settings, workers=1, run=None):
     return Agenda.of(
-        turbo(settings, corpus), settings, run or RunFolder.choose(None, "test"), "turbo", workers
+        turbo_stages(settings, corpus), settings, run or RunFolder.choose(None, "test"), "turbo", workers
     )
 
 
@@ -37,7 +37,7 @@ def weights(plan):
         ({"matching.gamma1": 1}, {"damsm", "gan", *LOOP}),
         ({"label_smoothing": 0.1}, {"xe", *LOOP}),
         ({"matching.weight": 3}, {"gan", *LOOP}),
-        ({"alpha": "pixels"}, {"turbo"}),
+        ({"alpha": "classes"}, LOOP),
         ({"xe.steps": 7}, {"xe", *LOOP}),
         ({"seed": 1}, {"xe", "damsm", "gan", *LOOP}),
         ({"seed": 1, "pretraining_seed": 0}, LOOP),

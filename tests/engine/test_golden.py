@@ -1,4 +1,4 @@
-"""Every stage of the papers' jobs against the loss curves of 0.2.0, and 0.2.0's runs taken up again."""
+"""The stages that have not changed against the loss curves of 0.2.0, and its runs taken up again."""
 
 import shutil
 from pathlib import Path
@@ -31,8 +31,8 @@ def vectors_where_they_were(monkeypatch):
 def job_and_options(name):
     options = JOBS["shared"] | JOBS["jobs"][name] | {"data": str(DATA)}
     job = options.pop("job")
-    if job == "turbo" and "draws" not in options:
-        options |= JOBS["drawing"]
+    if job == "turbo":
+        options |= JOBS["drawing"] | {"control": "reward"}
     if job == "ps3":
         options |= {"captioner.vectors": VECTORS, "names_once": False}
     return job, options
@@ -40,6 +40,8 @@ def job_and_options(name):
 
 def assert_golden(name, run):
     for stage, curves in GOLDEN[name]["curves"].items():
+        if JOBS["jobs"][name]["job"] == "turbo" and stage not in ("xe", "damsm"):
+            continue
         state = peek_state(run / f"checkpoints/{stage}.safetensors")
         for term, values in curves.items():
             ours = [terms[term] for _, terms in state["history"] if term in terms]
@@ -54,11 +56,12 @@ def moved_here(name, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", GOLDEN)
+@pytest.mark.parametrize("name", sorted(GOLDEN.keys() - {"semi", "features"}))
 def test_each_stage_has_the_losses_that_it_had(name, tmp_path):
     result = local.run(*job_and_options(name), tmp_path / "run")
     assert_golden(name, tmp_path / "run")
-    assert list(result.scores) == list(GOLDEN[name]["CIDEr"])
+    assert list(result.scores) == ["look_up", *GOLDEN[name]["CIDEr"]]
+    del result.scores["look_up"]
     if name == "pretrain":
         assert {model: own["CIDEr"] for model, own in result.scores.items()} == pytest.approx(
             GOLDEN[name]["CIDEr"]

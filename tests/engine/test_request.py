@@ -58,7 +58,7 @@ def test_every_setting_is_described_and_every_preset_entry_is_a_setting():
 def test_an_option_that_the_mode_ignores_is_named():
     asked = Request({"draws": "features", "captioned": 9, "gan.steps": 5, "beta1": 0.1, "xe.steps": 5})
     assert asked.without_effect(asked.resolve(TurboSettings)) == [
-        "No effect with --draws features: --gan.steps, --beta1"
+        "No effect with a frozen drawing model: --gan.steps, --beta1"
     ]
     assert Request({"gan.steps": 5}).without_effect(TurboSettings()) == []
 

@@ -83,7 +83,7 @@ def test_local_ray_stays_on_loopback(turbo):
 
 def test_the_stored_model_gives_the_stored_scores(turbo, tmp_path, capsys):
     metrics = read_json(turbo.run / "metrics.json")
-    assert list(metrics) == ["baseline", "turbo"]
+    assert list(metrics) == ["look_up", "baseline", "turbo"]
     assert len(read_json(turbo.run / "captions/turbo.json")) == 7
     main(
         ["caption", str(turbo.run / "model"), str(turbo.data / "val2017"), "--out", str(tmp_path / "r.json")]

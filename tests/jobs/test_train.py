@@ -73,7 +73,7 @@ def test_a_sweep_ranks_its_trials_against_the_captions_alone(photos):
         "job": "train",
         "search": "grid",
         "metric": ["CIDEr", "F1"],
-        "space": {"loop.learning_rate": [1e-3]},
+        "space": {"scst.learning_rate": [1e-3]},
     }
     (photos / "space.yaml").write_text(yaml.safe_dump(space))
     command = [

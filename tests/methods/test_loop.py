@@ -1,39 +1,102 @@
+"""The loop in `raycap train`, with each drawing model and each captioner."""
+
 import random
+import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hub
 from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_test
 
-from raycap.decoding.sampling import sample
-from raycap.engine.features import Batch
-from raycap.engine.settings import CaptionLossSettings
-from raycap.engine.stage import Source
-from raycap.methods.loop import FeatureLoop, RewardPredictor, RidgeDrawer
-from raycap.methods.settings import TeacherSettings
+from raycap.data.images import open_image, squash
+from raycap.engine.context import Context
+from raycap.engine.request import Request
+from raycap.errors import InputError
+from raycap.methods import loop
+from raycap.methods.jury import Jury
 from raycap.metrics.cider import DocumentFrequencies
 from raycap.metrics.ngrams import NGrams
-from raycap.metrics.reward import CiderMatrix, Reward
-from raycap.models.embeddings import WordTable
-from raycap.text.vocabulary import END, Vocabulary
-from tests import tiny
+from raycap.metrics.reward import CiderMatrix
+from raycap.models.pipeline import Pipeline
+from raycap.models.weights import peek_state
+from raycap.photos.shards import column
+from raycap.text.tokenizer import tokenize
+from tests import local, tiny, tiny_bases
+from tests.models.test_encoders import write
+from tests.test_train import SMALL, kinds, on_base, trained
 
-VOCABULARY = Vocabulary(["dog", "cat", "bus", "a"])
-REFERENCES = [[["a", word], [word]] for word in ("dog", "cat", "bus")]
-PHOTOS = torch.eye(3, 6)[:, None]
-REWARD = Reward("cider", VOCABULARY, REFERENCES)
+pytestmark = pytest.mark.slow
 
 
-def batch(features, references):
-    nothing = torch.empty(0)
-    return Batch(references, torch.full((len(features), 1, 3), END), features, *[nothing] * 4)
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder, words = tiny.write_archive(tmp_path_factory.mktemp("photos")), tiny_bases.tokenizer("bytes")
+    tiny_bases.write_base(folder / "base")
+    for family in ("Siglip", "CLIP"):
+        write(folder / family, family, max_position_embeddings=24, vocab_size=len(words), eos_token_id=0)
+        words.save_pretrained(folder / family)
+    tiny_bases.write_pipeline(folder / "tiny-turbo")
+    return folder
+
+
+def options(photos, base=False):
+    own = on_base(photos) if base else SMALL
+    return own | kinds(photos) | {"labelled": [], "picks.samples": 4, "picks.sharpness": 9}
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    """Each call of a jury, and the captions of each update."""
+    calls, learnt, real_loss = [], [], loop.cross_entropy
+
+    class Watched(Jury):
+        def __call__(self, proposals, photos):
+            calls.append((self, proposals, photos, verdicts := super().__call__(proposals, photos)))
+            return verdicts
+
+    monkeypatch.setattr(loop, "Jury", Watched)
+    monkeypatch.setattr(loop, "cross_entropy", lambda *own: learnt.append(own[2]) or real_loss(*own))
+    return calls, learnt
+
+
+def cider(texts, voters, groups):
+    """(texts, voters), by pycocoevalcap, with the frequencies of `groups` and an end word."""
+
+    def ended(text):
+        return " ".join([*tokenize(text), "end"])
+
+    known, scorer = CiderScorer(), CiderScorer()
+    for group in groups:
+        known += ("", list(map(ended, group)))
+    known.compute_doc_freq()
+    scorer.document_frequency, scores = known.document_frequency, []
+    for text in texts:
+        for voter in voters:
+            scorer.crefs = [[cook_test(ended(voter))], *[[{}]] * (len(groups) - 1)]  # their number counts
+            scorer.ctest = [cook_test(ended(text))]
+            scores.append(scorer.compute_cider()[0])
+    return torch.tensor(scores).float().view(len(texts), -1)
+
+
+def embedded(folder, texts, pictures):
+    """By transformers alone: the embeddings of both, and the pictures' features."""
+    model, words = hub.AutoModel.from_pretrained(folder), hub.PreTrainedTokenizerFast.from_pretrained(folder)
+    pixels = hub.AutoImageProcessor.from_pretrained(folder)(
+        [squash(one, 32) for one in pictures], return_tensors="pt"
+    )
+    texts = [" ".join(tokenize(text)) for text in texts]
+    ids = words(texts, padding="max_length", max_length=24, truncation=True, return_tensors="pt")["input_ids"]
+    with torch.no_grad():
+        output = model(input_ids=ids, **pixels)
+    return output.text_embeds, output.image_embeds, output.vision_model_output.pooler_output
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_panel_gives_pycocoevalcap_s_cider_for_every_pair(seed):
+def test_the_matrix_gives_pycocoevalcap_s_cider_for_every_pair(seed):
     chance = random.Random(seed)
 
     def caption(words):
@@ -48,48 +111,138 @@ def test_the_panel_gives_pycocoevalcap_s_cider_for_every_pair(seed):
     assert scores.any()
 
 
-def test_the_sketcher_is_ridge_regression_with_a_free_bias():
-    features, scores = torch.randn(12, 2, 6), torch.rand(9)
-    pooled = F.layer_norm(features.mean(dim=1), [6])
-    inputs = np.hstack([F.normalize(pooled - pooled[:9].mean(dim=0)), np.ones((12, 1))])
-    penalised = np.vstack([inputs[:9], 2**0.5 * np.eye(6, 7)])
-    expected = inputs[9:] @ np.linalg.lstsq(penalised, np.append(scores, np.zeros(6)))[0]
-    predicted = RidgeDrawer.fit(features[:9], ridge=2.0).predict(scores.expand(3, 1, 9), features[9:])
-    np.testing.assert_allclose(predicted[:, 0], expected, atol=1e-5)
+@pytest.mark.parametrize(
+    ("base", "family", "draws"),
+    [
+        (False, "Siglip", None),
+        (False, "CLIP", "CLIP"),
+        (True, "CLIP", "CLIP"),
+        (False, "Siglip", "tiny-turbo"),
+    ],
+)
+def test_it_learns_the_proposals_that_the_votes_rank_first(photos, tmp_path, watched, base, family, draws):
+    own = options(photos, base) | ({"draws": str(photos / draws)} if draws else {})
+    own |= {} if draws == family else {"backbone.name": str(photos / family), "backbone.pretrained": True}
+    result, (calls, learnt) = local.run("train", own, tmp_path / "run"), watched
+    stages = ["final", "baseline"] if base else ["scst", "picks_1", "final", "baseline_picks_1", "baseline"]
+    assert trained(result) == ["xe", *stages] and "The 6 unlabelled photos" in result.text
+    sources = {name: [one.name for one in own.stage.sources] for name, own in result.plan.stages.items()}
+    assert (sources["final"], sources["baseline"]) == (["captioned", "unlabelled"], ["captioned"])
 
-
-def test_without_a_penalty_the_teacher_gives_its_own_photos_their_true_reward():
-    ids = torch.randint(6, (3, 20, 3))
-    predicted = RewardPredictor(PHOTOS, REFERENCES, REWARD, ridge=1e-4)(ids, PHOTOS)
-    np.testing.assert_allclose(predicted, REWARD(ids.numpy(), REFERENCES), atol=0.01)
-    assert predicted.max() > 1
-
-
-def test_a_photo_without_captions_learns_those_of_the_photo_that_it_resembles(monkeypatch):
-    monkeypatch.setattr(
-        FeatureLoop, "_predictor", lambda *_: RewardPredictor(PHOTOS, REFERENCES, REWARD, 0.1)
+    jury, proposals, batch, verdicts = calls[0]
+    files = {file.name: open_image(file) for file in photos.glob("[bc]a[rp]*/*.jpg")}
+    groups, names = list(column(jury.panel.jurors, "captions")), list(jury.photos)
+    assert len(groups) == 18
+    written, texts, at = (
+        [text for group in groups for text in group],
+        proposals[0],
+        names.index(batch[0].ids[0]),
     )
-    monkeypatch.setattr("raycap.methods.loop.reward_of", lambda *_: REWARD)
-    model, setup = (
-        tiny.captioner(6, sharpness=0),
-        SimpleNamespace(max_words=2, words=WordTable(VOCABULARY, {})),
+    drawn, crowd, features = embedded(photos / family, written + texts, [files[name] for name in names])
+    fits = (9 * crowd @ drawn[: len(written)].T).softmax(dim=0)[at]
+    own_fits = 9 * drawn[len(written) :] @ crowd[at] * base
+    if draws == "tiny-turbo":
+        pictures = Pipeline.checked(str(photos / draws)).load(tiny.CPU, "float32")(texts)
+        jurors = [files[name] for name in column(jury.panel.jurors, "id")]
+        seen = F.normalize(embedded(photos / family, ["a"], [*pictures, files[names[at]], *jurors])[2])
+        seen = F.normalize(seen - seen[5:].mean(dim=0))
+        own_fits = 3 * seen[:4] @ seen[4]
+        torch.testing.assert_close(jury.fit(texts, batch[0]), own_fits, atol=0.05, rtol=0)
+    votes = cider(texts, written, groups)
+    expected = (
+        votes @ (fits / fits.sum()) - votes.mean(dim=1) + cider(texts, texts, groups) @ own_fits.softmax(0)
     )
+    torch.testing.assert_close(verdicts[0], expected, atol=0.02, rtol=0)
+    assert len(set(texts)) > 1 and len(features) == (6 if base else 24)
 
-    def loss(share):
-        term = FeatureLoop(
-            Source("", (), 1), None, CaptionLossSettings(gamma=1, samples=16), TeacherSettings(share=share)
+    codec = Context(result.corpus.setup, tiny.CPU).codec
+    for own, scores, kept in zip(proposals, verdicts, learnt[0], strict=False):
+        ended = [len(tokenize(text)) <= result.job.settings.search.max_words for text in own]
+        assert (
+            base
+            or scores[own.index(codec.text(kept[0].tolist()))] == scores[ended if any(ended) else ...].max()
         )
-        return term.bind(SimpleNamespace(setup=setup, device=tiny.CPU), SimpleNamespace(captioner=model))
+        assert codec.text(kept[0].tolist()) in own
 
-    optimiser = torch.optim.Adam(model.parameters(), 0.02)
-    dog, unlabelled = batch(PHOTOS[:1], REFERENCES[:1]), batch(PHOTOS[1:] + 0.05 * torch.randn(2, 1, 6), [])
-    for _ in range(80):
-        optimiser.zero_grad()
-        loss(0.0)(dog, unlabelled).value.backward()
-        optimiser.step()
-    drawn = sample(model, torch.cat([dog.features, unlabelled.features]), 16, 3).ids.tolist()
-    for word, samples in zip(("dog", "cat", "bus"), drawn, strict=True):
-        assert sum(word in VOCABULARY.decode(ids) for ids in samples) >= 12
 
-    lying = replace(dog, references=REFERENCES[1:2])
-    assert loss(0.0)(lying).logged["reward"] < 0.5 * loss(1.0)(lying).logged["reward"]
+def test_a_pipeline_draws_each_text_from_the_same_noise(photos):
+    draw = Pipeline.checked(str(photos / "tiny-turbo")).load(tiny.CPU, "float32")
+    first, other, again = (np.asarray(one, float) for one in (*draw(["a cat", "two dogs"]), *draw(["a cat"])))
+    assert abs(first - again).max() <= 1 < abs(first - other).max()
+
+
+def test_without_a_text_side_a_caption_weighs_as_much_as_its_photo_is_like_this_one(
+    photos, tmp_path, watched
+):
+    local.run("train", options(photos) | {"no_control": True, "picks.sharpness": 3000}, tmp_path / "run")
+    jury, _, batch, _ = watched[0][0]
+    captions = dict(zip(column(jury.panel.jurors, "id"), column(jury.panel.jurors, "captions"), strict=True))
+    jury.usual_fit.zero_()
+    for photo in batch:
+        texts = [captions[photo.ids[0]][0], "nothing of the kind"]
+        votes = cider(texts, captions[photo.ids[0]], captions.values()).mean(dim=1)
+        usual = cider(texts, [text for own in captions.values() for text in own], captions.values()).mean(
+            dim=1
+        )
+        own = cider(texts, texts, captions.values()).mean(dim=1)
+        torch.testing.assert_close(jury([texts], [photo])[0], votes - usual + own, atol=1e-3, rtol=0)
+
+    jury.panel = replace(jury.panel, taught=frozenset({"kind"}))
+    torch.testing.assert_close(jury([texts], [photo])[0], own, atol=1e-3, rtol=0)
+
+
+def test_names_go_on_being_taught_in_the_loop(photos, tmp_path):
+    result = local.run("train", options(photos) | kinds(photos) | {"no_control": True}, tmp_path / "run")
+    picking, naming = result.plan.stages["final"].stage.terms
+    assert trained(result) == ["xe", "ps3", "scst", "picks_1", "final"]
+    assert picking.panel.taught == {"inu", "inus", "zebra", "zebras"} and naming.source.name == "labelled"
+
+
+def test_a_stopped_stage_goes_on_with_the_same_picks(photos, tmp_path, monkeypatch):
+    def stop(event):
+        if getattr(event, "stage", "") == "final" and getattr(event, "step", 0) > 6:
+            raise KeyboardInterrupt
+
+    own = options(photos) | {"picks.steps": 12, "picks.learning_rate": 0.02, "no_control": True}
+    own |= {"checkpoints.keep": 9}
+    local.run("train", own, tmp_path / "whole")
+    monkeypatch.setenv("RAYCAP_HOME", str(tmp_path / "other"))
+    with pytest.raises(KeyboardInterrupt):
+        local.run("train", own, tmp_path / "cut", listen=stop)
+    resumed = local.run("train", own, tmp_path / "cut")
+    assert 0 < resumed.plan.stages["final"].saved.step < 12
+
+    def losses(folder):
+        history = peek_state(tmp_path / folder / "checkpoints/final.safetensors")["history"]
+        return {step: terms["picks"] for step, terms in history if "picks" in terms and step > 9}
+
+    assert len(set(losses("whole").values())) > 2 and losses("cut") == pytest.approx(losses("whole"))
+
+
+def test_the_plan_says_what_becomes_of_the_bare_photos(photos):
+    for base, change, use in (
+        (False, {}, "teach with the best 2 of 4"),
+        (False, {"pick": False}, "are not used"),
+        (True, {}, "link photos"),
+        (True, {"pick": True}, "teach with the best 1 of 4"),
+    ):
+        lines = []
+        local.plan_job("train", Request(options(photos, base) | change), lines.append)
+        assert f"Unlabelled: 6 photos {use}" in lines[0]
+
+
+def test_what_cannot_close_the_loop_is_refused_before_any_work(photos, tmp_path):
+    write(tmp_path / "mute", "Siglip")
+    pickled = shutil.copytree(photos / "tiny-turbo", tmp_path / "pickled")
+    (file := pickled / "unet/diffusion_pytorch_model.safetensors").rename(file.with_suffix(".bin"))
+    for change, message in (
+        ({"draws": "pixels"}, "--draws is pixels; give a pipeline"),
+        ({"draws": str(photos / "base")}, "is a idefics3 model; give --draws"),
+        ({"draws": str(tmp_path / "mute")}, "has no tokenizer.json"),
+        ({"draws": str(pickled)}, "give a text-to-image pipeline with safetensors weights"),
+        ({"draws": str(photos / "CLIP"), "unlabelled": []}, "--draws needs photos with neither"),
+        ({"pick": True, "data": [], "labelled": kinds(photos)["labelled"]}, "--pick needs captions"),
+        ({"picks.kept": 4}, "kept must be below samples"),
+    ):
+        with pytest.raises(InputError, match=message):
+            local.plan_job("train", Request(options(photos, base=True) | change))

@@ -22,7 +22,7 @@ from raycap.decoding.tables import Tables
 from raycap.errors import InputError
 from raycap.files import read_json
 from raycap.methods.finetune import cross_entropy
-from raycap.methods.rewards import log_probabilities
+from raycap.methods.selfcritical import log_probabilities
 from raycap.models.attention import _head_by_head, within
 from raycap.models.base import (
     chat_text,

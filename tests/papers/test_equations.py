@@ -1,20 +1,30 @@
-from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from raycap.methods.finetune import cross_entropy
-from raycap.papers.equations import divergence, turbo_loss
-from raycap.papers.pretrain import CaptionTerms
+from raycap.methods.selfcritical import CaptionTerms
+from raycap.papers import turbo
+from raycap.papers.equations import divergence, turbo_loss, unlabelled_loss
+from raycap.papers.pixels import centred, pixel_distance
 from tests import tiny
-from tests.oracles import all_samples, log_probability
 
 
 def set_up(folder, options=None):
     context = tiny.context(folder, tiny.settings(options))
     networks = tiny.networks(context)
-    loop = tiny.step("turbo", context, networks).loop
-    return context, networks, loop, context.collate(tiny.rows(context.corpus))
+    rows = context.corpus.captioned[0].read(context.stages["turbo"].sources[0].columns)
+    return context, networks, tiny.step("turbo", context, networks), context.collate(rows)
+
+
+def terms_of(step, side, batch, monkeypatch):
+    """Alpha and the captions' terms of the side's last equation, with no update. Also the drawing."""
+    step.gan.update, equations = Mock(return_value={}), []
+    for name in ("turbo_loss", "unlabelled_loss"):
+        monkeypatch.setattr(turbo, name, lambda *own: equations.append(own[:2]) or own[0])
+    step.left(batch) if side == "left" else step.right(batch, batch if side == "bare" else None)
+    return equations[-1]
 
 
 def gradient(value, network):
@@ -24,109 +34,82 @@ def gradient(value, network):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
-    ("side", "term", "reaches_captioner", "reaches_generator"),
+    ("side", "reached"),
     [
-        ("left", "alpha", False, True),
-        ("left", "reward", True, True),
-        ("left", "caption_loss", True, True),
-        ("right", "alpha", True, True),
-        ("right", "reward", True, False),
-        ("right", "caption_loss", True, False),
+        ("left", {"alpha": [False, True], "reward": [True, True], "caption_loss": [True, True]}),
+        ("right", {"alpha": [True, True], "reward": [True, False], "caption_loss": [True, False]}),
+        ("bare", {"alpha": [True, True], "reward": [True, False], "caption_loss": [True, False]}),
     ],
 )
-def test_each_term_reaches_the_models_it_should_and_no_other(
-    tmp_path, precision, side, term, reaches_captioner, reaches_generator
+def test_each_term_reaches_the_captioner_and_the_generator_as_it_should(
+    tmp_path, monkeypatch, precision, side, reached
 ):
-    context, networks, loop, batch = set_up(tmp_path, {"precision": precision})
-    with context.autocast():
-        terms = getattr(loop, side)(batch)
-    value = terms.alpha if term == "alpha" else getattr(terms.captions, term)
-    for network, reached in (
-        (networks.captioner, reaches_captioner),
-        (networks.gan.generator, reaches_generator),
-    ):
-        assert gradient(value, network).isfinite().all()
-        assert bool(gradient(value, network).any()) == reached
+    _, networks, step, batch = set_up(tmp_path, {"precision": precision, "samples": 8})
+    alpha, captions = terms_of(step, side, batch, monkeypatch)
+    for term, expected in reached.items():
+        value = alpha if term == "alpha" else getattr(captions, term)
+        gradients = [gradient(value, own) for own in (networks.captioner, networks.gan.generator)]
+        assert [bool(own.any()) for own in gradients] == expected and torch.cat(gradients).isfinite().all()
 
 
-def test_alphas_policy_gradient_is_the_exact_gradient_of_its_expectation(tmp_path, monkeypatch):
-    context, networks, loop, batch = set_up(tmp_path, {"search.max_words": 1, "samples": 2})
-    model, features, copies = tiny.captioner(4, context.backbone.channels), batch.features[0], 1500
-    generator = networks.gan.generator.eval().requires_grad_(False)
-    noise = generator.noise(1)
-    monkeypatch.setattr(generator, "noise", lambda count: noise.expand(count, -1))
-    # Untrained networks barely tell captions apart, so both are made sharper.
-    generator.painters[-1].weight *= 3000
-    context.backbone.network.head.fc.weight *= 30
-
-    exact = 0
-    for ids in all_samples(4, 2):
-        drawn = context.observer(generator(networks.damsm.text(torch.tensor([ids])), noise).pictures[-1])
-        exact += (
-            log_probability(model, features, ids).exp()
-            * divergence(batch.small_log_posterior[0], drawn.log_posterior)[0]
-        )
-    many = replace(
-        batch,
-        references=[batch.references[0]] * copies,
-        captions=torch.zeros(copies, 1, 1, dtype=torch.long),
-        features=features.expand(copies, -1, -1),
-        small_log_posterior=batch.small_log_posterior[0].expand(copies, -1),
-    )
-    sampled = replace(loop, caption=replace(loop.caption, model=model)).right(many).alpha
-    assert (gradient(sampled, model) - gradient(exact, model)).norm() < 0.15 * gradient(exact, model).norm()
+def test_alpha_reaches_the_captioner_as_the_cross_entropy_of_the_picks(tmp_path, monkeypatch):
+    _, networks, step, batch = set_up(tmp_path)
+    model = networks.captioner.eval()
+    alpha, _ = terms_of(step, "right", batch, monkeypatch)
+    expected = cross_entropy(model, batch.features, step.pick(batch))
+    torch.testing.assert_close(gradient(alpha, model), gradient(expected, model))
 
 
-def test_all_samples_of_an_image_are_drawn_with_the_same_noise(tmp_path):
-    _, networks, loop, batch = set_up(tmp_path)
-    noises = []
-    networks.gan.generator.register_forward_pre_hook(lambda module, inputs: noises.append(inputs[1]))
-    loop.right(batch)
-    assert len(noises) == 3 and all(torch.equal(noise, noises[0]) for noise in noises)
-    assert not torch.equal(noises[0][0], noises[0][1])
+def test_the_models_propose_and_draw_anew_in_each_quarter(tmp_path):
+    _, _, step, batch = set_up(tmp_path, {"turbo.steps": 8})
+    pickers = [step(batch) and step.pick for _ in range(8)]
+    assert list(map(pickers.index, pickers)) == [0, 0, 2, 2, 4, 4, 6, 6]
 
 
 @pytest.mark.parametrize("classifier", [None, "test_convnext2.r160_in1k"])
-def test_alpha_of_a_photo_against_its_own_small_copy_is_zero(tmp_path, classifier):
-    context, _, _, batch = set_up(tmp_path, {"judging.classifier": classifier, "judging.size": 64})
-    seen = context.observer(batch.small_pictures).log_posterior
-    assert divergence(batch.small_log_posterior, seen).abs().max() < 1e-6
-    assert divergence(batch.small_log_posterior, seen.roll(1, dims=0)).min() > 1e-4
-
-
 @pytest.mark.parametrize("alpha", ["classes", "pixels", "damsm"])
-def test_each_kind_of_alpha_is_zero_for_a_copy_and_trains_both_models_from_its_stream(tmp_path, alpha):
-    context, networks, loop, _ = set_up(tmp_path, {"alpha": alpha})
-    columns = context.stages["turbo"].sources[0].columns
-    batch = context.collate(context.corpus.captioned[0].read(columns))
-    assert loop.distance(batch, batch.small_pictures).abs().max() < 1e-5
-    others = loop.distance(batch, rolled := batch.small_pictures.roll(1, dims=0))
-    assert others.min() > 1e-4
-    torch.testing.assert_close(loop.distance(batch, rolled, context.observer(rolled)), others)
-    value = loop.right(batch).alpha
+def test_each_kind_of_alpha_is_zero_for_a_copy_and_trains_both_models(
+    tmp_path, monkeypatch, alpha, classifier
+):
+    context, networks, step, batch = set_up(tmp_path, {"alpha": alpha, "judging.classifier": classifier})
+    assert step.alpha(context, networks, batch, batch.small_pictures).abs().max() < 1e-5
+    own, *others = step.alpha(context, networks, batch.parts(1)[0], batch.small_pictures).tolist()
+    assert abs(own) < 1e-5 < min(others)
+    value, _ = terms_of(step, "right", batch, monkeypatch)
     assert gradient(value, networks.captioner).any() and gradient(value, networks.gan.generator).any()
 
 
-def test_alpha_is_the_kl_divergence_from_the_photo():
+def test_pixels_tell_what_a_picture_shows_and_not_where():
+    def picture(top, left, height=4, width=4):
+        canvas = torch.full((1, 3, 16, 16), -0.5)
+        canvas[0, 0, top : top + height, left : left + width] = 1.0
+        return canvas
+
+    torch.testing.assert_close(centred(picture(1, 9)), picture(6, 6))
+    assert pixel_distance(centred(picture(1, 9)), centred(picture(11, 2))) < 1e-5
+    assert pixel_distance(centred(picture(1, 9)), centred(picture(1, 1, 2, 8))) > 0.1
+    torch.testing.assert_close(centred(flat := torch.zeros(1, 3, 16, 16)), flat)
+
+
+def test_the_divergence_is_from_the_photo():
     real, drawn = (torch.distributions.Categorical(logits=torch.randn(3, 9)) for _ in range(2))
     torch.testing.assert_close(
         divergence(real.logits, drawn.logits), torch.distributions.kl_divergence(real, drawn)
     )
 
 
-def test_the_loss_is_equation_7():
+def test_the_losses_are_equations_7_and_9():
     terms = CaptionTerms(cross_entropy=None, reward=3.0, caption_loss=10.0, samples=None)
     assert turbo_loss(5.0, terms, beta1=0.8, beta2=0.25) == pytest.approx(0.25 * 2 + 0.75 * (4 + 2))
+    assert unlabelled_loss(5.0, terms, beta1=0.8) == pytest.approx(4 + 2)
 
 
 @pytest.mark.parametrize(("seen", "column"), [("shrunk", "small_features"), ("photo", "features")])
-def test_the_left_step_can_show_the_captioner_the_photo_in_place_of_the_drawing(tmp_path, seen, column):
-    context, networks, loop, _ = set_up(tmp_path, {"left_sees": seen})
-    (source,) = context.stages["turbo"].sources
-    batch = context.collate(tiny.rows(context.corpus).select(source.columns))
+def test_the_left_step_can_show_the_captioner_the_photo(tmp_path, monkeypatch, seen, column):
+    _, networks, step, batch = set_up(tmp_path, {"left_sees": seen})
     networks.eval()
-    terms = loop.left(batch)
+    alpha, captions = terms_of(step, "left", batch, monkeypatch)
     expected = cross_entropy(networks.captioner, getattr(batch, column), batch.captions)
-    torch.testing.assert_close(terms.captions.cross_entropy, expected)
-    assert not gradient(terms.captions.caption_loss, networks.gan.generator).any()
-    assert gradient(terms.alpha, networks.gan.generator).any()
+    torch.testing.assert_close(captions.cross_entropy, expected)
+    assert not gradient(captions.caption_loss, networks.gan.generator).any()
+    assert gradient(alpha, networks.gan.generator).any()

@@ -9,12 +9,11 @@ from raycap.engine.agenda import Agenda
 from raycap.engine.context import Networks
 from raycap.engine.stage import make_step
 from raycap.models.trained import TrainedModel
-from raycap.papers.equations import unlabelled_loss
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.settings import DataSettings
 from raycap.photos.shards import column
 from raycap.runs.folder import RunFolder
-from tests import local, tiny
+from tests import local, tiny, tiny_bases
 
 OPTIONS = {"captioned": 4, "captioner.min_count": 1}
 
@@ -28,8 +27,8 @@ def set_up(records=None, options=None):
     settings, stages = semi_stages(records or tiny.scenes(12), OPTIONS | (options or {}))
     context = tiny.Bench(settings, stages)
     torch.manual_seed(0)
-    draws = settings.draws == "pixels"
-    columns = tiny.rows(context.corpus).column_names if draws else ["captions", "features"]
+    draws = settings.paints
+    columns = tiny.rows(context.corpus).column_names if draws else ["id", "captions", "features"]
     batches = [
         context.collate(shards[0].read(columns))
         for shards in (context.corpus.captioned, context.shards("unlabelled"))
@@ -67,35 +66,47 @@ def test_replacing_every_hidden_caption_changes_no_weight(tmp_path, draws):
     assert not same(visible) and b"secret" in sent
 
 
-@pytest.mark.parametrize(("beta1", "gamma"), [(1, 0), (0, 0), (0, 1)])
-def test_each_term_of_equations_9_and_10_reaches_the_captioner_alone(tmp_path, beta1, gamma):
-    _, context, networks, batches = set_up(options={"gamma": gamma})
-    assert context.settings.beta1 == 0.85
-    alpha, cycle = context.loop(networks, networks.gan.average).unlabelled(batches[1])
-    loss = unlabelled_loss(alpha, cycle, beta1)
-    assert loss.item() == pytest.approx(
-        (alpha if beta1 else -cycle.reward if gamma else cycle.cross_entropy).item()
-    )
-    loss.backward()
-    assert networks.captioner.output.weight.grad.any()
-    assert all(weight.grad is None for weight in networks.gan.parameters())
-
-
-def test_without_pixels_the_control_lacks_only_the_unlabelled_photos(tmp_path):
+@pytest.mark.parametrize("draws", ["pixels", "features"])
+def test_the_control_lacks_only_the_unlabelled_photos(draws):
     def after_a_step(name, count):
-        options = {"draws": "features", "control_learning_rate": 1e-3, "turbo.learning_rate": 1e-3}
-        _, context, networks, batches = set_up(options=options)
+        _, context, networks, batches = set_up(options={"draws": draws})
         stage = context.stages[name]
         if count < len(stage.sources):
             stage = stage.without("unlabelled", name=name)
         make_step(stage, context, networks)(*batches[:count])
-        context.as_model(networks).save(tmp_path / f"{name}{count}")
-        return TrainedModel.load(tmp_path / f"{name}{count}")
+        assert context.settings.beta1 == 0.85 and len(stage.sources) == count
+        return [
+            own
+            for name, own in networks.named_parameters()
+            if name.endswith(("output.weight", "painters.1.weight")) and own.requires_grad
+        ]
 
     control, alone, turbo = after_a_step("baseline", 1), after_a_step("turbo", 1), after_a_step("turbo", 2)
-    assert control.captioner.output.weight.equal(alone.captioner.output.weight)
-    assert not control.captioner.output.weight.equal(turbo.captioner.output.weight)
-    assert turbo.painter is None
+    assert len(control) == (2 if draws == "pixels" else 1), "both models learn from them"
+    assert all(map(torch.equal, control, alone)) and not any(map(torch.equal, control, turbo))
+
+
+@pytest.mark.parametrize(
+    ("options", "sources"), [({}, ["captioned", "unlabelled"]), ({"control": "reward"}, ["captioned"])]
+)
+def test_the_scenes_hide_captions_unless_the_control_is_to_have_no_loop(options, sources):
+    _, (*_, control, turbo) = semi_stages(tiny.scenes(12), options)
+    assert [one.name for one in turbo.sources] == sources and control.terms[0].opened == options.get(
+        "control"
+    )
+    assert sum(shard.rows for shard in turbo.corpus.captioned) == 12 // len(sources)
+
+
+@pytest.mark.slow
+def test_a_frozen_pipeline_draws_for_the_papers_job(tmp_path):
+    tiny_bases.write_pipeline(tmp_path / "sd")
+    options = tiny.OPTIONS | {"draws": str(tmp_path / "sd"), "max_images": 8, "xe.steps": 2, "turbo.steps": 1}
+    result = local.run("turbo", options, tmp_path / "run")
+    assert (
+        list(result.scores) == ["look_up", "baseline", "turbo"]
+        and "With the 4 unlabelled photos" in result.text
+    )
+    assert TrainedModel.load(tmp_path / "run").painter is None
 
 
 def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):
@@ -106,7 +117,7 @@ def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):
         plan = Agenda.of(stages, settings, RunFolder(tmp_path / "run"), "turbo")
         return {name: own.weights for name, own in plan.stages.items()}
 
-    ours, theirs = weights(OPTIONS), weights({"captioner.min_count": 1})
+    ours, theirs = weights(OPTIONS), weights({"captioner.min_count": 1, "control": "reward"})
     assert {name for name in ours if ours[name] == theirs[name]} == {"xe", "damsm", "gan"}
 
 
@@ -125,8 +136,7 @@ def test_a_folder_of_photos_is_read_at_any_depth(tmp_path):
     [
         ("--captioned=9", "8 images have captions"),
         ("--captioned=8", "No image is left unlabelled"),
-        ("--draws=features", "give --captioned or --unlabelled"),
-        ("--draws=features --captioned=4 --reward=bleu", "leave out --reward"),
+        ("--draws=features --captioned=8", "No image is left unlabelled"),
         ("--unlabelled=nowhere", "not a folder"),
     ],
 )

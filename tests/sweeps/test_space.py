@@ -63,7 +63,11 @@ def test_optuna_closes_in_on_a_peak_and_a_grid_visits_each_point_once():
         ("space: {gamma: [0, 1]}", ["--gamma", "1"], "searched, and set too"),
         ("space: {workers: [1, 2]}", [], "same for all trials"),
         ("search: grid\nspace: {gamma: {low: 0, high: 1}}", [], "a grid needs a list"),
-        ("space: {beta1: [0, 1]}", ["--draws=features", "--captioned=9"], "beta1 has no effect with --draws"),
+        (
+            "space: {beta1: [0, 1]}",
+            ["--draws=features", "--captioned=9"],
+            "beta1 has no effect with a frozen",
+        ),
         ("metric: F1\nspace: {gamma: [0]}", [], "turbo has no F1"),
     ],
 )

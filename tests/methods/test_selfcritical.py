@@ -3,8 +3,8 @@ import torch
 
 from raycap.engine.settings import CaptionLossSettings
 from raycap.methods.finetune import cross_entropy
+from raycap.methods.selfcritical import CaptionObjective
 from raycap.metrics.reward import Reward
-from raycap.papers.pretrain import CaptionObjective
 from raycap.text.vocabulary import Vocabulary
 from tests import tiny
 from tests.oracles import all_samples, log_probability
