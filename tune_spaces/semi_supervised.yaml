@@ -1,4 +1,4 @@
-# An unlabelled photo costs beta1 alpha + (1 - beta1) ((1 - gamma) XE - gamma CIDEr); beta2 has no part in it.
+# An unlabelled photo costs beta1 alpha + (1 - beta1) ((1 - gamma) XE - gamma CIDEr).
 job: turbo
 trials: 12
 metric: CIDEr

@@ -5,8 +5,8 @@ import os
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TextIO
 
 import raycap
@@ -14,7 +14,9 @@ from raycap.errors import InputError
 from raycap.files import file_fingerprint, fingerprint
 from raycap.locations import Files, Location, files_below, location, matching, stamps
 from raycap.photos.readers.output import remember
+from raycap.photos.record import some_names
 from raycap.photos.results import PAGE
+from raycap.runs.sidecars import Sidecars
 
 if TYPE_CHECKING:
     from raycap.models.captioning import Answers, Captioned
@@ -23,6 +25,37 @@ Captioning = Callable[[Files], "Answers"]
 """Takes files by name, and gives an answer for each."""
 _OPTIONS_THAT_CHANGE_NO_ROW = ("run", "photos", "out", "overwrite", "workers", "device", "threads")
 _OPTIONS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording", "names", "facts")
+
+
+@contextmanager
+def with_sidecars(
+    arguments: Namespace, captioned: Captioning, files: Files, out: Location | None
+) -> Iterator[tuple[Captioning, Files]]:
+    """The captioning that also writes them, and the photos that need it."""
+    if not arguments.sidecars:
+        yield captioned, files
+        return
+    sidecars = Sidecars(arguments.sidecars, files, arguments.overwrite, _job_name(arguments, out))
+
+    def writing(photos: Files) -> "Answers":
+        with closing(captioned(photos)) as answers:
+            for answer in answers:
+                if not answer.problem:
+                    sidecars.add(answer.name, answer.text, answer.names)
+                yield answer
+
+    if sidecars.kept:
+        print(
+            f"raycap: a person's text is kept for {some_names(sidecars.kept)}; --overwrite replaces it.",
+            file=sys.stderr,
+        )
+    with closing(sidecars):
+        yield writing, files if out else sidecars.left
+    done = len(files) - len(sidecars.kept) - len(sidecars.left)
+    print(
+        f"Wrote sidecars for {sidecars.count:,} photos" + f"; {done:,} had theirs" * bool(done),
+        file=sys.stderr,
+    )
 
 
 def print_captions(arguments: Namespace, captioned: Captioning, files: Files, alone: bool) -> None:
@@ -66,7 +99,11 @@ def write_captions(arguments: Namespace, captioned: Captioning, files: Files, ou
                         if warning := _warning(files[answer.name], answer):
                             terminal.say(warning)
                         if not answer.problem:
-                            more = {"names": list(answer.names)} | ({"cut": True} if answer.is_cut else {})
+                            more: dict[str, object] = {"names": list(answer.names)} | (
+                                {"cut": True} if answer.is_cut else {}
+                            )
+                            if out.suffix.lower() == ".jsonl":
+                                more["file_name"] = os.path.relpath(str(files[answer.name]), str(out.parent))
                             output.add(
                                 answer.name,
                                 _columns(answer) | more | (page.columns(answer.name) if page else {}),
@@ -104,7 +141,7 @@ def _check_most(count: int, files: Files) -> None:
         )
 
 
-def _job_name(arguments: Namespace, out: Location) -> str:
+def _job_name(arguments: Namespace, out: Location | None) -> str:
     """Changes with the model's content, and with any option that could change a row."""
     given = vars(arguments)
     options = {name: given[name] for name in given if name not in _OPTIONS_THAT_CHANGE_NO_ROW}

@@ -50,6 +50,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "export", export)
     parser.add_argument("model", help="A run on a pretrained base, or its `model` folder.")
     parser.add_argument("out", metavar="FOLDER", help="A new or empty folder.")
+    parser.add_argument("--format", choices=("transformers", "gguf"), default="transformers")
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -155,8 +156,17 @@ def _captions(
 
 
 def export(arguments: Namespace) -> None:
-    """Write a model on a pretrained base as a folder that plain transformers loads."""
+    """Write a model on a pretrained base as a folder that transformers loads, or llama.cpp."""
     check_unused(out := location(arguments.out))
+    if arguments.format == "gguf":
+        from raycap.models.gguf import export_gguf
+
+        export_gguf(location(arguments.model), out)
+        config = read_description(arguments.model)[0]
+        print(f"Wrote {out}; its README.md shows how to caption with it")
+        if config.naming or config.offers:
+            print("It lacks the tagger and the look-up, so it knows far less of your names and your domain.")
+        return
     from raycap.evaluation.summary import holds_captions
     from raycap.models.export import export
 

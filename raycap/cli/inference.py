@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from raycap.cli.captions import print_captions, write_captions
+from raycap.cli.captions import Captioning, print_captions, with_sidecars, write_captions
 from raycap.cli.options import Commands, add_column_options, add_command, column_settings, positive
 from raycap.cluster.connection import connected
 from raycap.cluster.slots import cluster_settings
@@ -49,10 +49,12 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
         parser.add_argument("--threads", type=positive, help="The most CPU threads of each process.")
     captioning.add_argument("photos", nargs="+", help="Photos, or folders of them; paths or URIs.")
-    about = "Write .json (COCO results), .csv or .parquet; or .html, a page on which to correct the captions."
+    about = "Write .json (COCO results), .jsonl, .csv or .parquet; or .html, a page to correct captions on."
     captioning.add_argument("--out", metavar="FILE", help=about)
+    about = "Write each caption into a file beside its photo; XMP also gets the names as keywords."
+    captioning.add_argument("--sidecars", choices=("txt", "xmp"), help=about)
     captioning.add_argument("--confidence", action="store_true", help="Add a confidence, from 0 to 1.")
-    captioning.add_argument("--overwrite", action="store_true", help="Replace a file that is not raycap's.")
+    captioning.add_argument("--overwrite", action="store_true", help="Replace text that is not raycap's.")
     captioning.add_argument("--workers", type=positive, help="Caption on Ray Data, with this many processes.")
     captioning.add_argument("--attention", metavar="FOLDER", help="For pictures of where Up-Down looks.")
     captioning.add_argument("--features", help="The photos' bottom-up features, where the model needs them.")
@@ -84,7 +86,8 @@ def add_commands(commands: Commands) -> None:
 
 def caption(arguments: Namespace) -> None:
     """Caption photos."""
-    files = find_photos([location(text) for text in arguments.photos])
+    with _warnings_shown():
+        files = find_photos([location(text) for text in arguments.photos])
     out = _output(arguments.out, OUTPUT_SUFFIXES) if arguments.out else None
     arguments.confidence |= bool(out and out.suffix.lower() == PAGE)
     if arguments.workers and (arguments.attention or arguments.features or arguments.sample):
@@ -96,14 +99,15 @@ def caption(arguments: Namespace) -> None:
             raise InputError("--sample cannot keep to constraints; leave it out.")
         rules = CaptionRules.of(arguments.must, arguments.never, arguments.pattern, forms)
     arguments.listed = read_names(location(arguments.names)) if arguments.names else []
-    captioned = partial(
+    captioned: Captioning = partial(
         _captioned, arguments, rules, _read_tags(arguments, files), _read_facts(arguments, files)
     )
-    if out:
-        count = write_captions(arguments, captioned, files, out)
-        print(f"Wrote {count:,} captions to {out}")
-    else:
-        print_captions(arguments, captioned, files, alone=_is_one_file(arguments))
+    with with_sidecars(arguments, captioned, files, out) as (captioned, files):
+        if out:
+            count = write_captions(arguments, captioned, files, out)
+            print(f"Wrote {count:,} captions to {out}")
+        else:
+            print_captions(arguments, captioned, files, alone=_is_one_file(arguments))
 
 
 def _read_tags(arguments: Namespace, files: Files) -> dict[str, tuple[str, ...]]:

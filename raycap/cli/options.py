@@ -16,7 +16,14 @@ from raycap.settings import Settings, flatten
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 _PREFIX = "setting:"
-COLUMN_OPTIONS = ("photo_column", "caption_column", "label_column")
+COLUMN_OPTIONS = (
+    "photo_column",
+    "caption_column",
+    "label_column",
+    "split_column",
+    "label_separator",
+    "text_files",
+)
 _MAIN_OPTIONS = ("labelled", "unlabelled", "names", "base", "start", "learn_from", "wording")
 _SMALL_CAPTIONERS = ("backbone", "captioner", "gamma", "names_once", "scst")
 _FINER_POINTS = ("picks", "samples", "rule", "completion", "actors", "actor_gpus", "pretraining_seed")

@@ -45,7 +45,7 @@ class Panel:
     drawn: Shards
     """SigLIP's embeddings of these captions."""
     drawer: Drawer | None
-    """Of the proposals. Without one they all weigh the same."""
+    """Of the proposals. Without one they do not vote."""
     taught: frozenset[str] = frozenset()
     """Words that labels teach. No written caption has them, so those do not vote where one is proposed."""
 
@@ -106,14 +106,15 @@ class Jury:
     def _verdicts(self, texts: Sequence[str], photo: Batch) -> Tensor:
         distinct = list(dict.fromkeys(texts))
         places, captions = list(map(distinct.index, texts)), list(map(tokenize, distinct))
-        fits = self.fit(distinct, photo).float() if self.fit else self.centre.new_zeros(len(distinct))
-        with torch.autocast(self.device.type, enabled=False):  # the votes lie close together
-            ngrams = ended([captions])
-            own = torch.from_numpy(self._voters(captions)(ngrams)).to(fits)
-            verdicts = own[:, places] @ fits[places].softmax(dim=0)
-            if all(map(self.panel.taught.isdisjoint, captions)):
+        ngrams, verdicts = ended([captions]), self.centre.new_zeros(len(distinct))
+        if self.fit:  # drawings that all fit alike tell nothing, and then the commonest proposal would win
+            weights = self.fit(distinct, photo).float()[places].softmax(dim=0)
+            votes = torch.from_numpy(self._voters(captions)(ngrams)).to(weights)[:, places]
+            verdicts += (weights - 1 / len(weights)).abs().sum() * (votes * weights).sum(dim=1)
+        if all(map(self.panel.taught.isdisjoint, captions)):
+            with torch.autocast(self.device.type, enabled=False):  # the votes lie close together
                 weights = (self._fits(self.photos[photo.ids[0]][None])[0] - self.usual_fit).softmax(dim=0)
-                verdicts += torch.from_numpy(self.written(ngrams)).to(fits) @ (weights - 1 / len(weights))
+                verdicts += torch.from_numpy(self.written(ngrams)).to(weights) @ (weights - 1 / len(weights))
         return verdicts[places]
 
     def _voters(self, captions: Sequence[Caption]) -> CiderMatrix:

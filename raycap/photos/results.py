@@ -27,13 +27,20 @@ Row = Mapping[str, object]
 """`image_id`, `caption`, and any further columns whose values JSON can hold."""
 PAGE = ".html"
 _ROWS_OF_A_PAGE = re.compile(rb'<script type="application/json" id="raycap-captions">(.*?)</script>')
-OUTPUT_SUFFIXES = frozenset({".json", ".csv", ".parquet", PAGE})
+OUTPUT_SUFFIXES = frozenset({".json", ".jsonl", ".csv", ".parquet", PAGE})
 _FLOAT_ID = re.compile(r"^(\d+)\.0$")
 """As pandas writes a column of whole numbers that once had a gap."""
 
 
 def encoded(rows: Sequence[Row], suffix: str) -> bytes:
-    """The content of a `.json`, `.csv` or `.parquet` file."""
+    """The content of a `.json`, `.jsonl`, `.csv` or `.parquet` file."""
+    if suffix == ".jsonl":  # as Hugging Face's imagefolder names them, and its loader wants no column missing
+        renamed = (
+            {("text" if name == "caption" else name): own for name, own in row.items()} for row in rows
+        )
+        return "".join(
+            json.dumps(row | {"cut": "cut" in row and row["cut"]}) + "\n" for row in renamed
+        ).encode()
     if suffix == ".json":
         typed = [{**row, "image_id": _typed(str(row["image_id"]))} for row in rows]
         return (json.dumps(typed, indent=1) + "\n").encode()
@@ -61,6 +68,8 @@ def written_rows(path: Location) -> dict[str, Row]:
     if suffix == ".csv":
         rows = list(csv.DictReader(io.StringIO(read_bytes(path).decode("utf-8-sig"), newline="")))
         rows = [{name: unguarded(cell) for name, cell in row.items()} for row in rows]
+    elif suffix == ".jsonl":
+        rows = list(map(json.loads, read_bytes(path).splitlines()))
     elif suffix == ".parquet":
         import pyarrow as pa
         import pyarrow.parquet as pq

@@ -1,6 +1,6 @@
 """Which data to read."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -8,6 +8,7 @@ from raycap.settings import Settings, Share
 
 SCENES = "scenes"
 AUTO = "auto"
+TextKind = Literal["auto", "lines", "whole", "tags"]
 
 
 class DataSettings(Settings):
@@ -27,3 +28,9 @@ class DataSettings(Settings):
     """The columns of a table that hold captions, with commas between them, or `none`."""
     label_column: str = AUTO
     """The columns of a table that hold labels, with commas between them, or `none`."""
+    split_column: str = AUTO
+    """The column of a table that says train, val or test, or `none`."""
+    label_separator: Annotated[str, Field(min_length=1)] = AUTO
+    """What stands between the labels of a cell: a sign, `space`, or `none` where a cell is one label."""
+    text_files: TextKind = "auto"
+    """What a text file beside a photo holds: a caption on each line, one caption, or tags."""

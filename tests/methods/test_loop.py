@@ -149,9 +149,9 @@ def test_it_learns_the_proposals_that_the_votes_rank_first(photos, tmp_path, wat
         own_fits = 3 * seen[:4] @ seen[4]
         torch.testing.assert_close(jury.fit(texts, batch[0]), own_fits, atol=0.05, rtol=0)
     votes = cider(texts, written, groups)
-    expected = (
-        votes @ (fits / fits.sum()) - votes.mean(dim=1) + cider(texts, texts, groups) @ own_fits.softmax(0)
-    )
+    weights = own_fits.softmax(dim=0)
+    expected = votes @ (fits / fits.sum()) - votes.mean(dim=1)
+    expected += (weights - 0.25).abs().sum() * cider(texts, texts, groups) @ weights
     torch.testing.assert_close(verdicts[0], expected, atol=0.02, rtol=0)
     assert len(set(texts)) > 1 and len(features) == (6 if base else 24)
 
@@ -184,11 +184,10 @@ def test_without_a_text_side_a_caption_weighs_as_much_as_its_photo_is_like_this_
         usual = cider(texts, [text for own in captions.values() for text in own], captions.values()).mean(
             dim=1
         )
-        own = cider(texts, texts, captions.values()).mean(dim=1)
-        torch.testing.assert_close(jury([texts], [photo])[0], votes - usual + own, atol=1e-3, rtol=0)
+        torch.testing.assert_close(jury([texts], [photo])[0], votes - usual, atol=1e-3, rtol=0)
 
     jury.panel = replace(jury.panel, taught=frozenset({"kind"}))
-    torch.testing.assert_close(jury([texts], [photo])[0], own, atol=1e-3, rtol=0)
+    assert not jury([texts], [photo]).any()
 
 
 def test_names_go_on_being_taught_in_the_loop(photos, tmp_path):

@@ -2,6 +2,7 @@
 
 import ast
 import datetime
+import html
 import json
 import math
 import re
@@ -11,15 +12,18 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
+from raycap.photos.readers.chats import first_answer, is_chat
+
 Role = Literal["photo", "caption", "label", "split"]
 
 _OF = "(?:image|img|photo|picture)"
 NOTES = r"(comment|description)s?\d*"
 """Columns that hold captions in some tables, and remarks in others."""
 NAMES: dict[Role, tuple[str, ...]] = {
-    "photo": (rf"({_OF}|file)(file)?(name|path|src|url)?|path", rf"{_OF}?id|name|key"),
+    "photo": (rf"({_OF}|file)(file)?(name|path|src|url)?s?|path|sourcefile", rf"{_OF}?id|name|key"),
     "caption": (
         rf"{_OF}?(caption|sentence)s?(str|text)?\d*|conversations|messages",
+        r"answers?|responses?|completion|imagedescription",
         r"texts?\d*",
         rf"{_OF}?alt(ernative)?(text)?",
         r"prompts?\d*",
@@ -35,13 +39,17 @@ NAMES: dict[Role, tuple[str, ...]] = {
 """For each role, patterns from the plainest to the vaguest. They match a name in its `plain` form."""
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED.pattern})[,\s]*)+[\])}}]", re.DOTALL)
-_LABEL = re.compile(r"(?:\([^()\n]*\)|\[[^\[\]\n]*\]|[^,;|\n])+")
+_LABEL = re.compile(r"(?:\([^()\n]*\)|\[[^\[\]\n]*\]|\\,|,_|[^,;|\n])+")
 _TAXON_PATH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12};")
 _INNER_KEYS: dict[Role, re.Pattern[str]] = {
     "caption": re.compile(r"raw|value|content|result"),
     "label": re.compile(r"name|value|result|shapes|\w+labels"),
 }
-_ASKERS = ("human", "user", "system")
+_HTML = re.compile(r"</(p|div|span|li|ul|a|h\d|strong|em|[biu])>|<(br|p) ?/?>", re.IGNORECASE)
+_BLOCK = re.compile(
+    r"<(script|style)\b.*?</\1>|<!--.*?-->|</?(p|div|li|br|h\d|t[dr])\b[^>]*>|\\n", re.I | re.S
+)
+_ENTITY = re.compile(r"&(\w+|#\w+);")
 _NO_VALUE = {"nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "null", "NULL", "None"}
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True)
 _FLAGS |= dict.fromkeys(("", "0", "0.0", "-1", "false", "no"), False)
@@ -54,7 +62,7 @@ def plain(name: str) -> str:
 @lru_cache(maxsize=4096)
 def rank(name: str, role: Role) -> int | None:
     """0 for the plainest names of the role. A nested column, such as `data.image`, goes by its last part."""
-    spellings = {plain(name), plain(name.rpartition(".")[2])}
+    spellings = {plain(name), plain(re.split("[.:]", name)[-1])}
     for place, pattern in enumerate(NAMES[role]):
         if any(re.fullmatch(pattern, spelling) for spelling in spellings):
             return place
@@ -87,7 +95,14 @@ def is_number(text: str) -> bool:
 
 
 def captions_in(value: Any) -> list[str]:
-    return list(_texts(_unpacked(value), "caption"))
+    return list(filter(None, map(as_text, _texts(_unpacked(value), "caption"))))
+
+
+def as_text(text: str) -> str:
+    """Of HTML, what a browser shows. A lone `<` or `&` is no HTML."""
+    if _HTML.search(text):
+        text = " ".join(re.sub(r"</?[a-zA-Z][^>]*>", "", _BLOCK.sub(" ", text)).split())
+    return _ENTITY.sub(lambda found: html.unescape(found[0]), text).strip()
 
 
 def fact_in(value: Any) -> str:
@@ -101,9 +116,9 @@ def labels_in(value: Any) -> list[str]:
     """An item of a list is one label. Plain text may hold several, with separators outside brackets."""
     value = _unpacked(value)
     if isinstance(value, str):
-        is_path = _TAXON_PATH.match(value.strip())
+        is_path = _TAXON_PATH.match(value := as_text(value))
         pieces = _LABEL.findall(re.sub(r"^\[(.*)\]$", r"\1", value.strip(), flags=re.DOTALL))
-        value = [re.sub(r"""^(['"])(.*)\1$""", r"\2", piece.strip()) for piece in pieces]
+        value = [re.sub(r"""^(['"])(.*)\1$""", r"\2", piece.strip().replace("\\,", ",")) for piece in pieces]
         value = list(filter(None, value))[-1:] if is_path else value
     return [unicodedata.normalize("NFC", " ".join(text.split())) for text in _texts(value, "label")]
 
@@ -112,7 +127,9 @@ def _texts(value: Any, role: Role) -> Iterator[str]:
     pending = [value]
     while pending:
         value = pending.pop()
-        if isinstance(value, list | tuple):
+        if is_chat(value):
+            pending.append(first_answer(value))
+        elif isinstance(value, list | tuple):
             pending += reversed(value)
         elif isinstance(value, dict):
             pending += reversed(_answers(value, role))
@@ -121,9 +138,7 @@ def _texts(value: Any, role: Role) -> Iterator[str]:
 
 
 def _answers(fields: dict[Any, Any], role: Role) -> list[Any]:
-    """The parts of an object that hold text of this role. The question of a chat is none."""
-    if fields.get("from", fields.get("role")) in _ASKERS:
-        return []
+    """The parts of an object that hold text of this role."""
     inner = _INNER_KEYS[role].fullmatch
     return [value for key, value in fields.items() if rank(str(key), role) is not None or inner(str(key))]
 

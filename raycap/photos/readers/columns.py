@@ -20,7 +20,7 @@ from raycap.photos.readers.cells import (
     text_of,
 )
 from raycap.photos.readers.descriptions import NotUnderstoodError
-from raycap.photos.readers.names import PhotoNames, is_file_name
+from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
 from raycap.photos.readers.packed import Packed
 from raycap.photos.readers.tabular import Table
 from raycap.photos.settings import AUTO, DataSettings
@@ -29,6 +29,12 @@ NONE = "none"
 _SAMPLE_ROWS = 2000
 _SENTENCE_WORDS = 3
 _MOST_SHOWN = 25
+_ASKING = re.compile("prompt|prefix|question|query|instruction|problem|input")
+_ANSWERING = re.compile("answers?|responses?|completion|output|suffix|target|solution|chosen|assistant")
+_INSTRUCTION = re.compile(
+    r"<image>|(please |briefly )?(describe|caption|write|generate)\b|.*\?$", re.IGNORECASE
+)
+_RANKS = {"kingdom", "phylum", "order", "family", "genus"}
 
 
 @dataclass
@@ -93,12 +99,15 @@ def choose_columns(
     columns.facts = [next(iter(named_columns(table, name) or ()), None) for name in facts]
     taken = {columns.photo, *(captions or ()), *(labels or ()), *columns.facts}
     free = [place for place in range(len(table.columns)) if place not in taken]
-    splits = [place for place in free if role_of(table.columns[place]) == "split"]
-    columns.split = next((place for place in splits if not _are_flags(table, [place])), None)
+    if (splits := named_columns(table, settings.split_column)) is None:
+        splits = [place for place in free if _holds_splits(table, place)]
+    columns.split = next(iter(splits), None)
     free = [place for place in free if place != columns.split]
 
     if labels is None:
-        columns.labels = _plainest(table, free, "label", lambda cell: _are_words(labels_in(cell)))
+        is_taxonomy = not _RANKS.isdisjoint(map(plain, table.columns))  # then Aves is a rank, and no label
+        others = [place for place in free if not (is_taxonomy and plain(table.columns[place]) == "class")]
+        columns.labels = _plainest(table, others, "label", lambda cell: _are_words(labels_in(cell)))
     elif _are_flags(table, labels) and (len(labels) > 1 or rank(table.columns[labels[0]], "label") is None):
         columns.one_hot = labels
     else:
@@ -108,6 +117,13 @@ def choose_columns(
         _by_content(table, free, columns, expected, (captions is None, labels is None))
     columns.notes += _unused(table, columns, free)
     return columns
+
+
+def _holds_splits(table: Table, place: int) -> bool:
+    """A `set` may be one of cards or of dishes."""
+    if role_of(name := table.columns[place]) != "split" or _are_flags(table, [place]):
+        return False
+    return "split" in plain(name) or any(split_named(text_of(cell)) for cell in table.column(place))
 
 
 def _photo_column(table: Table, names: PhotoNames) -> int:
@@ -183,14 +199,24 @@ def _unclear_photo(table: Table, why: str) -> InputError:
     return InputError(f"{table.path}: {why} (the columns are {listed(table)}); choose with --photo-column.")
 
 
+def photos_of(cell: Any) -> list[Any]:
+    """Chats keep their photos in a list, and shops put separators between them."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        return list[Any](labels_in(cell))
+    parts = re.split(r"\s*[,;|\n]\s*", cell.strip()) if isinstance(cell, str) else []
+    return (
+        cell if isinstance(cell, list) else parts if parts[1:] and all(map(is_file_name, parts)) else [cell]
+    )
+
+
 def photo_of(cell: Any) -> str:
-    """The name in a photo's cell. Hugging Face keeps it beside the bytes, and chats in a list."""
-    if isinstance(cell, list) and len(cell) == 1:
-        cell = cell[0]
+    """The name of a cell's first photo. Hugging Face keeps it beside the bytes."""
+    cell = next(iter(photos_of(cell)), None)
     return text_of(cell.get("path") if isinstance(cell, dict) else cell)
 
 
 def content_of(cell: Any) -> Packed | None:
+    cell = cell[0] if isinstance(cell, list) and cell else cell
     content = cell.get("bytes") if isinstance(cell, dict) else cell
     return content if isinstance(content, Packed) else None
 
@@ -209,6 +235,19 @@ def _plainest(table: Table, free: list[int], role: Role, has_text: Callable[[Any
 
 def _caption_columns(table: Table, free: list[int], columns: Columns, expected: Role | None) -> list[int]:
     found = _plainest(table, free, "caption", lambda cell: _are_words(captions_in(cell)))
+    names = {place: plain(table.columns[place]) for place in free}
+    if any(map(_ASKING.fullmatch, names.values())) and not (
+        found and rank(table.columns[found[0]], "caption") == 0
+    ):
+        answers = [place for place in free if _ANSWERING.fullmatch(names[place])]
+        answers = [at for at in answers if not any(is_file_name(text_of(cell)) for cell in table.column(at))]
+        found = answers[:1] or found
+    texts = [text for place in found for cell in table.column(place) for text in captions_in(cell)]
+    if texts and rank(table.columns[found[0]], "caption") and all(map(_INSTRUCTION.match, texts)):
+        columns.notes.append(
+            f"{listed(table, found)} holds questions or instructions; --caption-column takes the answers"
+        )
+        return []
     if not found or not re.fullmatch(NOTES, plain(table.columns[found[0]])) or expected:
         return found
     option = f"--caption-column {table.columns[found[0]]!r}"

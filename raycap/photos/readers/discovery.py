@@ -15,7 +15,7 @@ from raycap.photos.prepared import is_prepared, read_prepared
 from raycap.photos.readers.coco import OUTLINES, caption_file, has_photo_folder, instance_file, read_coco
 from raycap.photos.readers.entries import Entry
 from raycap.photos.readers.flickr import flickr8k_token_file, is_karpathy, read_flickr8k, read_karpathy
-from raycap.photos.readers.folders import Folder
+from raycap.photos.readers.folders import DERIVED, Folder
 from raycap.photos.readers.openimages import is_open_images, read_open_images
 from raycap.photos.readers.output import without_runs
 from raycap.photos.readers.own import read_own
@@ -75,7 +75,7 @@ def _read_photos(folder: Location) -> DataSet:
     """All photos in and below a folder, as training images without captions."""
     found = Folder(folder)
     others = {name: file for name, file in found.files.items() if name not in found.photos}
-    notes = unused_notes(why_unused(others, "this folder was given for its photos alone", "a mask"))
+    notes = unused_notes(why_unused(others, "this folder was given for its photos alone", DERIVED))
     if not found.photos:
         raise InputError(" ".join([f"{folder}: is not a folder with photos; check the path.", *notes[:3]]))
     records = [Record(name, file, "train") for name, file in found.photos.items()]

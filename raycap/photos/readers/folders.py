@@ -1,6 +1,7 @@
 """The files below a folder, and the labels that its sub-folders give."""
 
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -8,24 +9,35 @@ from functools import cached_property
 from raycap.data.images import UNREAD_SUFFIXES, is_photo, suffix_of
 from raycap.errors import InputError
 from raycap.locations import Files, Location, files_below, is_out_of_reach
-from raycap.photos.readers.names import PhotoNames, is_storage_word, split_named, words_of
+from raycap.photos.readers.names import PhotoNames, folded, is_storage_word, split_named, words_of
 from raycap.photos.readers.output import without_runs
+from raycap.photos.record import some_names
 from raycap.text.labels import label_key
 
-_MASKS = re.compile(r"(^|/)Segmentation(Class|Object)\w*/")
+DERIVED = "a mask or a preview of another photo"
+_OF_A_PROGRAM = re.compile(
+    r"(^|/)Segmentation(Class|Object)\w*/|\.(lrdata|lrcat-data)/|\.photoslibrary/(?!originals/|Masters/)"
+    r"|(^|/)CaptureOne/Cache/|-(masklabel|condlabel)\.\w+$"
+)
+_ENDING = re.compile(
+    r"[._-](?:(?:mask|seg|segmentation|depth|matte)\d*(?=\.(?:png|bmp|gif|tiff?)$)|thumb(?:nail)?|preview)\.\w+$"
+)
+_OF_COPIES = re.compile(r"(?:\w+_)?(?:masks?|trimaps|thumb(?:nail)?s|previews)")
 _CLASS_NUMBER = re.compile(r"(?:n\d{8}|\d+)[._-] ?(?=[^\W\d_])")
 _NUMBERED_CLASS = re.compile(r"(class|label|category)[\W_]?\d+", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d[._-]?[01]\d")
 _YEAR = re.compile(r"(18|19|20)\d\d")
 _PHOTO_WORDS = {"images", "imgs", "photos", "pictures", "pics", "dataset", "masks", "thumbnails"}
 _ANNOTATION_FOLDER = re.compile(r"annotations?|labels?|captions?|meta(data)?|.*_text", re.IGNORECASE)
+Path = tuple[str, ...]
 
 
 class Folder:
     def __init__(self, root: Location) -> None:
         self.root, self.files = root, without_runs(files_below(root))
-        unmasked = ((name, file) for name, file in self.files.items() if not _MASKS.search(name))
-        self.photos = {name: file for name, file in unmasked if is_photo(name, file)}
+        photos = {name: file for name, file in self.files.items() if is_photo(name, file)}
+        made = derived(photos)
+        self.photos = {name: file for name, file in photos.items() if name not in made}
 
     @classmethod
     def around(cls, file: Location) -> "Folder":
@@ -40,12 +52,33 @@ class Folder:
         return PhotoNames(self.photos)
 
 
+def derived(photos: Collection[str]) -> set[str]:
+    """Masks and previews. A picture whose name only suggests one needs its photo to be there too."""
+    names = {name: folded(name) for name in photos}
+    stems = {own.rpartition(".")[0] for own in names.values()} | set(names.values())
+    suffixed = {
+        name
+        for name, own in names.items()
+        if (found := _ENDING.search(own)) and own[: found.start()] in stems
+    }
+    copies = {name for name, own in names.items() if any(map(_OF_COPIES.fullmatch, own.split("/")[:-1]))}
+
+    def place(name: str) -> tuple[str, ...]:
+        *folders, file = _ENDING.sub(".", names[name]).split("/")
+        return *(own for own in _subjects(folders) if not _OF_COPIES.fullmatch(own)), file.partition(".")[0]
+
+    originals = {place(name) for name in names.keys() - copies} if copies else set()
+    apart = {name for name in copies if place(name) in originals}
+    return {name for name in photos if _OF_A_PROGRAM.search(name)} | suffixed | apart
+
+
 def folder_labels(photos: Iterable[str]) -> dict[str, str]:
     """By photo, the innermost of its folders that may say what it shows, with what keeps it from others."""
     folders = {name: tuple(name.split("/")[:-1]) for name in photos}
     paths = set(folders.values())
     vehicles = _trains_among_labels(paths)
     subjects = {path: own for path in paths if (own := [path[-1]] if path in vehicles else _subjects(path))}
+    subjects |= _numbers_among_labels(paths, subjects)
     names, models = {own[-1] for own in subjects.values()}, _model_numbers(subjects)
     is_one_store = len(names) == 1 and _PHOTO_WORDS & set(words_of(min(names)))
     if is_one_store or _differ_in_numbers_alone(names):
@@ -68,19 +101,33 @@ def _subjects(folders: Iterable[str]) -> list[str]:
     return [one for one in folders if not all(map(is_storage_word, words_of(one))) and not _DATE.match(one)]
 
 
-def _model_numbers(subjects: Mapping[tuple[str, ...], list[str]]) -> dict[tuple[str, ...], list[str]]:
-    """The 911 of `Porsche/911`. Numbers that count, have zeros in front or are all years only store."""
-    below: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
+def _only_store(numbers: set[str]) -> bool:
+    """They count, have zeros in front or are all years."""
+    counts = numbers == {str(number + 1) for number in range(len(numbers))}
+    return counts or any(one.startswith("0") for one in numbers) or all(map(_YEAR.fullmatch, numbers))
+
+
+def _numbers_among_labels(
+    paths: Collection[Path], subjects: Mapping[Path, list[str]]
+) -> dict[Path, list[str]]:
+    """The `737-300` beside `A320`."""
+    beside = {path[:-1] for path, own in subjects.items() if own == [path[-1]]}
+    numbers = {
+        path
+        for path in paths
+        if path and path[:-1] in beside and not (words_of(path[-1]) or _DATE.match(path[-1]))
+    }
+    return {} if _only_store({path[-1] for path in numbers}) else {path: [path[-1]] for path in numbers}
+
+
+def _model_numbers(subjects: Mapping[Path, list[str]]) -> dict[Path, list[str]]:
+    """The 911 of `Porsche/911`."""
+    below: dict[str, dict[Path, str]] = defaultdict(dict)
     for path, (*_, name) in subjects.items():
-        number = path[path.index(name) + 1] if name in path[:-1] else name
-        if not words_of(number) and not _DATE.match(number):
+        number = path[path.index(name) + 1] if name in path[:-1] else ""
+        if number and not words_of(number) and not _DATE.match(number):
             below[name][path] = number
-
-    def only_store(numbers: set[str]) -> bool:
-        counts = numbers == {str(number + 1) for number in range(len(numbers))}
-        return counts or any(one.startswith("0") for one in numbers) or all(map(_YEAR.fullmatch, numbers))
-
-    models = [own for own in below.values() if not only_store({*own.values()})]
+    models = [own for own in below.values() if not _only_store({*own.values()})]
     return {path: [number] for own in models for path, number in own.items()}
 
 
@@ -94,7 +141,7 @@ def _shared_names(subjects: Collection[list[str]]) -> set[str]:
     return set() if are_sources else shared
 
 
-def _trains_among_labels(paths: Collection[tuple[str, ...]]) -> set[tuple[str, ...]]:
+def _trains_among_labels(paths: Collection[Path]) -> set[Path]:
     """`train` is a vehicle where it stands beside other labels, and beside no other split."""
     children = defaultdict(set)
     for path in paths:
@@ -119,7 +166,9 @@ def _differ_in_numbers_alone(names: Collection[str]) -> bool:
 def _pictures(files: Mapping[str, Location]) -> Files:
     """The photos, and what may be or hold one but cannot be read, so that opening it reports it."""
     photos = {name for name, file in files.items() if is_photo(name, file)}
-    stems = {name.rpartition(".")[0] for name in photos}
+    if made := derived(photos):
+        warnings.warn(f"not captioned, as {DERIVED}: {some_names(made)}", stacklevel=2)
+    stems, photos = {name.rpartition(".")[0] for name in photos}, photos - made
     unread = {name for name in files if suffix_of(name) in UNREAD_SUFFIXES}
     wanted = {*photos, *(name for name in unread if name.rpartition(".")[0] not in stems)}
     return {name: file for name, file in files.items() if name in wanted or is_out_of_reach(file)}

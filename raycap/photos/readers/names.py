@@ -151,9 +151,14 @@ def _spellings(written: str) -> Iterator[Parts]:
         yield (*parts[:-1], parts[-1][prefix.end() :])
 
 
+def folded(name: str) -> str:
+    """Macs store an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _parts(name: str) -> Parts:
     parts: list[str] = []
-    for part in map(str.strip, re.split(r"[/\\]", unicodedata.normalize("NFC", name).casefold())):
+    for part in map(str.strip, re.split(r"[/\\]", folded(name))):
         if part == "..":
             del parts[-1:]
         elif part not in ("", "."):

@@ -3,13 +3,15 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from raycap.files import read_bytes
+from raycap.files import fingerprint, read_bytes
 from raycap.home import local_home
 from raycap.locations import Files, Location, is_out_of_reach
 
+SIDECAR_LIST = "sidecars"
 _FOLDER_MARKS = dict.fromkeys(("config.yaml", "sweep.yaml"), b"format: ")
 _FOLDER_MARKS |= {"evaluation.json": b'{\n "format": ', "raycap-data.json": b"{"}
 """Each starts a file that makes its folder a run, a sweep, an evaluation or a prepared data set."""
@@ -56,9 +58,25 @@ def remember(digest: str) -> None:
             file.write(f"{digest}\n")
 
 
+def remembered() -> set[str]:
+    with suppress(OSError):
+        return set((local_home() / "outputs.txt").read_text().split())
+    return set()
+
+
+def sidecar_digest(name: str, text: str) -> str:
+    """With the file's name, since people write short captions alike."""
+    return fingerprint([name.rpartition("/")[2], text.split()])
+
+
+def own_sidecars(folders: Iterable[Location]) -> set[str]:
+    """The digests of the text files that raycap wrote in these folders, or from this machine."""
+    return remembered().union(
+        *(read_receipt(receipt_of(folder / SIDECAR_LIST)).written for folder in set(folders))
+    )
+
+
 def is_output(file: Location) -> bool:
     """Whether `raycap caption` wrote exactly this."""
-    known = set(read_receipt(receipt_of(file)).written)
-    with suppress(OSError):
-        known.update((local_home() / "outputs.txt").read_text().split())
+    known = remembered().union(read_receipt(receipt_of(file)).written)
     return bool(known) and hashlib.sha256(read_bytes(file)).hexdigest() in known

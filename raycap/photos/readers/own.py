@@ -1,15 +1,19 @@
 """A user's own photos, with whatever describes them: tables, a file for each photo, or their folders."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from math import inf
 
 from raycap.data.images import suffix_of
 from raycap.errors import InputError
 from raycap.files import decode_together, read_bytes, read_lines
 from raycap.locations import Location, is_out_of_reach, location
+from raycap.photos.readers.cells import as_text, labels_in
 from raycap.photos.readers.descriptions import Described, Description, NotUnderstoodError, merged_facts
-from raycap.photos.readers.folders import Folder, folder_labels
+from raycap.photos.readers.folders import DERIVED, Folder, folder_labels
+from raycap.photos.readers.metadata import in_photo
 from raycap.photos.readers.names import (
     PhotoNames,
     is_file_name,
@@ -19,24 +23,28 @@ from raycap.photos.readers.names import (
     split_of_folders,
     words_of,
 )
-from raycap.photos.readers.output import is_output
+from raycap.photos.readers.output import is_output, own_sidecars, sidecar_digest
 from raycap.photos.readers.packed import Packed
 from raycap.photos.readers.rows import check_options, describe
 from raycap.photos.readers.sidecars import (
     SIDECARS,
+    TEXT,
     ClassLists,
     Companions,
+    Sidecar,
     is_shard,
     read_members,
     read_sidecar,
 )
 from raycap.photos.readers.tabular import TABLES, WORKBOOKS, Table, read_annotations
+from raycap.photos.readers.texts import TOLD, kind_of
 from raycap.photos.readers.unused import is_paperwork, unused_notes, why_unused
 from raycap.photos.record import DataSet, Record, Split, some_names
 from raycap.photos.settings import DataSettings
 
 FORMAT = "Own photos"
 _UNRELATED = "no photo has its name, and it names no photo in a format that is read"
+_READ_AT_ONCE = 8
 _LARGEST_TEXT = 100 << 20
 """A larger `.txt` in a folder holds word vectors or the like."""
 
@@ -82,10 +90,11 @@ class _Reader:
             )
         if not self.photos:
             raise self._no_photo()
+        self._add_metadata()
         labels = self._folder_labels()
         self._check_understood(bool(labels))
         records = [self._record(name, labels.get(name)) for name in {**self.photos, **self.described}]
-        self.unused |= why_unused(self.waiting, _UNRELATED, "a mask")
+        self.unused |= why_unused(self.waiting, _UNRELATED, DERIVED)
         notes = self.notes + unused_notes(self.unused)
         return DataSet(FORMAT, str(self.path), records, notes=notes, corrections=self.corrections)
 
@@ -129,16 +138,20 @@ class _Reader:
         places = {name: f"{self.folder.root}/{name}" for name in files}
         contents = (file if isinstance(file, bytes) else read_bytes(file) for file in files.values())
         texts = decode_together(dict(zip(places.values(), contents, strict=True)))
-        kinds, small = Counter[str](), 0
+        ours = own_sidecars(file.parent for file in files.values() if not isinstance(file, bytes))
+        read, kinds, small = dict[str, Sidecar](), Counter[str](), 0
         for name, place in places.items():
             with self._reading(name, companion=True):
-                sidecar = read_sidecar(name, texts[place].text, place, classes)
-                labels = {key for key, area in sidecar.areas.items() if area >= self.settings.min_object_size}
-                for photo in companions.of(name):
-                    self.described[photo].add_captions(sidecar.captions)
-                    self.described[photo].labels |= labels
-                kinds[sidecar.kind] += 1
-                small += len(sidecar.areas) - len(labels)
+                if sidecar_digest(name, texts[place].text) in ours:
+                    self.unused[name] = "raycap wrote it; it counts as yours once you edit it"
+                else:
+                    read[name] = read_sidecar(name, texts[place].text, place, classes)
+        for name, sidecar in (read | self._as_meant(read)).items():
+            labels = {key for key, area in sidecar.areas.items() if area >= self.settings.min_object_size}
+            for photo in companions.of(name):
+                self._add(photo, sidecar.captions, labels, sidecar.is_metadata)
+            kinds[sidecar.kind] += 1
+            small += len(sidecar.areas) - len(labels)
         self.notes += [f"{count:,} {kind} files, one for each photo" for kind, count in kinds.items()]
         if guessed := [name for name, place in places.items() if texts[place].doubt()]:
             self.notes.append(f"{some_names(guessed)}: {texts[places[guessed[0]]].doubt()}")
@@ -147,6 +160,68 @@ class _Reader:
             self.notes.append(f"{name}: the names of the classes")
         if small:
             self.notes.append(f"{small:,} labels are left out, since their boxes are under --min-object-size")
+
+    def _as_meant(self, sidecars: dict[str, Sidecar]) -> dict[str, Sidecar]:
+        """The text files, whose lines may be captions, parts of one, or tags."""
+        by_suffix, meant = defaultdict[str, dict[str, Sequence[str]]](dict), {}
+        for name in (name for name, own in sidecars.items() if own.kind == TEXT):
+            by_suffix[suffix_of(name)][name] = sidecars[name].captions
+        for suffix, files in by_suffix.items():
+            kind = self.settings.text_files
+            if suffix == ".tags" or kind == "auto":
+                kind = "tags" if suffix == ".tags" else kind_of(files.values())
+                if kind != "lines" or any(lines[1:] for lines in files.values()):
+                    others = " or ".join(other for other in TOLD if other != kind)
+                    self.notes.append(
+                        f"{suffix} files: {TOLD[kind]}; --text-files {others} reads them otherwise"
+                    )
+            for name, lines in files.items():
+                captions = list(map(as_text, [" ".join(lines)] if kind == "whole" else lines))
+                tags = dict.fromkeys(labels_in("\n".join(lines)) if kind == "tags" else (), inf)
+                meant[name] = Sidecar("tag", areas=tags) if kind == "tags" else Sidecar("caption", captions)
+        return meant
+
+    def _add(
+        self, photo: str, captions: Sequence[str], labels: Iterable[str], is_metadata: bool = True
+    ) -> None:
+        """A column option's `none` also turns metadata off."""
+        if not (is_metadata and self.settings.caption_column.casefold() == "none"):
+            self.described[photo].add_captions(captions)
+        if not (is_metadata and self.settings.label_column.casefold() == "none"):
+            self.described[photo].labels.update(labels)
+
+    def _add_metadata(self) -> None:
+        """Of the photos that no file gives a caption. A few stray keywords replace no folder's label."""
+        bare = {
+            name: file
+            for name, file in self.photos.items()
+            if not self.described.get(name, Described()).captions
+        }
+        files = {
+            name: file for name, file in bare.items() if not isinstance(file, Packed) and not self.is_one_file
+        }
+        with ThreadPoolExecutor(_READ_AT_ONCE) as threads:
+            found = {
+                name: own
+                for name, own in zip(files, threads.map(in_photo, files.values()), strict=True)
+                if any(own)
+            }
+        tagged = {name for name, own in found.items() if own.labels and not self.described[name].labels}
+        if tagged and 2 * len(tagged) <= len(folder_labels(self.photos)):
+            self.notes.append(
+                f"The keywords inside {some_names(tagged)} are left out, since most photos have none"
+            )
+            tagged = set()
+        for name, own in found.items():
+            self._add(name, own.captions, own.labels if name in tagged else ())
+        described = sum(bool(own.captions) for own in found.values())
+        for count, what, role in (
+            (described, "a description", "caption"),
+            (len(tagged), "keywords", "label"),
+        ):
+            self.notes += [
+                f"{count:,} photos have {what} inside; --{role}-column none leaves that out"
+            ] * bool(count)
 
     def _add_tables(self) -> None:
         names, tables = PhotoNames(self.photos), []
@@ -277,7 +352,7 @@ class _Reader:
     def _no_photo(self) -> InputError:
         if self.is_one_file:
             return InputError(f"{self.path}: no photo lies beside or below it; put it in the photos' folder.")
-        reasons = self.unused | why_unused(self.waiting, "it describes no photo that is here", "a mask")
+        reasons = self.unused | why_unused(self.waiting, "it describes no photo that is here", DERIVED)
         return InputError(
             f"{self.path}: no data set here, since no photo was found in or below it; give the folder "
             f"that holds the photos.{''.join(f' {note}.' for note in unused_notes(reasons)[:3])}"

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 from raycap.errors import InputError
@@ -12,15 +13,23 @@ from raycap.photos.readers.cells import (
     fact_in,
     flag_of,
     is_header,
-    labels_in,
     role_of,
     text_of,
 )
 from raycap.photos.readers.coco import coco_descriptions, is_coco
-from raycap.photos.readers.columns import Columns, choose_columns, content_of, listed, named_columns, photo_of
+from raycap.photos.readers.columns import (
+    Columns,
+    choose_columns,
+    content_of,
+    listed,
+    named_columns,
+    photo_of,
+    photos_of,
+)
 from raycap.photos.readers.descriptions import Description, NotUnderstoodError
 from raycap.photos.readers.entries import Entry
 from raycap.photos.readers.flickr import is_karpathy, karpathy_descriptions
+from raycap.photos.readers.labels import column_labels
 from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
 from raycap.photos.readers.tabular import Row, Table, json_table
 from raycap.photos.record import Split
@@ -60,7 +69,7 @@ def describe(
 def check_options(tables: Sequence[Table], names: PhotoNames, settings: DataSettings) -> list[str]:
     """An option that fits no table is an error, unless it may be meant for a job's other data set."""
     notes = []
-    options = {role: getattr(settings, f"{role}_column") for role in ("photo", "caption", "label")}
+    options = {role: getattr(settings, f"{role}_column") for role in ("photo", "caption", "label", "split")}
     for role, option in options.items():
         if option == AUTO or not tables or any(named_columns(one, option) is not None for one in tables):
             continue
@@ -80,7 +89,7 @@ def _has_other_text(table: Table, names: PhotoNames, settings: DataSettings, rol
     except NotUnderstoodError:
         return True
     gives = {"caption": bool(columns.captions), "label": bool(columns.labels or columns.one_hot)}
-    return any(gives.values()) and not gives[role]
+    return any(gives.values()) and not gives.get(role)
 
 
 def _describe_table(
@@ -91,14 +100,23 @@ def _describe_table(
     columns = choose_columns(table, names, settings, expected, facts)
     _check_has_text(table, columns, names, settings, expected)
     notes = [*table.notes, *columns.notes]
-    descriptions, nameless, cut = [], [], []
+    descriptions, nameless, cut, pairs = [], [], [], []
+    fitted = [row._replace(cells=_fitted(table, columns, row)) for row in table.rows]
+    photos, labels = [photo_of(row.cells[columns.photo]) for row in fitted], [list[str]() for _ in fitted]
+    for place in columns.labels:
+        cells = [row.cells[place] for row in fitted]
+        found, note = column_labels(table.columns[place], cells, photos, settings.label_separator)
+        labels, notes = list(map(add, labels, found)), notes + [note] * bool(note)
     last = max((*columns.captions[:1], *columns.labels[:1], *columns.one_hot), default=0)
-    for row in table.rows:
-        description = _describe_row(table, columns, row)
-        if 1 < len(row.cells) <= last:
+    for typed, row, own in zip(table.rows, fitted, labels, strict=True):
+        description, shown = _describe_row(table, columns, row, own), photos_of(row.cells[columns.photo])
+        if 1 < len(typed.cells) <= last:
             cut.append(row.place)
-        if description.photo:
-            descriptions.append(description)
+        if shown[1:] and description.captions and not isinstance(row.cells[columns.photo], str):
+            pairs.append(row.place)
+        elif description.photo:
+            others = (description._replace(photo=photo_of(one), content=content_of(one)) for one in shown[1:])
+            descriptions += [description, *(one for one in others if one.photo)]
         elif description.captions:
             raise InputError(f"{table.path}, {row.place}: names no photo; fill it in, or remove the row.")
         elif description.labels:
@@ -106,6 +124,7 @@ def _describe_table(
     unlabelled = _without_labels(descriptions) if columns.labels else []
     for places, what in (
         (cut, f"too few cells, so a {table.separator!r} may be missing and text lost"),
+        (pairs, "one text for several photos, so left out"),
         (nameless, "labels but no photo, so left out"),
         (unlabelled, f"no label under {listed(table, columns.labels)}; fill in any that a row above implies"),
     ):
@@ -146,10 +165,9 @@ def _check_has_text(
     )
 
 
-def _describe_row(table: Table, columns: Columns, row: Row) -> Description:
-    cells = _fitted(table, columns, row)
-    labels = [label for place in columns.labels for label in labels_in(cells[place])]
-    labels += [table.columns[place] for place in columns.one_hot if flag_of(cells[place])]
+def _describe_row(table: Table, columns: Columns, row: Row, labels: list[str]) -> Description:
+    cells = row.cells
+    labels = labels + [table.columns[place] for place in columns.one_hot if flag_of(cells[place])]
     content = content_of(cells[columns.photo])
     photo = photo_of(cells[columns.photo])
     if content is not None and not photo:
@@ -181,7 +199,10 @@ def _fitted(table: Table, columns: Columns, row: Row) -> list[Any]:
 
 def _split(text: str, table: Table, row: Row) -> Split | None:
     if text and not split_named(text):
-        raise InputError(f"{table.path}, {row.place}: unknown split {text!r}; use train, val or test.")
+        raise InputError(
+            f"{table.path}, {row.place}: unknown split {text!r}; "
+            "use train, val or test, or give --split-column none."
+        )
     return split_named(text)
 
 

@@ -15,11 +15,16 @@ from raycap.files import numbered_lines, parse_json, read_lines, read_yaml
 from raycap.locations import Location
 from raycap.photos.readers.cells import captions_in, is_number, labels_in, rank
 from raycap.photos.readers.descriptions import NotUnderstoodError
-from raycap.photos.readers.names import without_suffix
+from raycap.photos.readers.metadata import from_fields
+from raycap.photos.readers.names import folded, without_suffix
 from raycap.photos.readers.packed import Packed, packing
 from raycap.photos.record import key_of
+from raycap.photos.xmp import Xmp
 
-SIDECARS = (".txt", ".caption", ".xml", ".json")
+SIDECARS = (".txt", ".caption", ".tags", ".xml", ".json", ".xmp")
+_OF_TAKEOUT = re.compile(r"(\.[a-z0-9]+)(?:\.(?:s[a-z-]*)?)?(\(\d+\))?\.json$")
+"""`a.jpg.supplemental-metadata(1).json`, cut anywhere, is for `a(1).jpg`."""
+TEXT = "text"
 _TAR_MARK = slice(257, 262)
 _CLASS_LIST = re.compile(r"(_?classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
 
@@ -30,6 +35,7 @@ class Sidecar(NamedTuple):
     captions: Sequence[str] = ()
     areas: Mapping[str, float] = {}
     """By label, the share of the photo that its boxes cover."""
+    is_metadata: bool = False
 
 
 class Companions:
@@ -40,10 +46,12 @@ class Companions:
         self._beside: dict[str, list[str]] = defaultdict(list)
         for name in self._photos:
             for spelling in {name, without_suffix(name)}:
-                self._beside[spelling.casefold()].append(name)
+                self._beside[folded(spelling)].append(name)
 
     def of(self, name: str) -> list[str]:
-        stem = name.rpartition(".")[0].casefold()
+        stem = folded(name).rpartition(".")[0]
+        if stem not in self._beside:
+            stem = _OF_TAKEOUT.sub(r"\2\1.json", folded(name)).rpartition(".")[0]
         if stem in self._beside:
             return self._beside[stem]
         # dogs/1.txt says nothing of cats/1.jpg, so only a folder without photos may be left out.
@@ -63,7 +71,7 @@ class Companions:
 
     @cached_property
     def _folders(self) -> set[str]:
-        return {folder for name in self._photos for folder, _ in _shortenings(name.casefold())}
+        return {folder for name in self._photos for folder, _ in _shortenings(folded(name))}
 
 
 def _shortenings(name: str) -> Iterator[tuple[str, str]]:
@@ -113,6 +121,11 @@ def read_sidecar(name: str, text: str, place: str, classes: ClassLists) -> Sidec
     suffix = suffix_of(name)
     if suffix == ".xml":
         return _voc(text, place)
+    if suffix == ".xmp":
+        try:
+            return _of_metadata("XMP", Xmp(text, place).fields())
+        except InputError as error:
+            raise NotUnderstoodError(place, str(error).removeprefix(f"{place}: ").rstrip(".")) from None
     if suffix == ".json":
         return _json(text, place)
     lines = [(number, line.strip()) for number, line in numbered_lines(text)]
@@ -122,7 +135,7 @@ def read_sidecar(name: str, text: str, place: str, classes: ClassLists) -> Sidec
         return _yolo(name, lines, place, classes)
     if any(_is_mostly_numbers(line) for _, line in lines):
         raise NotUnderstoodError(place, "holds numbers that are no YOLO boxes; convert them to YOLO or VOC")
-    return Sidecar("caption", [line for _, line in lines])
+    return Sidecar(TEXT, [line for _, line in lines])
 
 
 def _is_box(line: str) -> bool:
@@ -178,11 +191,21 @@ def _number(element: ElementTree.Element, path: str) -> float:
     return float(text) if is_number(text) else math.nan
 
 
+def _of_metadata(kind: str, fields: Mapping[str, object]) -> Sidecar:
+    captions, labels = from_fields(fields)
+    return Sidecar(kind, captions, dict.fromkeys(labels, math.inf), is_metadata=True)
+
+
 def _json(text: str, place: str) -> Sidecar:
     """Only plainly named keys count, since photo libraries keep all sorts of things in such files."""
     fields = parse_json(text, place)
+    fields = fields[0] if isinstance(fields, list) and len(fields) == 1 else fields
     items = fields.items() if isinstance(fields, dict) else ()
-    captions = [one for key, value in items if rank(key, "caption") in (0, 1) for one in captions_in(value)]
+    if items and not fields.keys().isdisjoint(("SourceFile", "photoTakenTime")):
+        return _of_metadata("ExifTool" if "SourceFile" in fields else "Google Takeout", fields)
+    captions = [
+        one for key, value in items if rank(key, "caption") in (0, 1, 2) for one in captions_in(value)
+    ]
     cells = [value for key, value in items if rank(key, "label") == 0 or key == "shapes"]
     labels = [label for cell in cells for label in labels_in(cell) if not is_number(label)]
     if not captions and not labels:

@@ -1,5 +1,7 @@
 """The one way to read a user's table: CSV with any usual separator, JSON, JSON Lines or Parquet."""
 
+import csv
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -9,20 +11,23 @@ from typing import Any, NamedTuple
 from raycap.errors import InputError
 from raycap.files import decode, numbered_lines, parse_json, read_bytes, unguarded
 from raycap.locations import Location
-from raycap.photos.readers.cells import is_header, role_of
+from raycap.photos.readers.cells import fact_in, is_header, rank, role_of
+from raycap.photos.readers.chats import is_chat, photos_in
 from raycap.photos.readers.coco import OUTLINES
 from raycap.photos.readers.delimited import find_layout, lines_of, split_rows
 from raycap.photos.readers.descriptions import NotUnderstoodError
 from raycap.photos.readers.entries import Entry
 from raycap.photos.readers.flickr import TOKEN_LINE, token_lines
+from raycap.photos.readers.metadata import DESCRIPTIONS, KEYWORDS, field_name, from_fields
 from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
 from raycap.photos.readers.packed import Packer, packing
 
 _ROWS_AT_ONCE = 16
+_TOP_OF_A_SHEET = 20_000
 TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".token")
 JSON_LINES = (".jsonl", ".ndjson")
 TABLES = (*TEXT_TABLES, ".json", *JSON_LINES, ".parquet")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 class Row(NamedTuple):
@@ -49,7 +54,7 @@ def read_annotations(path: Location, names: PhotoNames) -> Table | Entry:
     """A table, or a JSON document that may be one. `names` shows where an unusual table's rows begin."""
     suffix = path.suffix.lower()
     if suffix in WORKBOOKS:
-        raise NotUnderstoodError(path, "is a workbook; save its sheet as CSV")
+        return _workbook_table(path, names)
     if suffix == ".parquet":
         return _parquet_table(path)
     content = read_bytes(path)
@@ -71,6 +76,48 @@ def read_annotations(path: Location, names: PhotoNames) -> Table | Entry:
     else:
         table = _delimited_table(path, text, names)
     table.notes += filter(None, [decoded.doubt()])
+    return table
+
+
+def _workbook_table(path: Location, names: PhotoNames) -> Table:
+    """The first sheet that names photos, read as if it had been saved as CSV."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    texts = {}
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
+        for sheet in book.sheet_names:
+            rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+            csv.writer(text := io.StringIO()).writerows(
+                [cell if isinstance(cell, str) else fact_in(cell) for cell in row] for row in rows
+            )
+            texts[sheet] = text.getvalue()
+    except CalamineError as error:
+        raise NotUnderstoodError(path, f"cannot be opened ({error}); save its sheet as CSV") from None
+
+    def names_photos(text: str) -> bool:
+        cells = re.split(r"[,\r\n]", text[:_TOP_OF_A_SHEET])
+        return any(is_file_name(cell) or (cell and names.candidates(cell)[0]) for cell in cells)
+
+    first, *others = [sheet for sheet, text in texts.items() if names_photos(text)] or list(texts)[:1]
+    table = _delimited_table(path, texts[first], names)
+    table.notes += [f"only the sheet {first} is read; save {', '.join(others)} as a file too"] * bool(others)
+    return table
+
+
+def _of_exiftool(table: Table) -> Table:
+    """Its several descriptions and lists of keywords become one of each."""
+    if "SourceFile" not in table.columns:
+        return table
+    kept = [
+        at
+        for at, name in enumerate(table.columns)
+        if field_name(name) not in (*DESCRIPTIONS, *KEYWORDS, "filename")
+    ]
+    for row in table.rows:
+        found = from_fields(dict(zip(table.columns, row.cells, strict=False)))
+        row.cells[:] = [*found, *(row.cells[at] if at < len(row.cells) else None for at in kept)]
+    table.columns = ["caption", "keywords", *(table.columns[at] for at in kept)]
     return table
 
 
@@ -109,7 +156,7 @@ def _delimited_table(path: Location, text: str, names: PhotoNames) -> Table:
         # A cell that starts with a space goes on with the sentence before it.
         width = max((sum(bool(cell[:1].strip()) for cell in row.cells) for row in rows), default=0)
         header = [str(number + 1) for number in range(max(width, 2))]
-    return Table(path, header, rows, layout.header is not None, layout.separator)
+    return _of_exiftool(Table(path, header, rows, layout.header is not None, layout.separator))
 
 
 def json_table(document: Entry) -> Table:
@@ -122,6 +169,12 @@ def json_table(document: Entry) -> Table:
     elif isinstance(value, list) and value and all(isinstance(cells, list) for cells in value):
         rows = [Row(entry.place, entry.value) for entry in document.entries()]
         table = Table(path, [str(at + 1) for at in range(max(map(len, value)))], rows, has_header=False)
+    elif "photoTakenTime" in fields:  # Google Takeout shortened the file's name
+        table = _from_objects(
+            path, [("top level", {"image": fields.get("title"), "caption": fields.get("description")})]
+        )
+    elif isinstance(fields.get("labels"), dict) and fields.keys() <= {"labels", "classes"}:
+        table = _of_fiftyone(path, fields["labels"], dict(enumerate(fields.get("classes") or ())))
     elif is_header(fields) and all(isinstance(cells, list | dict) for cells in fields.values()):
         table = _from_columns(path, fields)
     elif lists and all(map(split_named, lists)):
@@ -136,6 +189,15 @@ def json_table(document: Entry) -> Table:
         raise NotUnderstoodError(path, problem, about_photos=bool(lists))
     table.notes += filter(None, [document.doubt])
     return table
+
+
+def _of_fiftyone(path: Location, labels: dict[str, Any], classes: dict[int, Any]) -> Table:
+    def named(value: Any) -> Any:
+        value = value.get("label") if isinstance(value, dict) else value
+        return classes.get(value, value) if isinstance(value, int) else value
+
+    cells = {key: list(map(named, own if isinstance(own, list) else [own])) for key, own in labels.items()}
+    return Table(path, ["image", "labels"], [Row(repr(key), [key, own]) for key, own in cells.items()])
 
 
 def _all_objects(values: list[Any]) -> bool:
@@ -177,11 +239,17 @@ def _json_lines(path: Location, text: str) -> Iterator[tuple[str, dict[str, Any]
 def _from_objects(path: Location, objects: list[tuple[str, dict[str, Any]]]) -> Table:
     flat = [(place, dict(_fields(values))) for place, values in objects]
     columns = list(dict.fromkeys(name for _, values in flat for name in values))
-    return Table(path, columns, [Row(place, list(map(values.get, columns))) for place, values in flat])
+    return _of_exiftool(
+        Table(path, columns, [Row(place, list(map(values.get, columns))) for place, values in flat])
+    )
 
 
 def _fields(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """An object that merely groups fields gives a column for each, such as `data.image`."""
+    if shown := [photo for value in values.values() if is_chat(value) for photo in photos_in(value)]:
+        values = values | {next((name for name in values if rank(name, "photo") == 0), "image"): shown}
+    if isinstance(history := values.get("history"), list) and history and isinstance(history[0], list):
+        values = values | {name: history[0][-1:] for name in ("response", "output") if name in values}
     for name, value in values.items():
         if isinstance(value, dict) and "bytes" not in value and role_of(name) not in ("caption", "label"):
             yield from ((f"{name}.{inner}", item) for inner, item in value.items())

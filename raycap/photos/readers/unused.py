@@ -10,9 +10,9 @@ from raycap.photos.readers.sidecars import SIDECARS
 from raycap.photos.readers.tabular import TABLES, WORKBOOKS
 from raycap.photos.record import some_names
 
-_ANNOTATIONS = {*TABLES, *SIDECARS, *WORKBOOKS, ".yaml", ".yml", ".names", ".labels", ".cls", ".tags", ".xmp"}
+_ANNOTATIONS = {*TABLES, *SIDECARS, *WORKBOOKS, ".yaml", ".yml", ".names", ".labels", ".cls"}
 _ARCHIVES = (".zip", ".7z", ".rar", ".gz", ".tar", ".tgz")
-_STORES = (".pkl", ".pickle", ".mat", ".h5", ".arrow", ".tfrecord", ".db", ".sqlite")
+_STORES = (".pkl", ".pickle", ".mat", ".h5", ".arrow", ".tfrecord", ".db", ".sqlite", ".numbers")
 _NOT_OPENED = dict.fromkeys(UNREAD_SUFFIXES, UNREAD_REASON)
 _NOT_OPENED |= dict.fromkeys(_ARCHIVES, "an archive; unpack it")
 _NOT_OPENED |= dict.fromkeys(_STORES, "this format is not read; export its annotations as CSV or JSON")
