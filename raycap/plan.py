@@ -300,7 +300,7 @@ class TrainPlan:
             use = "link photos to the captioned ones"
             use += f"; {_MOST_LINKED:,} are taken" * (len(self.bare) > _MOST_LINKED)
         else:
-            use = "are not used" + ": a base learns too little from its own captions" * bool(settings.base)
+            use = "are not used" + ": a base's loop is slow, with no gain shown" * bool(settings.base)
             use += ". They can teach with --learn-from or --pick"
         return lines + [f"Unlabelled: {len(self.bare):,} photos {use}"] * bool(self.bare)
 

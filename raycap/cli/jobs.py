@@ -97,7 +97,7 @@ def prepare(arguments: Namespace) -> None:
     from raycap.papers.turbo import small_view
 
     small = small_view(settings) if isinstance(settings, TurboSettings) else None
-    photos = [one for one in table.photos if one.split != "test" and (one.captions or not small)]
+    photos = [one for one in table.photos if one.split != "test"]
     store_features(settings, photos, small)
     if out:
         print(f"Prepared: {out}")

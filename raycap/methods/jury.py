@@ -23,7 +23,7 @@ from raycap.photos.shards import Shards, column
 from raycap.text.tokenizer import tokenize
 
 _CROWD = 5000  # photos that show how well a written caption usually fits
-_OF_PICTURES = 1 / 3  # their cosines lie that much further apart than those of texts with pictures
+_OF_PICTURES = 1 / 6  # their cosines lie that much further apart than those of texts with pictures
 Fit = Callable[[Sequence[str], Batch], Tensor]
 """Draws each text, and gives the logit of its weight: how well the drawing fits the batch's one photo."""
 

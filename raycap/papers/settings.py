@@ -136,7 +136,7 @@ class TurboSettings(LoopSettings, PaperSettings):
     draws: str = "pixels"
     """The drawing model. `pixels` trains an AttnGAN. The others are frozen, and bring defaults of their own:
     `features` for the backbone's, a SigLIP or CLIP model, or a text-to-image pipeline of diffusers."""
-    picks: PickSettings = PickSettings(samples=16)
+    picks: PickSettings = PickSettings(temperature=0.6)
     """The proposals for each photo, and the votes on them."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""

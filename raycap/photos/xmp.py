@@ -44,9 +44,10 @@ class Xmp:
 
     def fields(self) -> dict[str, Any]:
         """Under ExifTool's names."""
-        single = {
-            name: "".join(self._values(name)[:1]) for name in (_DESCRIPTION, _ALT_TEXT, _DIGEST, _NAMES)
-        }
+        single = {name: "".join(self._values(name)[:1]) for name in (_ALT_TEXT, _DIGEST, _NAMES)}
+        # A person's translation comes before the caption that raycap wrote.
+        texts = sorted(self._values(_DESCRIPTION), key=lambda text: digest_of(text) == single[_DIGEST])
+        single[_DESCRIPTION] = "".join(texts[:1])
         return single | {_KEYWORDS: self._values(_KEYWORDS)}
 
     def described(self, caption: str, names: Sequence[str], overwrite: bool) -> bytes:

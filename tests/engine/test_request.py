@@ -5,7 +5,7 @@ from raycap.engine.request import Request, setting_fields
 from raycap.errors import InputError
 from raycap.methods.settings import TrainSettings
 from raycap.papers import reading
-from raycap.papers.presets import FEATURE_PRESETS, PRESETS, PS3_PRESETS
+from raycap.papers.presets import FROZEN_PRESETS, PRESETS, PS3_PRESETS
 from raycap.papers.settings import PretrainSettings, PS3Settings, TurboSettings
 from raycap.runs.folder import RunFolder
 from raycap.settings import flatten
@@ -48,7 +48,7 @@ def test_every_setting_is_described_and_every_preset_entry_is_a_setting():
     assert {name for preset in PRESETS.values() for name in flatten(preset)} <= dict(fields).keys()
     for kind, presets in (
         (PS3Settings, PS3_PRESETS),
-        (TurboSettings, FEATURE_PRESETS),
+        (TurboSettings, FROZEN_PRESETS),
     ):
         assert {name for preset in presets.values() for name in flatten(preset)} <= dict(
             setting_fields(kind)

@@ -146,7 +146,7 @@ def test_it_learns_the_proposals_that_the_votes_rank_first(photos, tmp_path, wat
         jurors = [files[name] for name in column(jury.panel.jurors, "id")]
         seen = F.normalize(embedded(photos / family, ["a"], [*pictures, files[names[at]], *jurors])[2])
         seen = F.normalize(seen - seen[5:].mean(dim=0))
-        own_fits = 3 * seen[:4] @ seen[4]
+        own_fits = 1.5 * seen[:4] @ seen[4]
         torch.testing.assert_close(jury.fit(texts, batch[0]), own_fits, atol=0.05, rtol=0)
     votes = cider(texts, written, groups)
     weights = own_fits.softmax(dim=0)
@@ -174,7 +174,7 @@ def test_a_pipeline_draws_each_text_from_the_same_noise(photos):
 def test_without_a_text_side_a_caption_weighs_as_much_as_its_photo_is_like_this_one(
     photos, tmp_path, watched
 ):
-    local.run("train", options(photos) | {"no_control": True, "picks.sharpness": 3000}, tmp_path / "run")
+    local.run("train", options(photos) | {"no_control": True, "picks.sharpness": 6000}, tmp_path / "run")
     jury, _, batch, _ = watched[0][0]
     captions = dict(zip(column(jury.panel.jurors, "id"), column(jury.panel.jurors, "captions"), strict=True))
     jury.usual_fit.zero_()

@@ -121,12 +121,13 @@ def test_the_reading_of_text_files_is_told_and_can_be_chosen(tmp_path):
     ("cell", "text"),
     [
         ("<p>A <b>red</b> fox.</p><p>Tom &amp; Jerry&#39;s.</p>", "A red fox. Tom & Jerry's."),
+        ("<p>A&nbsp;red\xa0fox.\0</p>", "A red fox."),
         ("A fox.<br/>An owl.<style>p {}</style>", "A fox. An owl."),
         ("1 < 2 > 0 & R&D <script> &copy", "1 < 2 > 0 & R&D <script> &copy"),
     ],
 )
 def test_html_is_read_as_its_text(tmp_path, cell, text):
-    assert said(write(tmp_path, "a.jpg", {"t.json": [{"image": "a.jpg", "caption": cell}]})) == {
+    assert said(write(tmp_path, "a.jpg", {"t.jsonl": [{"image": "a.jpg", "caption": cell}]})) == {
         "a.jpg": text
     }
 

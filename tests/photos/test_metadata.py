@@ -72,7 +72,7 @@ def test_a_cameras_description_is_no_caption(tmp_path):
         "  ",
         "Created with GIMP",
     ]
-    real = ["A camera on a table", "Rome", "HARBOUR AT DAWN", "A PICTURE OF THE MAYOR"]
+    real = ["A camera on a table", "Rome", "Boeing747", "HARBOUR AT DAWN", "A PICTURE OF THE MAYOR"]
     for number, text in enumerate(junk + real):
         described(tmp_path, f"{number}.jpg", text)
     assert sorted(filter(None, said(tmp_path).values())) == sorted(real)

@@ -95,7 +95,7 @@ def is_number(text: str) -> bool:
 
 
 def captions_in(value: Any) -> list[str]:
-    return list(filter(None, map(as_text, _texts(_unpacked(value), "caption"))))
+    return list(filter(None, map(as_text, _texts(unpacked(value), "caption"))))
 
 
 def as_text(text: str) -> str:
@@ -114,7 +114,7 @@ def fact_in(value: Any) -> str:
 
 def labels_in(value: Any) -> list[str]:
     """An item of a list is one label. Plain text may hold several, with separators outside brackets."""
-    value = _unpacked(value)
+    value = unpacked(value)
     if isinstance(value, str):
         is_path = _TAXON_PATH.match(value := as_text(value))
         pieces = _LABEL.findall(re.sub(r"^\[(.*)\]$", r"\1", value.strip(), flags=re.DOTALL))
@@ -143,7 +143,7 @@ def _answers(fields: dict[Any, Any], role: Role) -> list[Any]:
     return [value for key, value in fields.items() if rank(str(key), role) is not None or inner(str(key))]
 
 
-def _unpacked(value: Any) -> Any:
+def unpacked(value: Any) -> Any:
     """A list or an object that was saved as text, by JSON, Python or NumPy."""
     if not isinstance(value, str) or not (text := value.strip()).startswith(("[", "{", "(")):
         return value

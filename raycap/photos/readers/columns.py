@@ -18,6 +18,7 @@ from raycap.photos.readers.cells import (
     rank,
     role_of,
     text_of,
+    unpacked,
 )
 from raycap.photos.readers.descriptions import NotUnderstoodError
 from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
@@ -201,8 +202,7 @@ def _unclear_photo(table: Table, why: str) -> InputError:
 
 def photos_of(cell: Any) -> list[Any]:
     """Chats keep their photos in a list, and shops put separators between them."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        return list[Any](labels_in(cell))
+    cell = unpacked(cell) if isinstance(cell, str) and cell.startswith("[") else cell
     parts = re.split(r"\s*[,;|\n]\s*", cell.strip()) if isinstance(cell, str) else []
     return (
         cell if isinstance(cell, list) else parts if parts[1:] and all(map(is_file_name, parts)) else [cell]

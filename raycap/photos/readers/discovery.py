@@ -140,7 +140,7 @@ def _left_over(root: Location, raw: DataSet) -> list[str]:
 
 
 def _checked(record: Record, source: str) -> Record:
-    """Without its empty captions, and with accents stored in one way."""
+    """Without its empty captions, and with accents and spaces stored in one way."""
     lengths = [len(tokenize(caption)) for caption in record.captions]
     if max(lengths, default=0) > MAX_CAPTION_WORDS:
         raise InputError(
@@ -150,7 +150,7 @@ def _checked(record: Record, source: str) -> Record:
     if _HALF_CHARACTER.search("".join((record.id, *record.captions, *record.labels, *record.facts))):
         raise InputError(f"{source}: a name or text of image {record.id!a} is not valid Unicode; retype it.")
     captions = (unicodedata.normalize("NFC", caption) for caption in compress(record.captions, lengths))
-    return replace(record, captions=tuple(captions))
+    return replace(record, captions=tuple(own.replace("\xa0", " ").replace("\0", "") for own in captions))
 
 
 def _first_of_each_split(records: list[Record], limit: int) -> list[Record]:

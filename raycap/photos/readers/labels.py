@@ -61,13 +61,8 @@ def _without_paths(labels: Sequence[list[str]]) -> list[list[str]]:
     short = {
         label: next((end for end in own if len(ending[end]) < 2), own[-1]) for label, own in ends.items()
     }
-    parents = {
-        label: {other for other in own if _STEP.match(label.removeprefix(other))}
-        for own in labels
-        for label in own
-        if paths[label][1:]
-    }
-    return [
-        [short[label] for label in own if not any(label in parents.get(one, ()) for one in own)]
-        for own in labels
-    ]
+
+    def is_parent(label: str, others: list[str]) -> bool:
+        return any(paths[one][: len(paths[label])] == paths[label] != paths[one] for one in others)
+
+    return [[short[label] for label in own if not is_parent(label, own)] for own in labels]

@@ -19,7 +19,7 @@ _EXIF_DESCRIPTION, _EXIF_MAKE, _EXIF_MODEL, _EXIF_KEYWORDS = 270, 271, 272, 4009
 _IPTC_CAPTION, _IPTC_KEYWORDS = (2, 120), (2, 25)
 _BY_A_MACHINE = re.compile(
     r"[A-Z0-9 .,_<>()-]*(DIGITAL (STILL )?CAMERA|\bDSC|CAMERA PICTURES|DIGIMAX)[A-Z0-9 .,_<>()-]*"
-    r"|[!-~]*[\\_0-9][!-~]*|dav|sdr|[a-z]?hdr|cof|mde|ptr|rbt|edf|oznor"
+    r"|[!-~]*([\\_][!-~]*|\.(JPE?G|jpe?g))|(IMG|DSC[FN]?|P)[0-9]{4,}|dav|sdr|[a-z]?hdr|cof|mde|ptr|rbt|edf|oznor"
     r"|(?i:default|untitled|screenshot|my beautiful picture|samsung( csc)?|(created|processed) with .*)"
 )
 """Such as OLYMPUS DIGITAL CAMERA, a phone's `dav`, or a file's name."""

@@ -63,7 +63,7 @@ def read_annotations(path: Location, names: PhotoNames) -> Table | Entry:
     except InputError as error:
         raise NotUnderstoodError(path, _reason(error, path), about_photos=suffix != ".txt") from None
     text = decoded.text
-    if suffix in JSON_LINES or _is_json_lines(text):
+    if (suffix in JSON_LINES and not text.lstrip().startswith("[")) or _is_json_lines(text):
         table = _from_objects(path, list(_json_lines(path, text)))
     elif suffix == ".json" or re.match(r'\s*(\[\s*)?\{\s*"', text):
         try:
