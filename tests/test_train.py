@@ -68,7 +68,10 @@ def adapted(photos):
 
 
 def test_one_run_uses_all_three_kinds_and_the_report_says_what_each_added(small):
-    assert trained(small) == ["xe", "ps3", "final", "no_unlabelled", "baseline_ps3", "baseline"]
+    assert trained(small) == [
+        *("xe", "ps3", "scst", "picks_1", "final", "no_unlabelled_picks_1", "no_unlabelled"),
+        *("baseline_ps3", "baseline_scst", "baseline_picks_1", "baseline"),
+    ]
     sources = {name: {source.name for source in own.stage.sources} for name, own in small.plan.stages.items()}
     assert sources["final"] == {"captioned", "labelled", "unlabelled"}
     assert sources["no_unlabelled"] == {"captioned", "labelled"}
@@ -94,7 +97,8 @@ def test_the_users_model_is_there_before_any_control_trains_and_no_control_skips
     seen, options = [], SMALL | {"data": kinds(photos)["data"], "unlabelled": kinds(photos)["unlabelled"]}
     alone = local.run("train", options | {"no_control": True}, tmp_path / "run")
     assert list(alone.scores) == ["look_up", "final"] and "No control shows" in alone.text
-    assert trained(local.run("train", options, tmp_path / "run", listen=listen)) == ["baseline"] and seen
+    again = local.run("train", options, tmp_path / "run", listen=listen)
+    assert trained(again) == ["baseline_picks_1", "baseline"] and seen
 
 
 def test_inspect_prints_the_plan_that_train_prints(photos, capsys):

@@ -12,7 +12,7 @@ from typing import cast
 from raycap.cli.jobs import JOBS
 from raycap.cli.options import Commands, Parser, add_command, add_settings, positive, request
 from raycap.engine.launch import with_networks
-from raycap.engine.request import option_name
+from raycap.engine.request import Request, option_name
 from raycap.errors import InputError, TrainingError
 from raycap.files import fingerprint, write_text
 from raycap.home import home, lasting_path
@@ -75,8 +75,8 @@ def table(arguments: argparse.Namespace) -> None:
 
     runs, commands = chosen.runs(path.parent, range(first, first + options.seeds)), []
     for run in (run for own in runs.values() for run in own):
-        own = replace(asked, options=asked.options | {"seed": run.seed}, config=str(run.config))
         folder = RunFolder(out / run.name)
+        own = Request(asked.options | {"seed": run.seed}, str(run.config), str(folder.path))
         settings = read(own, cast(type[PaperSettings], kind)).settings
         if folder.config.is_file():  # which has the revisions of its networks
             settings = with_networks(settings, own)

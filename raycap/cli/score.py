@@ -7,6 +7,7 @@ from argparse import Namespace
 from raycap.cli.options import Commands, add_column_options, add_command, column_settings, positive
 from raycap.errors import InputError
 from raycap.locations import location
+from raycap.runs.folder import LOOK_UP
 
 
 def add_commands(commands: Commands) -> None:
@@ -18,7 +19,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--no-java", action="store_true", help="Leave out METEOR and SPICE.")
     parser = add_command(commands, "compare", compare)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Run folders on the same validation images.")
-    parser.add_argument("--against", metavar="MODEL", help="The reference. By default the first row.")
+    parser.add_argument("--against", metavar="MODEL", help="The reference. By default the first trained one.")
     parser.add_argument("--data", help="The runs' data, if it has moved.")
     parser.add_argument("--half", type=int, choices=(1, 2), help="Of the images: choose on 1, and report 2.")
     parser.add_argument("--resamples", type=positive, default=2000, help="Of the bootstrap. [2000]")
@@ -53,7 +54,7 @@ def compare(arguments: Namespace) -> None:
 
     runs = [FinishedRun.read(location(run)) for run in arguments.runs]
     models = tallies_by_model(runs, arguments.data, arguments.half)
-    reference = arguments.against or next(iter(models))
+    reference = arguments.against or min(models, key=lambda name: name.endswith(LOOK_UP))
     if reference not in models:
         raise InputError(f"--against: there is no model {reference}; choose from {', '.join(models)}.")
     rows = differences(models, reference, arguments.resamples)

@@ -147,7 +147,7 @@ def test_two_jobs_at_once_share_one_store(unbroken):
 
 def test_offline_em_stores_its_rounds_and_the_table_has_seven_rows(unbroken):
     metrics = read_json(unbroken / "ps3/metrics.json")
-    assert len(metrics) == 7 and list(metrics)[::2] == [
+    assert metrics.pop("look_up") and len(metrics) == 7 and list(metrics)[::2] == [
         "baseline",
         "ps3",
         "baseline_cbs_true",

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from dataclasses import replace
 
 import pytest
 import torch
@@ -159,7 +158,7 @@ def test_the_plan_leaves_out_bare_photos_that_cannot_pay(tmp_path):
             (tmp_path / f"{number}.txt").write_text(f"A {'x' * number}y shape on a {'z' * number}y wall.")
     plan = TrainPlan.of(Request({"data": str(tmp_path)}))
     assert not plan.unlabelled and any("6 photos are not used" in line for line in plan.lines())
-    assert replace(plan, settings=plan.settings.model_copy(update={"base": None})).unlabelled
+    assert TrainPlan.of(Request({"data": str(tmp_path), "base": "none"})).unlabelled
 
 
 @pytest.mark.slow

@@ -50,6 +50,5 @@ def test_true_drawings_teach_colours_and_shapes_that_the_votes_alone_do_not(tmp_
         turbo, "Panel", type("Drawing", (), {"of": lambda *own: replace(Panel.of(*own), drawer=Renderer())})
     )
     scores = local.run("turbo", OPTIONS, tmp_path / "drawn").scores
-    print(votes_alone, scores)
     assert scores["turbo"]["CIDEr"] > 1.1 * scores["baseline"]["CIDEr"]
     assert scores["turbo"]["colour_and_shape"] > votes_alone["colour_and_shape"] + 0.05

@@ -98,7 +98,7 @@ def test_the_scenes_hide_captions_unless_the_control_is_to_have_no_loop(options,
 
 
 @pytest.mark.slow
-def test_a_frozen_pipeline_draws_for_the_papers_job(tmp_path):
+def test_a_frozen_pipeline_draws_for_the_papers_job(tmp_path, capsys):
     tiny_bases.write_pipeline(tmp_path / "sd")
     options = tiny.OPTIONS | {"draws": str(tmp_path / "sd"), "max_images": 8, "xe.steps": 2, "turbo.steps": 1}
     result = local.run("turbo", options, tmp_path / "run")
@@ -107,6 +107,8 @@ def test_a_frozen_pipeline_draws_for_the_papers_job(tmp_path):
         and "With the 4 unlabelled photos" in result.text
     )
     assert TrainedModel.load(tmp_path / "run").painter is None
+    main(["compare", str(tmp_path / "run"), "--resamples=10"])
+    assert "Differences are from baseline." in capsys.readouterr().err
 
 
 def test_keeping_every_caption_shares_the_supervised_pre_training(tmp_path):

@@ -88,6 +88,6 @@ def test_a_value_stays_text_in_the_table(tmp_path):
 
 
 def test_a_range_gives_whole_numbers_only_to_a_setting_that_takes_no_others():
-    ranges = {"control_learning_rate": {"low": 1e-4, "high": 1e-3}, "captioned": {"low": 10, "high": 99}}
+    ranges = {"beta1": {"low": 1e-4, "high": 1e-3}, "captioned": {"low": 10, "high": 99}}
     values = Space(job="turbo", space=ranges).suggest([], seed=0, kind=TurboSettings)
-    assert 1e-4 <= values["control_learning_rate"] <= 1e-3 and type(values["captioned"]) is int
+    assert 1e-4 <= values["beta1"] <= 1e-3 and type(values["captioned"]) is int
