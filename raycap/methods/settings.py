@@ -205,7 +205,7 @@ class TrainSettings(LabelTeachingSettings):
     def unused(self) -> dict[str, tuple[str, ...]]:
         unused = super().unused()
         if not self.pick:
-            unused["without --pick"] = ("picks", "draws")
+            unused["without --pick"] = ("picks",)
         if self.base:
             unused["with a pretrained --base"] += ("gamma", "samples", "scst", "rule")
         if self.learn_from:

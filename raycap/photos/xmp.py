@@ -72,7 +72,7 @@ class Xmp:
 
     def _values(self, name: str) -> list[str]:
         """A property is a list, a text or an attribute. The default language comes first."""
-        items = []
+        items: list[Any] = []
         for own in self._elements(name):
             items += (own.nodeType == own.ELEMENT_NODE and own.getElementsByTagNameNS(_RDF, "li")) or [own]
         items.sort(

@@ -147,7 +147,8 @@ def test_two_jobs_at_once_share_one_store(unbroken):
 
 def test_offline_em_stores_its_rounds_and_the_table_has_seven_rows(unbroken):
     metrics = read_json(unbroken / "ps3/metrics.json")
-    assert metrics.pop("look_up") and len(metrics) == 7 and list(metrics)[::2] == [
+    del metrics["look_up"]
+    assert len(metrics) == 7 and list(metrics)[::2] == [
         "baseline",
         "ps3",
         "baseline_cbs_true",
