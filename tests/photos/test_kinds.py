@@ -147,6 +147,7 @@ def test_html_is_read_as_its_text(tmp_path, cell, text):
             ["#Pepper,_bell", "#Salt, coarse", "#fox #owl"],
             {},
         ),
+        ("label", ["crane_\\(bird\\)"], ["#crane_(bird)"], {}),
         ("label", ["Smith, John", "fox"], ["#Smith, John", "#fox"], {"label_separator": "none"}),
         ("tags", ["haze road farm", "road", "farm haze"], ["#farm #haze #road", "#road", "#farm #haze"], {}),
         ("tags", ["red fox", "red kite", "arctic fox"], ["#red fox", "#red kite", "#arctic fox"], {}),

@@ -40,6 +40,7 @@ NAMES: dict[Role, tuple[str, ...]] = {
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED.pattern})[,\s]*)+[\])}}]", re.DOTALL)
 _LABEL = re.compile(r"(?:\([^()\n]*\)|\[[^\[\]\n]*\]|\\,|,_|[^,;|\n])+")
+_ESCAPE = re.compile(r"\\(?=[,()])")
 _TAXON_PATH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12};")
 _INNER_KEYS: dict[Role, re.Pattern[str]] = {
     "caption": re.compile(r"raw|value|content|result"),
@@ -118,7 +119,7 @@ def labels_in(value: Any) -> list[str]:
     if isinstance(value, str):
         is_path = _TAXON_PATH.match(value := as_text(value))
         pieces = _LABEL.findall(re.sub(r"^\[(.*)\]$", r"\1", value.strip(), flags=re.DOTALL))
-        value = [re.sub(r"""^(['"])(.*)\1$""", r"\2", piece.strip().replace("\\,", ",")) for piece in pieces]
+        value = [re.sub(r"""^(['"])(.*)\1$""", r"\2", _ESCAPE.sub("", piece.strip())) for piece in pieces]
         value = list(filter(None, value))[-1:] if is_path else value
     return [unicodedata.normalize("NFC", " ".join(text.split())) for text in _texts(value, "label")]
 
