@@ -106,11 +106,11 @@ class Publisher:
     def _looked_up(self, corpus: Corpus, control: Control) -> ModelScores:
         run, own = self.run, corpus.validation
         control.save(run.look_up)
-        if not (references := own.truth().references):
+        if not (references := (truth := own.truth()).references):
             return {}
         captions = control(embeddings_by_id(own.embedded or own.captioned, corpus.config.embedded_regions))
         write_results(run.captions(LOOK_UP), {name: captions[name] for name in references})
-        self.findings.append(against_look_up(own.truth(), captions, stored_captions(run, self.job.result)))
+        self.findings.append(against_look_up(truth, captions, stored_captions(run, self.job.result)))
         return {LOOK_UP: Truth(references, {}, {}).scores(captions).values}
 
     def publish(self, corpus: Corpus, scores: ModelScores, result: str) -> None:

@@ -86,11 +86,13 @@ class Jury:
         groups = [list(map(tokenize, own)) for own in column(panel.jurors, "captions")]
         self.frequencies = DocumentFrequencies.of([ended(groups)])
         self.written = self._voters([caption for group in groups for caption in group])
-        self.pictured = self.centred(jurors)[[at for at, group in enumerate(groups) for _ in group]]
+        owners = [at for at, group in enumerate(groups) for _ in group]
         if panel.siglip:
             self.photo_side = Matcher(panel.siglip, self.device).photo_side()
             drawn = torch.cat([torch.tensor(own) for own in column(panel.drawn, "drawn")])
-            self.drawn = drawn.view(len(self.pictured), -1).to(self.device)
+            self.drawn = drawn.view(len(owners), -1).to(self.device)
+        else:
+            self.drawn = self.centred(jurors)[owners]
         # Without this, a vague caption that fits every photo a little would outvote the others.
         self.usual_fit = self._fits(torch.stack([*islice(self.photos.values(), _CROWD)])).logsumexp(dim=0)
         self.fit = panel.drawer.bind(self, context, networks) if panel.drawer else None
@@ -124,7 +126,7 @@ class Jury:
         """(photos, written captions). Without a text side, a caption's drawing is its own photo."""
         if self.panel.siglip:
             return self.sharpness * self.photo_side(photos) @ self.drawn.T
-        return self.sharpness * _OF_PICTURES * self.centred(photos) @ self.pictured.T
+        return self.sharpness * _OF_PICTURES * self.centred(photos) @ self.drawn.T
 
 
 @dataclass(frozen=True)

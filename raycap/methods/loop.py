@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raycap.decoding.protocol import word_mask
 from raycap.decoding.sampling import fixed_samples
 from raycap.engine.context import Context, Networks
 from raycap.engine.features import Batch
@@ -59,7 +60,7 @@ class Loop(Term):
                 kept = F.pad(ids.take_along_dim(best[:, :, None], 1), (0, length - ids.shape[2]), value=END)
                 picked.update(zip([photo.ids[0] for photo in new], kept, strict=True))
             ids = torch.stack([picked[name] for name in batch.ids])
-            return ids[:, :, : int((ids != END).sum(dim=2).max()) + 1]
+            return ids[:, :, : int(word_mask(ids).sum(dim=2).max())]
 
         return pick
 

@@ -47,11 +47,9 @@ def turbo_job(reading: Reading, say: Say) -> Job:
     bare, captioned = [replace(one, captions=(), labels=()) for one in others], list(kept.values())
     if not bare and (settings.captioned or settings.unlabelled or not settings.paints):
         raise InputError("No image is left unlabelled; lower --captioned, or give --unlabelled other photos.")
-    for name in (
-        settings.judging.classifier or settings.backbone.name,
-        settings.judging.judge,
-    ) * settings.paints:
-        check_network(name, settings.backbone.pretrained, classifies=True)
+    if settings.paints:
+        for name in (settings.judging.classifier or settings.backbone.name, settings.judging.judge):
+            check_network(name, settings.backbone.pretrained, classifies=True)
     drawing = checked_drawing("features" if settings.paints else settings.draws, settings.backbone)
     lacks = (
         f"and {len(bare):,} are unlabelled. The control lacks those" if bare else "so the control has no loop"

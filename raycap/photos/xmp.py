@@ -83,9 +83,10 @@ class Xmp:
 
     def _set(self, name: str, values: Sequence[str], container: str = "") -> None:
         for own in self._elements(name):
-            own.ownerElement.removeAttributeNode(
-                own
-            ) if own.nodeType == own.ATTRIBUTE_NODE else own.parentNode.removeChild(own)
+            if own.nodeType == own.ATTRIBUTE_NODE:
+                own.ownerElement.removeAttributeNode(own)
+            else:
+                own.parentNode.removeChild(own)
         if not values:
             return
 

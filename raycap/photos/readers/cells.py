@@ -60,10 +60,15 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def field_name(name: str) -> str:
+    """In `plain` form, without a group in front, as in `data.image` or ExifTool's `XMP-dc:Subject`."""
+    return plain(re.split("[.:]", name)[-1])
+
+
 @lru_cache(maxsize=4096)
 def rank(name: str, role: Role) -> int | None:
     """0 for the plainest names of the role. A nested column, such as `data.image`, goes by its last part."""
-    spellings = {plain(name), plain(re.split("[.:]", name)[-1])}
+    spellings = {plain(name), field_name(name)}
     for place, pattern in enumerate(NAMES[role]):
         if any(re.fullmatch(pattern, spelling) for spelling in spellings):
             return place

@@ -242,8 +242,9 @@ def _caption_columns(table: Table, free: list[int], columns: Columns, expected: 
         answers = [place for place in free if _ANSWERING.fullmatch(names[place])]
         answers = [at for at in answers if not any(is_file_name(text_of(cell)) for cell in table.column(at))]
         found = answers[:1] or found
-    texts = [text for place in found for cell in table.column(place) for text in captions_in(cell)]
-    if texts and rank(table.columns[found[0]], "caption") and all(map(_INSTRUCTION.match, texts)):
+    doubted = found if found and rank(table.columns[found[0]], "caption") else []
+    texts = [text for place in doubted for cell in table.column(place) for text in captions_in(cell)]
+    if texts and all(map(_INSTRUCTION.match, texts)):
         columns.notes.append(
             f"{listed(table, found)} holds questions or instructions; --caption-column takes the answers"
         )

@@ -9,7 +9,7 @@ from PIL import Image, IptcImagePlugin
 
 from raycap.files import decode
 from raycap.locations import Location
-from raycap.photos.readers.cells import captions_in, labels_in, plain
+from raycap.photos.readers.cells import captions_in, field_name, labels_in
 from raycap.photos.xmp import Xmp, digest_of
 
 DESCRIPTIONS = ("description", "captionabstract", "imagedescription", "alttextaccessibility")
@@ -28,11 +28,6 @@ _BY_A_MACHINE = re.compile(
 class Metadata(NamedTuple):
     captions: list[str]
     labels: list[str]
-
-
-def field_name(name: str) -> str:
-    """Without the group that ExifTool may put in front, as in `XMP-dc:Subject`."""
-    return plain(re.split("[.:]", name)[-1])
 
 
 def from_fields(fields: Mapping[str, Any]) -> Metadata:

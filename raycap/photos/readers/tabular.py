@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from raycap.errors import InputError
 from raycap.files import decode, numbered_lines, parse_json, read_bytes, unguarded
 from raycap.locations import Location
-from raycap.photos.readers.cells import fact_in, is_header, rank, role_of
+from raycap.photos.readers.cells import fact_in, field_name, is_header, rank, role_of
 from raycap.photos.readers.chats import is_chat, photos_in
 from raycap.photos.readers.coco import OUTLINES
 from raycap.photos.readers.delimited import find_layout, lines_of, split_rows
 from raycap.photos.readers.descriptions import NotUnderstoodError
 from raycap.photos.readers.entries import Entry
 from raycap.photos.readers.flickr import TOKEN_LINE, token_lines
-from raycap.photos.readers.metadata import DESCRIPTIONS, KEYWORDS, field_name, from_fields
+from raycap.photos.readers.metadata import DESCRIPTIONS, KEYWORDS, from_fields
 from raycap.photos.readers.names import PhotoNames, is_file_name, split_named
 from raycap.photos.readers.packed import Packer, packing
 
