@@ -109,6 +109,16 @@ def pets(source, out):
     (out / "breeds.txt").write_text("".join(f"{breed.name.replace('_', ' ')}\n" for breed in breeds))
 
 
+def first_run(source, out):
+    """A shop's first try: the 20 captioned photos, and 8 photos of each of 5 varieties."""
+    shutil.copytree(source / "captioned", out / "first-captioned")
+    for name in ("Anjou", "Beef_Tomato", "Galia_Melon", "Oatly_Oat_Milk", "Royal_Gala"):
+        (folder := out / "first-labelled" / name).mkdir(parents=True)
+        for photo in sorted((source / "train" / name).iterdir())[:8]:
+            shutil.copyfile(photo, folder / photo.name)
+        shutil.copytree(source / "val" / name, out / "first-val" / name)
+
+
 def german(source, out):
     """36 model-written captions of two sentences with a place and a year, and 48 photos with other ones."""
     chance, kinds = random.Random(0), sorted(_GERMAN)
@@ -136,4 +146,5 @@ if __name__ == "__main__":
     aerial(data / "aerial", out)
     aerial_few(data / "aerial", out)
     pets(data / "pets", out)
+    first_run(data / "groceries", out)
     german(data / "groceries", out)

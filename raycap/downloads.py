@@ -1,13 +1,15 @@
-"""COCO and Open Images, in the layouts that the readers take."""
+"""COCO, Open Images and the Grocery Store Dataset, in the layouts that the readers take."""
 
 import base64
 import hashlib
 import re
 import time
 import zipfile
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -22,6 +24,7 @@ from raycap.home import local_home
 from raycap.locations import Location, remove, stamps
 from raycap.photos.readers.openimages import Classes, label_rows
 from raycap.runs.events import Progress
+from raycap.text.labels import label_key
 
 COCO_SOURCE = "https://s3.amazonaws.com/images.cocodataset.org"
 COCO_ARCHIVES = {
@@ -36,6 +39,11 @@ COCO_ARCHIVES = {
         "zips/train2014.zip": "0da8c0bd3d6becc4dcb32757491aca88",
     },
 }
+GROCERY_SOURCE = "https://codeload.github.com"
+GROCERY_ARCHIVE = "marcusklasson/GroceryStoreDataset/zip/fc80ba90f803d79d0383df52c5a4ac5de99ff6fc"
+GROCERY_SHA256 = "6f67a669cfad44561b7074e4a3f048e2d11b406451efbe33bac3cf2f402429fb"
+"""Of its files' names and contents, since GitHub may pack them differently each time."""
+_GROCERY_PHOTO = re.compile(r"dataset/(train|val|test)/\w+/((?:[\w-]+/)+)([\w-]+\.jpg)")
 LABEL_SOURCE = "https://storage.googleapis.com/openimages"
 PHOTO_SOURCE = "https://open-images-dataset.s3.amazonaws.com"
 _CLASS_FILES = ("v5/class-descriptions-boxable.csv", "2018_04/bbox_labels_600_hierarchy.json")
@@ -95,6 +103,26 @@ class Downloader:
         note = f"; {len(lost):,} are not to be had, named in unavailable.json" if lost else ""
         return f"{len(photos) - len(lost):,} photos of Open Images are in {self.out}{note}"
 
+    def groceries(self, wanted: Sequence[str], per_class: int | None) -> str:
+        """As `train/Apple/Pink_Lady/`, so that the folders give each photo's name and its kind."""
+        path = self._staged(f"{self.source or GROCERY_SOURCE}/{GROCERY_ARCHIVE}")
+        files, folders = _grocery_files(path), defaultdict[str, list[tuple[str, bytes]]](list)
+        for found in filter(None, map(_GROCERY_PHOTO.fullmatch, files)):
+            folders[f"{found[1]}/{found[2]}".replace("-", "_")].append((found[3], files[found[0]]))
+        classes = {folder: set(map(label_key, folder.split("/")[1:-1])) for folder in folders}
+        keys, known = {label_key(name.replace("-", " ")) for name in wanted}, set().union(*classes.values())
+        if unknown := keys - known:
+            raise InputError(f"No grocery is called {min(unknown)}; choose from {', '.join(sorted(known))}.")
+        chosen = (folder for folder in folders if not keys or keys & classes[folder])
+        photos = {
+            folder + name: content for folder in chosen for name, content in folders[folder][:per_class]
+        }
+        for name, content in (photos | {"LICENSE": files["LICENSE"]}).items():
+            with writing(self.out / name) as scratch:
+                scratch.write_bytes(content)
+        remove(self.staging)
+        return f"{len(photos):,} photos of the Grocery Store Dataset are in {self.out}"
+
     def _staged(self, url: str, md5: str | None = None) -> Path:
         name, last = url.rpartition("/")[2], -1
         if (kept := self.out / name).exists() and not md5:
@@ -138,6 +166,21 @@ class Downloader:
             problems += [problem] if problem else []
             self.show(Progress(title, done, len(names)))
         return problems
+
+
+def _grocery_files(path: Path) -> dict[str, bytes]:
+    """By their paths in the repository. An archive with other contents is deleted."""
+    files = {}
+    with suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(path) as archive:
+        names = (name for name in sorted(archive.namelist()) if not name.endswith("/"))
+        files = {name.partition("/")[2]: archive.read(name) for name in names}
+    if (
+        hashlib.sha256(b"".join(name.encode() + own for name, own in files.items())).hexdigest()
+        != GROCERY_SHA256
+    ):
+        path.unlink()
+        raise InputError(f"{GROCERY_ARCHIVE}: has other files than expected; try again, or another --source.")
+    return files
 
 
 def _showing(path: Path, chosen: set[str], per_class: int | None) -> list[str]:

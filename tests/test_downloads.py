@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from raycap.cli import main
-from raycap.downloads import COCO_ARCHIVES
+from raycap.downloads import COCO_ARCHIVES, GROCERY_ARCHIVE
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.settings import DataSettings
-from tests import tiny
+from tests import groceries, tiny
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -90,6 +90,31 @@ def test_an_archive_cannot_write_outside_the_folder(server, tmp_path, monkeypatc
     with pytest.raises(SystemExit, match="outside --out"):
         download(server, tmp_path / "coco", "coco")
     assert not (tmp_path / "outside").exists()
+
+
+def test_groceries_get_a_folder_for_each_kind_and_name(server, tmp_path, monkeypatch):
+    groceries.serve(server, monkeypatch)
+    with pytest.raises(SystemExit, match="No grocery is called plum; choose from anjou, apple, "):
+        download(server, tmp_path, "groceries", "--classes", "Plum")
+    download(server, tmp_path, "groceries", "--classes", "apple,Leek,Galia-Melon", "--per-class", "2")
+    assert len(server.asked) == 1 and (tmp_path / "LICENSE").read_text() == "MIT"
+    assert (tmp_path / "test/Apple/Pink_Lady/Pink-Lady_1.jpg").is_file()
+    records = read_data(str(tmp_path), DataSettings(), "labelled").records
+    assert sorted((*one.labels, one.split) for one in records) == sorted(
+        2 * [(label, split) for label in ("Pink_Lady", "Galia_Melon", "Leek") for split in ("train", "test")]
+    )
+
+
+@pytest.mark.parametrize("fault", [lambda body: body[::-1], lambda body: body.replace(b"Anjou", b"Anjoo")])
+def test_other_groceries_than_the_published_ones_are_refused(server, tmp_path, monkeypatch, fault):
+    groceries.serve(server, monkeypatch)
+    server.files[GROCERY_ARCHIVE] = fault(server.files[GROCERY_ARCHIVE])
+    with pytest.raises(SystemExit, match="has other files than expected"):
+        download(server, tmp_path, "groceries")
+    assert not list(tmp_path.rglob("*.jpg"))
+    groceries.serve(server, monkeypatch)
+    download(server, tmp_path, "groceries")
+    assert len(list(tmp_path.rglob("*.jpg"))) == 40
 
 
 def test_open_images_fetches_the_chosen_classes_alone(server, tmp_path, capsys):

@@ -10,10 +10,10 @@ from raycap.home import home, lasting_path, lock
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "download", download)
-    parser.add_argument("name", choices=("coco", "open-images"))
+    parser.add_argument("name", choices=("coco", "open-images", "groceries"))
     parser.add_argument("--out", metavar="FOLDER", help="A path or URI. By default RAYCAP_HOME/data/NAME.")
     parser.add_argument("--year", type=int, choices=(2014, 2017), default=2017, help="Of COCO.")
-    parser.add_argument("--classes", help="Of Open Images, such as Apple,Bird. Each brings those below it.")
+    parser.add_argument("--classes", help="Such as Apple,Pear. Each brings those below it.")
     parser.add_argument("--per-class", type=positive, help="The most photos of each class and split.")
     parser.add_argument("--source", metavar="URL", help="A mirror that has the official paths.")
     parser = add_command(commands, "mlflow-server", mlflow_server)
@@ -26,21 +26,23 @@ def add_commands(commands: Commands) -> None:
 
 
 def download(arguments: Namespace) -> None:
-    """Fetch COCO, or chosen classes of Open Images. It resumes, and verifies each file."""
+    """Fetch COCO, Open Images or the Grocery Store Dataset. It resumes, and verifies each file."""
     from rich.console import Console
 
     from raycap.downloads import Downloader
     from raycap.runs.terminal import Terminal
 
     classes = [name.strip() for name in (arguments.classes or "").split(",") if name.strip()]
-    if bool(classes) != (arguments.name == "open-images"):
+    if arguments.name != "groceries" and bool(classes) != (arguments.name == "open-images"):
         raise InputError("open-images needs --classes, such as Apple,Bird; coco takes none.")
     out = lasting_path(arguments.out) if arguments.out else home() / "data" / arguments.name
     terminal = Terminal(Console(file=sys.stdout))
     downloader = Downloader(out, arguments.source and arguments.source.rstrip("/"), terminal.show)
     try:
         with lock(out):
-            if classes:
+            if arguments.name == "groceries":
+                summary = downloader.groceries(classes, arguments.per_class)
+            elif classes:
                 summary = downloader.open_images(classes, arguments.per_class)
             else:
                 summary = downloader.coco(arguments.year)

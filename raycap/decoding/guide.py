@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, count
@@ -15,8 +15,8 @@ from raycap.text.tokenizer import detokenize, tokenize
 
 
 class Reading(NamedTuple):
-    state: Hashable
-    """What the text has met so far. Hypotheses in one state share a beam."""
+    state: tuple[int, int]
+    """How many phrases the text lacks, and its state in `words`. Hypotheses in one state share a beam."""
     accepted: bool
     whole: bool
     """Whether it has all its sentences too."""
@@ -54,7 +54,7 @@ class Guide:
             and not holds(text, self.never)
             and (not self.words or self.words.accepting[word_state])
         )
-        return Reading((missing, word_state), accepted, sentences == self.sentences)
+        return Reading((len(missing), word_state), accepted, sentences == self.sentences)
 
     def endings(self, text: str) -> list[str]:
         """Ways to go on that may lead to acceptance, each by another next phrase. `read` decides."""

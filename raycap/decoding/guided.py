@@ -1,14 +1,16 @@
 """Constrained beam search on the decoded text, so that it serves any tokenizer and any script.
 
-Each state of a guide has a beam, and so has each step into a phrase that it asks for. A hypothesis is safe
+Hypotheses that lack equally many phrases share a beam, and so do those equally far into one (Post and Vilar,
+2018). So the rows grow with the number of phrases, and not with their combinations. A hypothesis is safe
 while it knows ids that finish it within the limit. The first of those is always tried, so a search that
 starts safe ends with an accepted caption.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -25,6 +27,7 @@ from raycap.text.vocabulary import END, Codec, Vocabulary
 Ids = tuple[int, ...]
 _SPARE_PIECES = 16  # looked at beyond the beam's size, since some are barred
 _MOST_PHRASES = 24  # begun by one hypothesis in one step
+_SHORTFALL = 1.0  # the log-probability that a caption loses for each piece that it is too short
 _LONGEST_RISK = 2  # "dog" is barred, but two more pieces may make it "dog-like"
 
 
@@ -41,6 +44,16 @@ class _Path(NamedTuple):
     """What it might go on with. If it is safe, the first one finishes it."""
     risk: int = 0
     """For how many pieces it has not been safe."""
+    text: str | None = None
+    """Where new ways may start from it."""
+
+
+class _Offer(NamedTuple):
+    score: float
+    row: int
+    piece: int
+    is_asked_for: bool
+    """Whether it is END, or starts one of the row's ways."""
 
 
 def constrained_search(
@@ -71,56 +84,85 @@ def guided_search(
     guides: Sequence[Guide],
     codec: Codec,
     noise: Noise | None = None,
+    lengths: Sequence[int] = (),
 ) -> Found:
+    """`lengths` are those of the plain captions, in pieces, where they are known."""
     steps, every = settings.max_words + 1, torch.arange(len(features), device=features.device)
-    live = [
-        _start(guide, codec, settings.max_words)._replace(image=image) for image, guide in enumerate(guides)
-    ]
-    best = [path._replace(score=-math.inf) for path in live]
+    photos = [_Beams(guide, codec, settings, length or 0) for guide, length in zip_longest(guides, lengths)]
+    live = [own.start._replace(image=image) for image, own in enumerate(photos)]
     memory = model.encode(features)
     state, words = model.start(memory, every), torch.full_like(every, END)
 
-    for step in range(steps):
+    for _ in range(steps):
         log_probabilities, state = model.step(memory, state, words)
-        written = every.new_tensor([path.ids for path in live])
-        offers = _offers(
-            live, without_banned(log_probabilities, written, settings), settings.beam_size, noise
-        )
-        left, grown, places, tried = settings.max_words - step, [], Counter[object](), Counter[int]()
-        for score, row, piece, is_asked_for in sorted(offers, reverse=True):
-            path = live[row]
-            is_hopeless = score / steps**settings.length_penalty <= best[path.image].score
-            if is_hopeless or (tried[row] >= settings.beam_size and not is_asked_for):
-                continue
-            if piece == END:
-                is_done = path.reading and path.reading.accepted and (path.reading.whole or not left)
-                child = path._replace(depth=0) if is_done else None
-            else:
-                child = _grown(path, piece, guides[path.image], codec, left - 1) if left else None
-            if child is None:
-                continue
-            tried[row] += not (child.risk or child.depth)
-            beam = child.image, child.reading and child.reading.state, child.depth, bool(child.risk)
-            places[beam] += 1
-            if places[beam] > (1 if child.risk and child.reading else settings.beam_size):
-                continue
-            if piece != END:
-                grown.append(child._replace(score=score, parent=row))
-            elif (ranked := score / (step + 1) ** settings.length_penalty) > best[path.image].score:
-                best[path.image] = path._replace(score=ranked)
-        live = [one for one in grown if one.score / steps**settings.length_penalty > best[one.image].score]
-        if not live:
+        allowed = without_banned(log_probabilities, every.new_tensor([path.ids for path in live]), settings)
+        offers = defaultdict(list)
+        for offer in sorted(_offers(live, allowed, settings.beam_size, noise), reverse=True):
+            offers[live[offer.row].image].append(offer)
+        if not (live := [path for image, own in offers.items() for path in photos[image].grown(live, own)]):
             break
         state = model.reorder(state, every.new_tensor([path.parent for path in live]))
         words = every.new_tensor([path.ids[-1] for path in live])
-    ids = every.new_tensor([[*path.ids, *[END] * (steps - len(path.ids))] for path in best])
-    return Found(ids, torch.tensor([path.score for path in best], device=features.device))
+    ids = every.new_tensor([[*own.best, *[END] * (steps - len(own.best))] for own in photos])
+    return Found(ids, torch.tensor([own.score for own in photos], device=features.device))
+
+
+class _Beams:
+    """Of one photo, with its best caption so far.
+
+    The likeliest text with a phrase is often that phrase alone, so a caption shorter than the plain one is
+    ranked down. Once there is a caption, none of over twice that length is looked for.
+    """
+
+    def __init__(self, guide: Guide, codec: Codec, settings: SearchSettings, length: int) -> None:
+        self.guide, self.codec, self.settings, self.length = guide, codec, settings, length
+        self.start, self.best, self.score = _start(guide, codec, settings.max_words), Ids(), -math.inf
+        placed = len(guide.must) + len(guide.names) * (not guide.openings)  # a subject has one place alone
+        self.width = math.ceil(settings.beam_size / (1 + placed))
+        self.longest = 2 * length + len(self.start.ways[0]) if length and self.start.ways else math.inf
+
+    def grown(self, live: Sequence[_Path], offers: Sequence[_Offer]) -> list[_Path]:
+        """The next step's hypotheses, from the offers in their order."""
+        step = len(live[0].ids)
+        left, grown, places, tried = self.settings.max_words - step, [], Counter[object](), Counter[int]()
+        for score, row, piece, is_asked_for in offers:
+            if not self._could_win(score) or (tried[row] >= self.width and not is_asked_for):
+                continue
+            if not (child := self._child(live[row], piece, left)):
+                continue
+            beam = child.reading and child.reading.state, child.depth
+            if child.reading and places[beam, False] >= self.width:
+                tried[row] += not child.depth
+                continue
+            child = child if piece == END else _with_ways(child, self.guide, self.codec, left - 1)
+            if child.risk > _LONGEST_RISK:
+                continue
+            tried[row] += not (child.risk or child.depth)
+            places[beam, bool(child.risk)] += 1
+            if places[beam, bool(child.risk)] > (1 if child.risk and child.reading else self.width):
+                continue
+            if piece != END:
+                grown.append(child._replace(score=score, parent=row))
+                continue
+            score -= _SHORTFALL * max(self.length - step, 0)
+            if (ranked := score / (step + 1) ** self.settings.length_penalty) > self.score:
+                self.best, self.score = child.ids, ranked
+        is_over = step >= self.longest and self.score > -math.inf
+        return [] if is_over else [path for path in grown if self._could_win(path.score)]
+
+    def _child(self, path: _Path, piece: int, left: int) -> _Path | None:
+        if piece != END:
+            return _longer(path, piece, self.guide, self.codec) if left else None
+        is_done = path.reading and path.reading.accepted and (path.reading.whole or not left)
+        return path._replace(depth=0) if is_done else None
+
+    def _could_win(self, score: float) -> bool:
+        return bool(score / (self.settings.max_words + 1) ** self.settings.length_penalty > self.score)
 
 
 def _offers(
     live: list[_Path], log_probabilities: Tensor, beam_size: int, noise: Noise | None
-) -> list[tuple[float, int, int, bool]]:
-    """Each has its score, its row, its piece, and whether it is END or starts one of the row's ways."""
+) -> list[_Offer]:
     top = log_probabilities.topk(min(beam_size + _SPARE_PIECES, log_probabilities.shape[1])).indices.tolist()
     asked = [{END, *(way[0] for way in path.ways if way)} for path in live]
     pairs = [(row, piece) for row, own in enumerate(top) for piece in sorted({*own, *asked[row]})]
@@ -131,30 +173,28 @@ def _offers(
         begun[row] += piece in asked[row]
         finishes = piece == END or any(way[:1] == (piece,) for way in live[row].ways[:1])
         is_asked_for = finishes or (piece in asked[row] and begun[row] <= _MOST_PHRASES)
-        offers += [(live[row].score + value, row, piece, is_asked_for)] * (value > -math.inf)
+        offers += [_Offer(live[row].score + value, row, piece, is_asked_for)] * (value > -math.inf)
     return offers
 
 
 @lru_cache(maxsize=1 << 10)
 def _start(guide: Guide, codec: Codec, left: float) -> _Path:
-    return _with_ways(_Path(0, (), guide.read("")), _ways(guide, codec, ""), guide, codec, left)
+    return _with_ways(_Path(0, (), guide.read(""), text=""), guide, codec, left)
 
 
-def _grown(path: _Path, piece: int, guide: Guide, codec: Codec, left: int) -> _Path | None:
-    """None if it leads nowhere."""
+def _longer(path: _Path, piece: int, guide: Guide, codec: Codec) -> _Path | None:
+    """None if it is no text. It has only those ways that it inherits."""
     ids = (*path.ids, piece)
     if (draft := codec.draft(ids)) is None:
         return None
     text, is_whole = draft
     reading = guide.read(text) if is_whole else None
-    ways = [way[1:] for way in path.ways if way[:1] == (piece,)]
+    ways = tuple(way[1:] for way in path.ways if way[:1] == (piece,))
     is_inside = bool(ways) and not (reading and path.reading and reading.state != path.reading.state)
     is_inside &= not (reading and reading.accepted)
-    if reading and not (is_inside and path.reading):
-        ways += _ways(guide, codec, text)
-    child = path._replace(ids=ids, reading=reading, depth=(path.depth + 1) * is_inside)
-    child = _with_ways(child, ways, guide, codec, left)
-    return child if child.risk <= _LONGEST_RISK else None
+    needs_ways = reading and not (is_inside and path.reading)
+    depth = (path.depth + 1) * is_inside
+    return path._replace(ids=ids, reading=reading, depth=depth, ways=ways, text=text if needs_ways else None)
 
 
 def _ways(guide: Guide, codec: Codec, text: str) -> list[Ids]:
@@ -162,7 +202,8 @@ def _ways(guide: Guide, codec: Codec, text: str) -> list[Ids]:
     return [way for way in spelt if way is not None]
 
 
-def _with_ways(path: _Path, ways: list[Ids], guide: Guide, codec: Codec, left: float) -> _Path:
+def _with_ways(path: _Path, guide: Guide, codec: Codec, left: float) -> _Path:
+    ways = [*path.ways, *(() if path.text is None else _ways(guide, codec, path.text))]
     if path.reading and path.reading.accepted:
         ways = [(), *ways]
     fitting = sorted((way for way in dict.fromkeys(ways) if len(way) <= left), key=len)

@@ -158,7 +158,8 @@ class StageRun:
         """Scores, pictures and samples. None of them draws a random number that training would have had."""
         stage, context = self.stage, self.context
         with _evaluating(self.networks):
-            if "captioner" in stage.trains:
+            # A base's captions take long, and are worth it only where they choose the weights.
+            if "captioner" in stage.trains and (stage.keeps_best or not stage.corpus.config.base):
                 scores = stage.corpus.validation.quick(stage.model(context, self.networks), context.collate)
                 self.emit(Measured(stage.name, done, {VALIDATION + key: own for key, own in scores.items()}))
             shows_one = self.worker.rank == 0 and stage.review.painter(self.networks)

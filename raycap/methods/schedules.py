@@ -12,6 +12,7 @@ from raycap.text.tokenizer import tokenize
 _SMOKE_STEPS = 4
 _NO_DECAY = {"weight_decay": 0.0}
 _FEW_PICKS = {"rounds": 1, "samples": 8, "kept": 1}  # a base takes long for each
+_FEW_COMPLETED = 60  # in batches of 8, the fewest steps would pass over them more than three times
 _SLOWEST_CPU = 3  # times the fastest, which has bfloat16
 
 
@@ -52,7 +53,8 @@ def sized_settings(sizes: Sizes, on_base: bool, smoke: bool) -> dict[str, Any]:
 def _on_base(sizes: Sizes) -> dict[str, Any]:
     """Two passes teach a base the captions' style, and more make it learn them by heart."""
     completed, fewest = (sizes.labelled, 80) if sizes.completed is None else (sizes.completed, 30)
-    batch, labelled_batch = _between(4, sizes.captioned / 500, 32), _between(8, completed / 250, 32)
+    batch = _between(4, sizes.captioned / 500, 32)
+    labelled_batch = 4 if completed < _FEW_COMPLETED else _between(8, completed / 250, 32)
     naming = _schedule(_between(fewest, 2 * completed / (0.75 * labelled_batch), 8000), labelled_batch, 6e-4)
     shortest = _between(0, sizes.usual_words, 10)
     return {

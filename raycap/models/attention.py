@@ -22,24 +22,6 @@ def take_over(decoder: Any) -> None:
     decoder.config._attn_implementation = NAME
 
 
-def speed_up_tower(vision_config: Any) -> None:
-    """For a tower that sees whole squares, on a CPU in bfloat16. Fused attention is slower there."""
-    from transformers import AttentionInterface
-
-    AttentionInterface.register(f"{NAME}_tower", _head_by_head)
-    vision_config._attn_implementation = f"{NAME}_tower"
-
-
-def _head_by_head(
-    module: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: object, **options: Any
-) -> tuple[Tensor, None]:
-    """One head's scores fit into the processor's cache."""
-    queries = queries * options["scaling"]
-    heads = zip(queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), strict=True)
-    output = torch.stack([(query @ key.T).softmax(dim=1) @ value for query, key, value in heads])
-    return output.view(queries.shape).transpose(1, 2), None
-
-
 def _delegated(
     module: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: object, **options: Any
 ) -> tuple[Tensor, None]:

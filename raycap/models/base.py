@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from raycap.errors import InputError, RaycapError
-from raycap.models.attention import speed_up_tower
 from raycap.models.hub import (
     NO_CODE,
     description_folder,
@@ -25,7 +24,8 @@ from raycap.models.hub import (
     whole_folder,
 )
 from raycap.models.precision import dtype_on
-from raycap.models.settings import DEFAULT_BASE, Base
+from raycap.models.settings import DEFAULT_BASE, GPU_BASE, Base
+from raycap.models.tower import speed_up
 from raycap.settings import Precision
 from raycap.text.pieces import Pieces
 
@@ -263,6 +263,10 @@ class Prefix(NamedTuple):
     """(1, tokens), or (3, 1, tokens) where image tokens have a row and a column."""
 
 
+_PROMPTS: dict[tuple[Base, torch.device, torch.dtype], Prefix] = {}
+"""Each stage loads the base anew, and a prompt costs a pass through its tower."""
+
+
 class _Reached(Exception):
     """Carries the text model's arguments out of the whole model's forward pass."""
 
@@ -294,21 +298,25 @@ class LoadedBase:
         layer: Any
         for layer in self.model.modules() if quantisation_of(base) else ():
             layer.support_avx512bf16_for_cpu = False  # bitsandbytes' kernel for it passes no gradient
-        sees_squares = config.model_type in _TILED and not base.picture_size
-        if device.type == "cpu" and dtype == torch.bfloat16 and sees_squares:
-            speed_up_tower(self.model.model.vision_model.config)
+        self._may_speed_up = device.type == "cpu" and config.model_type in _TILED and not base.picture_size
+        self._may_round = precision == "auto" and base.name in (DEFAULT_BASE, GPU_BASE)
         self.decoder = self.model.get_decoder()
         self.channels: int = config.get_text_config().hidden_size
 
     def features(self, photos: Sequence[Image.Image]) -> Tensor:
         """(photos, tokens, width): the image tokens, which depend on neither prompt nor adapter."""
+        if self._may_speed_up:  # not before, since a trainer never gets here
+            speed_up(self.model.model.vision_model, self._may_round)
+            self._may_speed_up = False
         prefix = self._prefix(photos)
         return prefix.embeddings[:, prefix.is_image].float()
 
-    @cached_property
+    @property
     def prompt(self) -> Prefix:
         """Around a black picture, whose tokens any photo's can replace."""
-        return self._prefix([Image.new("RGB", (64, 64))])
+        if (key := (self.settings, self.device, self.model.dtype)) not in _PROMPTS:
+            _PROMPTS[key] = self._prefix([Image.new("RGB", (64, 64))])
+        return _PROMPTS[key]
 
     def after_image(self, prompt: str) -> list[int]:
         """The tokenizer's ids from the picture to the caption, with this instruction less its marks."""

@@ -48,7 +48,7 @@ MAX_TAGS = 5
 CUT = "its caption reached the model's length limit, and may break off"
 ONE_THREAD = threading.RLock()
 """A base's layers, and the tokenizer that all models on it share, have a state during a call."""
-_BATCH = 8
+_BATCH = 16
 FEATURE_BATCH = 32
 
 

@@ -69,16 +69,17 @@ def write(
     """For each photo a caption by the first of its guides that accepts any."""
     done: list[Written | None] = [None] * len(guides)
     model = Unrepeating(model) if style.has_paragraphs else model
-    # A guide that only forbids is mostly met by the plain search, which is the faster.
-    asking = [own[0].names or own[0].must or own[0].words or noise for own in guides]
-    if rows := [row for row, asks in enumerate(asking) if not asks]:
+    # The plain caption may meet the guide, but seldom one that says how it opens.
+    lengths, firsts = [0] * len(guides), [own[0] for own in guides]
+    if rows := [row for row, own in enumerate(firsts) if not (own.openings or noise)]:
         for row, ids in zip(rows, beam_search(model, features[rows], search).ids.tolist(), strict=True):
-            reading = guides[row][0].read((plain := Written.of(ids, codec, search)).text)
-            done[row] = plain if reading.accepted and reading.whole else None
+            plain, lengths[row] = Written.of(ids, codec, search), ids.index(END)
+            if (reading := firsts[row].read(plain.text)).accepted and reading.whole:
+                done[row] = plain._replace(text=firsts[row].as_written(plain.text))
     for turn in range(max(map(len, guides))):
         if rows := [row for row, own in enumerate(guides) if done[row] is None and turn < len(own)]:
-            ours = [guides[row][turn] for row in rows]
-            found = guided_search(model, features[rows], search, ours, codec, noise)
+            ours, usual = [guides[row][turn] for row in rows], [lengths[row] for row in rows]
+            found = guided_search(model, features[rows], search, ours, codec, noise, usual)
             for row, guide, ids, exists in zip(rows, ours, found.ids.tolist(), found.exists, strict=True):
                 text, is_cut = Written.of(ids, codec, search)
                 done[row] = Written(guide.as_written(text), is_cut) if exists else None

@@ -23,7 +23,7 @@ from raycap.errors import InputError
 from raycap.files import read_json
 from raycap.methods.finetune import cross_entropy
 from raycap.methods.selfcritical import log_probabilities
-from raycap.models.attention import _head_by_head, within
+from raycap.models.attention import within
 from raycap.models.base import (
     chat_text,
     checked_base,
@@ -37,6 +37,7 @@ from raycap.models.folder import ModelConfig
 from raycap.models.paths import is_shared
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.shared import SharedCaptioner
+from raycap.models.tower import _head_by_head
 from raycap.models.trained import TrainedModel
 from raycap.text.phrases import holds
 from raycap.text.tokenizer import tokenize
