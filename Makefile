@@ -4,6 +4,7 @@ BIN := .venv/bin
 SANDBOX ?=
 FETCH_BASE := from raycap.models import base, settings; base.fetch_base(settings.Base(name=settings.DEFAULT_BASE))
 FETCH_TAGGER := from raycap.models import encoders, settings; encoders.checked_tagger(settings.SIGLIP2)
+PYTEST := $(SANDBOX) $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-fast lint install weights
 
@@ -14,10 +15,10 @@ demo: install
 	$(SANDBOX) $(BIN)/python jobs/train.py --data build/demo --ps3.steps 30
 
 test: weights
-	$(SANDBOX) $(BIN)/pytest -q
+	$(PYTEST)
 
 test-fast: install
-	$(SANDBOX) $(BIN)/pytest -q -m "not ray and not slow"
+	$(PYTEST) -m "not ray and not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,10 +1,12 @@
-"""Captioning with the fine-tuned model, beside transformers' `generate` on the same weights, merged."""
+"""Captioning with the fine-tuned model, beside transformers and llama.cpp on the same weights, merged."""
 
+import csv
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,16 +15,21 @@ import torch
 from peer_jobs import Bench
 from PIL import Image
 from safetensors.torch import save_file
-from timing import Line, duration, faster, in_turns, matrix_peak, seconds
+from starting import RAYCAP
+from timing import Line, agree, duration, faster, in_turns, ratio, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import raycap
-from raycap.decoding.constraints import contains
+from raycap.decoding.rules import CaptionRules
 from raycap.models.base import chat_text, fetch_base
+from raycap.models.captioning import Encoded, caption_photos
 from raycap.models.export import export
+from raycap.models.gguf import export_gguf
+from raycap.text.forms import WordForms
+from raycap.text.labels import FUNCTION_WORDS
 from raycap.text.tokenizer import tokenize
 
-_BATCH = 8
+_BATCH = 16
 _PHRASES = ("tennis court", "shiba inu")
 
 
@@ -31,20 +38,6 @@ class Pair(NamedTuple):
     theirs: Any
     processor: Any
     files: list[Path]
-    features: torch.Tensor
-
-    @property
-    def prompts(self) -> torch.Tensor:
-        prompt = self.ours.trained.backbone.prompt
-        embeddings = prompt.embeddings.repeat(len(self.features), 1, 1)
-        embeddings[:, prompt.is_image] = self.features.to(embeddings.dtype)
-        return embeddings
-
-    def texts(self, ids: torch.Tensor) -> list[str]:
-        return [text.strip() for text in self.processor.batch_decode(ids, skip_special_tokens=True)]
-
-    def search(self, beam_size: int) -> Any:
-        return self.ours.trained.config.search.model_copy(update={"beam_size": beam_size})
 
 
 @cache
@@ -52,9 +45,9 @@ def _pair(kept: Path, photos: Path, device: torch.device) -> Pair:
     if not (exported := kept / "exported").exists():
         export(kept / "run", exported)
     ours, files = raycap.load(kept / "run", device=device.type), sorted(photos.glob("*.jpg"))[:_BATCH]
-    theirs = AutoModelForImageTextToText.from_pretrained(exported, dtype=ours.trained.backbone.model.dtype)
-    features = ours.trained.features([Image.open(file).convert("RGB") for file in files])
-    return Pair(ours, theirs.to(device), AutoProcessor.from_pretrained(exported), files, features)
+    theirs = AutoModelForImageTextToText.from_pretrained(exported, dtype=ours.backbone.model.dtype)
+    ours.caption(files[0])  # what a process does once
+    return Pair(ours, theirs.to(device), AutoProcessor.from_pretrained(exported), files)
 
 
 def pair_of(bench: Bench) -> Pair:
@@ -62,80 +55,104 @@ def pair_of(bench: Bench) -> Pair:
     return _pair(bench.kept, bench.unseen, bench.device)
 
 
-def side_by_side(work: str, ours: Any, theirs: Any, repeats: int) -> Line:
-    captions: list[Sequence[str]] = []
-    times = in_turns([lambda: captions.append(ours()), lambda: captions.append(theirs())], repeats)
-    equal = sum(one == other for one, other in zip(*captions[:2], strict=True))
-    return faster(work, *times, f"{equal} of {_BATCH} captions are equal")
-
-
-def beam_search(bench: Bench) -> Iterator[Line]:
-    pair = pair_of(bench)
+def folder(bench: Bench) -> Iterator[Line]:
+    pair, captions = pair_of(bench), []
 
     def theirs() -> list[str]:
-        mask = pair.prompts.new_ones(pair.prompts.shape[:2], dtype=torch.long)
-        return pair.texts(pair.theirs.generate(inputs_embeds=pair.prompts, attention_mask=mask, num_beams=5))
-
-    ours = partial(pair.ours.trained.caption_features, pair.features, pair.search(5))
-    yield side_by_side("Beam search of 5 from image tokens", ours, theirs, bench.options.repeats)
-
-
-def greedy_folder(bench: Bench) -> Iterator[Line]:
-    pair = pair_of(bench)
-
-    def theirs() -> list[str]:
-        text, photos = chat_text(pair.ours.trained.config.base), map(Image.open, pair.files)
-        images = [[photo.convert("RGB")] for photo in photos]
+        images = [[Image.open(file).convert("RGB")] for file in pair.files]
+        text, beams = chat_text(pair.ours.config.base), pair.ours.config.search.beam_size
         inputs = pair.processor(text=[text] * _BATCH, images=images, return_tensors="pt")
-        ids = pair.theirs.generate(**inputs.to(bench.device, pair.theirs.dtype), num_beams=1)
-        return pair.texts(ids[:, inputs["input_ids"].shape[1] :])
+        ids = pair.theirs.generate(**inputs.to(bench.device, pair.theirs.dtype), num_beams=beams)
+        return pair.processor.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
-    ours = partial(pair.ours.caption, pair.files, beam_size=1)
-    yield side_by_side("Greedy captions from files", ours, theirs, bench.options.repeats)
+    works = [lambda: captions.append(pair.ours.caption(pair.files)), lambda: captions.append(theirs())]
+    times = in_turns(works, bench.options.repeats)
+    equal = sum(one == other.strip() for one, other in zip(*captions[:2], strict=True))
+    yield faster(f"{_BATCH} photos from their files", *times, f"{equal} captions are equal")
+
+
+def llama_cpp(bench: Bench) -> Iterator[Line]:
+    """Its command takes one photo, so its time includes the loading of the model."""
+    pair, gguf = pair_of(bench), bench.kept / "gguf"
+    if not gguf.exists():
+        export_gguf(bench.kept / "run", gguf)
+    command = [
+        bench.options.llama_cli,
+        "-m",
+        gguf / "model.gguf",
+        "--mmproj",
+        gguf / "mmproj.gguf",
+        "--jinja",
+    ]
+    command += ["--temp", 0, "-t", torch.get_num_threads(), "--no-warmup", "-p", pair.ours.config.base.prompt]
+
+    def theirs() -> None:
+        for file in files:
+            subprocess.run(list(map(str, [*command, "--image", file])), check=True, capture_output=True)
+
+    files = pair.files[:4]
+    times = in_turns([partial(pair.ours.caption, files), theirs], bench.options.repeats)
+    yield faster(f"{len(files)} photos, against llama.cpp's greedy captions", *times)
 
 
 def required_phrases(bench: Bench) -> Iterator[Line]:
-    pair, prompts = pair_of(bench), bench.scratch / "prompts.safetensors"
-    save_file({"prompts": pair.prompts}, prompts)
-    base, script = fetch_base(pair.ours.trained.config.base), Path(__file__).with_name("forced_words.py")
-    command = [
-        sys.executable,
-        script,
-        base,
-        bench.kept / "exported",
-        prompts,
-        str(bench.options.repeats),
-        *_PHRASES,
-    ]
+    pair, file = pair_of(bench), bench.scratch / "prompts.safetensors"
+    model, photos = pair.ours, [Image.open(own).convert("RGB") for own in pair.files[:8]]
+    features, prompt = model.features(photos), model.backbone.prompt
+    prompts = prompt.embeddings.repeat(len(features), 1, 1)
+    prompts[:, prompt.is_image] = features.to(prompts.dtype)
+    save_file({"prompts": prompts}, file)
+    command = [sys.executable, Path(__file__).with_name("forced_words.py"), fetch_base(model.config.base)]
+    command += [bench.kept / "exported", file, str(bench.options.repeats), *_PHRASES]
     environment = os.environ | {"PYTHONPATH": str(bench.options.old_transformers)}
     theirs = json.loads(subprocess.check_output(command, env=environment))
 
-    automata = [contains(_PHRASES[0]) & contains(_PHRASES[1])] * _BATCH
-    ours = partial(pair.ours.trained.complete_features, pair.features, automata, pair.search(5))
-    captions, times = ours(), [seconds(ours) for _ in range(bench.options.repeats)]
+    rules, captions = CaptionRules.of(_PHRASES, (), None, WordForms()), []
+
+    def ours() -> None:
+        named = ((str(number), Encoded(own)) for number, own in enumerate(features))
+        captions[:] = [one.text for one in caption_photos(model, named, model.wishes(rules, 5))]
+
+    times = [seconds(ours) for _ in range(bench.options.repeats)]
     whole = [
-        sum(automata[0].accepts(tokenize(text)) for text in own) for own in (captions, theirs["captions"])
+        sum(rules.guide.read(text).accepted and text.endswith(".") for text in own)
+        for own in (captions, theirs["captions"])
     ]
     print(*captions, *theirs["captions"], sep="\n", file=sys.stderr)
-    note = f"{whole[0]} of {_BATCH} captions hold both, against {whole[1]}"
-    yield faster("Two required phrases, beam 5", times, theirs["seconds"], note)
+    note = f"{whole[0]} of {len(features)} hold both and end with a full stop, against {whole[1]}"
+    yield faster("Two required phrases, beam 5, from image tokens", times, theirs["seconds"], note)
 
 
-def image_tower(bench: Bench) -> Iterator[Line]:
-    """Its matrix products over all of its time, the resizing of the photos included."""
-    pair = pair_of(bench)
-    model, photos = pair.ours.trained, [Image.open(file).convert("RGB") for file in pair.files[:2]]
-    tower = model.backbone.model.config.vision_config
-    tokens, width = (tower.image_size // tower.patch_size) ** 2, tower.hidden_size
-    operations = tower.num_hidden_layers * 4 * tokens * width * (2 * width + tower.intermediate_size + tokens)
-    times = [
-        seconds(partial(model.features, photos)) / len(photos) for _ in range(1 + bench.options.repeats)
-    ][1:]
-    peak = matrix_peak(bench.device, model.backbone.model.dtype)
-    share = operations / sorted(times)[len(times) // 2] / peak
-    yield Line(
-        "The image tower, one photo",
-        duration(times),
-        f"{peak / 1e12:.2f} TFLOP/s",
-        f"{share:.0%} of that peak",
-    )
+def tags_and_names(bench: Bench) -> Iterator[Line]:
+    """The tags are the three commonest content words of a photo's references."""
+    pair, samples, words = pair_of(bench), bench.options.samples, defaultdict(Counter)
+    with (bench.unseen / "captions.csv").open() as table:
+        for row in csv.DictReader(table):
+            words[row["image"]].update(
+                word for word in tokenize(row["caption"]) if word not in FUNCTION_WORDS
+            )
+    tags = [[word for word, _ in words[file.name].most_common(3)] for file in pair.files]
+    pets = [min(breed.iterdir()) for breed in sorted((samples / "pets-10").iterdir())]
+    naming = pair.ours.with_names((samples / "breeds.txt").read_text().splitlines())
+    naming.caption(pets[0])
+    for work, files, caption in (
+        ("Three tags", pair.files, partial(pair.ours.caption, tags=tags)),
+        ("The tagger's name", pets, naming.caption),
+    ):
+        works = [lambda: print(*caption(files), sep="\n", file=sys.stderr), partial(pair.ours.caption, files)]  # noqa: B023
+        ours, plain = in_turns(works, bench.options.repeats)
+        cost = f"{ratio(ours, plain)} times the cost"
+        yield Line(
+            f"{work}, {len(files)} photos, against plain captions", duration(ours), duration(plain), cost
+        )
+
+
+def two_workers(bench: Bench) -> Iterator[Line]:
+    """Whole commands, on 64 photos."""
+    assert bench.tuned
+    command = [*RAYCAP, "caption", bench.kept / "run", *sorted(bench.unseen.glob("*.jpg"))[:64]]
+    outs, times = [bench.scratch / name for name in ("workers.json", "alone.json")], []
+    for out, more in zip(outs, (["--workers=2"], []), strict=True):
+        times.append([seconds(partial(subprocess.run, [*command, f"--out={out}", *more], check=True))])
+    agree(outs[0].read_text() == outs[1].read_text(), "their rows")
+    yield faster("64 photos with --workers 2, against one process", *times, "The rows are equal")

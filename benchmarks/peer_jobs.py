@@ -1,4 +1,4 @@
-"""Whole `raycap train` commands on the default base: beside TRL, a trivial job and a busy process."""
+"""Whole `raycap train` commands on the default base: beside TRL and a trivial job."""
 
 import argparse
 import json
@@ -115,21 +115,6 @@ def first_step(bench: Bench) -> Iterator[Line]:
     theirs = [trivial_job_seconds(bench.scratch, bench.device.type)]
     yield Line(
         "From command to first step", duration(ours), duration(theirs), f"{ratio(ours, theirs)} of its time"
-    )
-
-
-def beside_a_busy_process(bench: Bench) -> Iterator[Line]:
-    alone = [bench.small.to_model]
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
-        try:
-            beside = [bench.fresh(*_A_TENTH).to_model]
-        finally:
-            busy.kill()
-    yield Line(
-        "A job beside a busy process",
-        duration(beside),
-        duration(alone),
-        f"{ratio(beside, alone)} times as long",
     )
 
 

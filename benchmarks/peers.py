@@ -1,4 +1,4 @@
-"""Time raycap on SmolVLM-256M beside TRL and transformers. docs/performance.md describes each line.
+"""Time raycap on SmolVLM-256M beside its peers. docs/performance.md describes each line.
 
 python benchmarks/peers.py SAMPLES --old-transformers FOLDER
 """
@@ -19,12 +19,12 @@ from raycap.models.precision import has_fast_bfloat16
 
 BENCHMARKS = {
     "tune": peer_jobs.fine_tuning,
-    "beam": peer_decoding.beam_search,
-    "greedy": peer_decoding.greedy_folder,
-    "phrases": peer_decoding.required_phrases,
-    "tower": peer_decoding.image_tower,
     "start": peer_jobs.first_step,
-    "busy": peer_jobs.beside_a_busy_process,
+    "folder": peer_decoding.folder,
+    "llama": peer_decoding.llama_cpp,
+    "phrases": peer_decoding.required_phrases,
+    "tags": peer_decoding.tags_and_names,
+    "workers": peer_decoding.two_workers,
     "memory": peer_jobs.ten_times_the_photos,
 }
 
@@ -34,6 +34,9 @@ def main() -> None:
     parser.add_argument("samples", type=Path, help="The folder that samples.py wrote.")
     parser.add_argument(
         "--old-transformers", type=Path, help="A folder with transformers 4.56, for `phrases`."
+    )
+    parser.add_argument(
+        "--llama-cli", default="llama-mtmd-cli", help="For `llama`, which also reads LLAMA_CPP."
     )
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--peer-updates", type=int, help="Stop TRL after so many, and scale its time up.")

@@ -5,4 +5,4 @@ from raycap.api import load, score, train
 from raycap.errors import InputError, RaycapError
 
 __all__ = ["InputError", "RaycapError", "load", "score", "train"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -56,9 +56,12 @@ class Guide:
         )
         return Reading((len(missing), word_state), accepted, sentences == self.sentences)
 
+    def missing(self, text: str) -> tuple[Phrases, ...]:
+        return self._missing(text, [self._owners[found[0]] for found in self._found(text)])
+
     def endings(self, text: str) -> list[str]:
         """Ways to go on that may lead to acceptance, each by another next phrase. `read` decides."""
-        missing = self._missing(text, [self._owners[found[0]] for found in self._found(text)])
+        missing = self.missing(text)
         if self._is_opened(text):
             nexts = [phrase for own in missing for phrase in own] or [""]
             nexts += _next_words(self.words, self._state_before_a_word(text)) if self.words else []

@@ -27,7 +27,8 @@ from raycap.text.vocabulary import END, Codec, Vocabulary
 Ids = tuple[int, ...]
 _SPARE_PIECES = 16  # looked at beyond the beam's size, since some are barred
 _MOST_PHRASES = 24  # begun by one hypothesis in one step
-_SHORTFALL = 1.0  # the log-probability that a caption loses for each piece that it is too short
+_LINK = 2  # pieces that lead up to a phrase: "with a"
+_SHORTFALL = 1.5  # the log-probability that a caption loses for each piece that it is too short
 _LONGEST_RISK = 2  # "dog" is barred, but two more pieces may make it "dog-like"
 
 
@@ -84,11 +85,11 @@ def guided_search(
     guides: Sequence[Guide],
     codec: Codec,
     noise: Noise | None = None,
-    lengths: Sequence[int] = (),
+    plain: Sequence[Ids] = (),
 ) -> Found:
-    """`lengths` are those of the plain captions, in pieces, where they are known."""
+    """`plain` has the captions that the photos would get with no guide, where they are known."""
     steps, every = settings.max_words + 1, torch.arange(len(features), device=features.device)
-    photos = [_Beams(guide, codec, settings, length or 0) for guide, length in zip_longest(guides, lengths)]
+    photos = [_Beams(guide, codec, settings, ids or ()) for guide, ids in zip_longest(guides, plain)]
     live = [own.start._replace(image=image) for image, own in enumerate(photos)]
     memory = model.encode(features)
     state, words = model.start(memory, every), torch.full_like(every, END)
@@ -110,16 +111,21 @@ def guided_search(
 class _Beams:
     """Of one photo, with its best caption so far.
 
-    The likeliest text with a phrase is often that phrase alone, so a caption shorter than the plain one is
-    ranked down. Once there is a caption, none of over twice that length is looked for.
+    The likeliest text leaves out the words that would join a phrase to it: "A dog runs ball." So a caption is
+    ranked down if it is shorter than the plain one with its phrases linked in. Once there is a caption, a
+    hypothesis is dropped if it cannot have all phrases by that length, or has twice the length.
     """
 
-    def __init__(self, guide: Guide, codec: Codec, settings: SearchSettings, length: int) -> None:
-        self.guide, self.codec, self.settings, self.length = guide, codec, settings, length
+    def __init__(self, guide: Guide, codec: Codec, settings: SearchSettings, plain: Ids) -> None:
+        self.guide, self.codec, self.settings = guide, codec, settings
         self.start, self.best, self.score = _start(guide, codec, settings.max_words), Ids(), -math.inf
-        placed = len(guide.must) + len(guide.names) * (not guide.openings)  # a subject has one place alone
-        self.width = math.ceil(settings.beam_size / (1 + placed))
-        self.longest = 2 * length + len(self.start.ways[0]) if length and self.start.ways else math.inf
+        has_places = guide.must or (guide.names and not guide.openings)  # a subject has one place alone
+        size = settings.beam_size
+        self.width = min(max(size // 2, 2), size) if has_places else size
+        self.length = 0
+        if plain:
+            missing = guide.missing(codec.text(plain))
+            self.length = len(plain) + sum(_LINK + len(codec.spelling(f" {own[0]}") or ()) for own in missing)
 
     def grown(self, live: Sequence[_Path], offers: Sequence[_Offer]) -> list[_Path]:
         """The next step's hypotheses, from the offers in their order."""
@@ -147,8 +153,13 @@ class _Beams:
             score -= _SHORTFALL * max(self.length - step, 0)
             if (ranked := score / (step + 1) ** self.settings.length_penalty) > self.score:
                 self.best, self.score = child.ids, ranked
-        is_over = step >= self.longest and self.score > -math.inf
-        return [] if is_over else [path for path in grown if self._could_win(path.score)]
+        return [path for path in grown if self._could_win(path.score) and not self._is_late(path)]
+
+    def _is_late(self, path: _Path) -> bool:
+        if not self.length or self.score == -math.inf:
+            return False
+        lacking = len(path.ways[0]) if path.ways else 0
+        return len(path.ids) + lacking > (self.length if lacking else 2 * self.length)
 
     def _child(self, path: _Path, piece: int, left: int) -> _Path | None:
         if piece != END:

@@ -16,7 +16,7 @@ from raycap.runs.checkpoints import Checkpoints, Saved
 from raycap.runs.folder import RunFolder
 from raycap.settings import Settings
 
-TRAINING_VERSION = 4
+TRAINING_VERSION = 5
 """Raise it when equal settings no longer give equal weights. That voids the cache, and no checkpoint."""
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _KEPT: tuple[str, ...] = ("ps3.steps", "ps3.batch_size", "search.max_words", "pick")
 _KEPT += ("alpha", "captioned", "control", "beta1", "turbo.", "gan.", "adversarial.", "matching.")
-_KEPT += ("backbone.", "gamma", "samples")
+_KEPT += ("backbone.", "gamma", "samples", "xe.batch_size")
 
 
 def _knows_no_keys(run: Location) -> bool:

@@ -48,7 +48,8 @@ def run_stages(plan: Agenda, worker: "Worker") -> None:
 
 def stage_networks(plan: Agenda, own: StagePlan, context: Context, trained: bool = False) -> Networks:
     """The networks as the stage starts with them, or as it leaves them."""
-    gc.collect()  # a base's layers refer to themselves, so the last stage's would still be there
+    if context.setup.features.base:
+        gc.collect()  # its layers refer to themselves, so the last stage's would still be there
     torch.cuda.empty_cache()
     stage, networks = own.stage, Networks()
     finished = [*stage.judged_with, *stage.after]

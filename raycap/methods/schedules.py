@@ -12,7 +12,8 @@ from raycap.text.tokenizer import tokenize
 _SMOKE_STEPS = 4
 _NO_DECAY = {"weight_decay": 0.0}
 _FEW_PICKS = {"rounds": 1, "samples": 8, "kept": 1}  # a base takes long for each
-_FEW_COMPLETED = 60  # in batches of 8, the fewest steps would pass over them more than three times
+_FEW_CAPTIONS, _FEW_COMPLETED = 30, 60
+"""With fewer, batches are halved: the least number of steps would pass over each one many times."""
 _SLOWEST_CPU = 3  # times the fastest, which has bfloat16
 
 
@@ -53,7 +54,8 @@ def sized_settings(sizes: Sizes, on_base: bool, smoke: bool) -> dict[str, Any]:
 def _on_base(sizes: Sizes) -> dict[str, Any]:
     """Two passes teach a base the captions' style, and more make it learn them by heart."""
     completed, fewest = (sizes.labelled, 80) if sizes.completed is None else (sizes.completed, 30)
-    batch = _between(4, sizes.captioned / 500, 32)
+    is_few = sizes.captioned * sizes.captions_each < _FEW_CAPTIONS
+    batch = 2 if is_few else _between(4, sizes.captioned / 500, 32)
     labelled_batch = 4 if completed < _FEW_COMPLETED else _between(8, completed / 250, 32)
     naming = _schedule(_between(fewest, 2 * completed / (0.75 * labelled_batch), 8000), labelled_batch, 6e-4)
     shortest = _between(0, sizes.usual_words, 10)

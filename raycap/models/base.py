@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from raycap.models.hub import (
 )
 from raycap.models.precision import dtype_on
 from raycap.models.settings import DEFAULT_BASE, GPU_BASE, Base
-from raycap.models.tower import speed_up
+from raycap.models.tower import speed_up, without_blocks
 from raycap.settings import Precision
 from raycap.text.pieces import Pieces
 
@@ -263,10 +263,6 @@ class Prefix(NamedTuple):
     """(1, tokens), or (3, 1, tokens) where image tokens have a row and a column."""
 
 
-_PROMPTS: dict[tuple[Base, torch.device, torch.dtype], Prefix] = {}
-"""Each stage loads the base anew, and a prompt costs a pass through its tower."""
-
-
 class _Reached(Exception):
     """Carries the text model's arguments out of the whole model's forward pass."""
 
@@ -298,25 +294,28 @@ class LoadedBase:
         layer: Any
         for layer in self.model.modules() if quantisation_of(base) else ():
             layer.support_avx512bf16_for_cpu = False  # bitsandbytes' kernel for it passes no gradient
-        self._may_speed_up = device.type == "cpu" and config.model_type in _TILED and not base.picture_size
-        self._may_round = precision == "auto" and base.name in (DEFAULT_BASE, GPU_BASE)
+        is_known = config.model_type in _TILED and not base.picture_size
+        self._tower = self.model.model.vision_model if is_known and device.type == "cpu" else None
+        self._may_round, self._is_sped_up = (
+            precision == "auto" and base.name in (DEFAULT_BASE, GPU_BASE),
+            False,
+        )
         self.decoder = self.model.get_decoder()
         self.channels: int = config.get_text_config().hidden_size
 
     def features(self, photos: Sequence[Image.Image]) -> Tensor:
         """(photos, tokens, width): the image tokens, which depend on neither prompt nor adapter."""
-        if self._may_speed_up:  # not before, since a trainer never gets here
-            speed_up(self.model.model.vision_model, self._may_round)
-            self._may_speed_up = False
+        if self._tower and not self._is_sped_up:  # not before, since a trainer never gets here
+            speed_up(self._tower, self._may_round)
+            self._is_sped_up = True
         prefix = self._prefix(photos)
         return prefix.embeddings[:, prefix.is_image].float()
 
-    @property
+    @cached_property
     def prompt(self) -> Prefix:
         """Around a black picture, whose tokens any photo's can replace."""
-        if (key := (self.settings, self.device, self.model.dtype)) not in _PROMPTS:
-            _PROMPTS[key] = self._prefix([Image.new("RGB", (64, 64))])
-        return _PROMPTS[key]
+        with without_blocks(self._tower) if self._tower else nullcontext():
+            return self._prefix([Image.new("RGB", (64, 64))])
 
     def after_image(self, prompt: str) -> list[int]:
         """The tokenizer's ids from the picture to the caption, with this instruction less its marks."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -65,7 +66,7 @@ class PlainCaptioner(PretrainedCaptioner):
         return {image: self._prompt(self._inputs(own)) for image, own in enumerate(features)}
 
     def start(self, memory: dict[int, _Reading], images: Tensor) -> State:
-        return self.reorder(State(list(memory), memory), images)
+        return self.reorder(State(list(memory), deepcopy(memory)), images)  # the memory may serve again
 
     def step(self, memory: object, state: State, words: Tensor) -> tuple[Tensor, State]:
         readings, order = dict(state.readings), []

@@ -97,6 +97,7 @@ class SharedCaptioner(PretrainedCaptioner):
         return Memory(prompts, cache, hidden[:, -1])
 
     def start(self, memory: Memory, images: Tensor) -> State:
+        memory.cache.length = memory.prompts.present.shape[1]  # an earlier search's entries are free again
         return State(images, memory.prompts.present[images], 0)
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:

@@ -1,5 +1,7 @@
 """SmolVLM's image tower on a CPU, where it is most of a caption's cost."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,6 +24,16 @@ def speed_up(tower: Any, may_round: bool) -> None:
                 tower.encoder.set_submodule(name, Int8Linear(layer))
         for block in tower.encoder.layers:
             block.mlp.activation_fn = nn.GELU()  # its tanh form is slower, and differs by under 0.001
+
+
+@contextmanager
+def without_blocks(tower: Any) -> Iterator[None]:
+    """For a picture whose tokens only hold a place."""
+    blocks, tower.encoder.layers = tower.encoder.layers, nn.ModuleList()
+    try:
+        yield
+    finally:
+        tower.encoder.layers = blocks
 
 
 class Int8Linear(nn.Module):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from raycap.decoding.guide import Guide
@@ -57,6 +58,23 @@ def prompted(
     return model.prompted(features, instructions) if is_own else features
 
 
+class _Remembering:
+    """Reads the prompts once for several searches, which give it numbers of photos in place of features."""
+
+    def __init__(self, model: Decoder, features: Tensor) -> None:
+        self.model, self.memory, self.reorder = model, model.encode(features), model.reorder
+
+    def encode(self, features: Tensor) -> Tensor:
+        return features
+
+    def start(self, memory: Tensor, images: Tensor) -> Any:
+        return self.model.start(self.memory, memory[images])
+
+    def step(self, memory: Tensor, state: Any, words: Tensor) -> tuple[Tensor, Any]:
+        return self.model.step(self.memory, state, words)
+
+
+@torch.no_grad()
 def write(
     model: Decoder,
     codec: Codec,
@@ -68,18 +86,19 @@ def write(
 ) -> list[Written | None]:
     """For each photo a caption by the first of its guides that accepts any."""
     done: list[Written | None] = [None] * len(guides)
-    model = Unrepeating(model) if style.has_paragraphs else model
+    model = _Remembering(Unrepeating(model) if style.has_paragraphs else model, features)
+    photos = torch.arange(len(features), device=features.device)
     # The plain caption may meet the guide, but seldom one that says how it opens.
-    lengths, firsts = [0] * len(guides), [own[0] for own in guides]
+    usual, firsts = dict[int, tuple[int, ...]](), [own[0] for own in guides]
     if rows := [row for row, own in enumerate(firsts) if not (own.openings or noise)]:
-        for row, ids in zip(rows, beam_search(model, features[rows], search).ids.tolist(), strict=True):
-            plain, lengths[row] = Written.of(ids, codec, search), ids.index(END)
+        for row, ids in zip(rows, beam_search(model, photos[rows], search).ids.tolist(), strict=True):
+            plain, usual[row] = Written.of(ids, codec, search), tuple(ids[: ids.index(END)])
             if (reading := firsts[row].read(plain.text)).accepted and reading.whole:
                 done[row] = plain._replace(text=firsts[row].as_written(plain.text))
     for turn in range(max(map(len, guides))):
         if rows := [row for row, own in enumerate(guides) if done[row] is None and turn < len(own)]:
-            ours, usual = [guides[row][turn] for row in rows], [lengths[row] for row in rows]
-            found = guided_search(model, features[rows], search, ours, codec, noise, usual)
+            ours, theirs = [guides[row][turn] for row in rows], [usual.get(row, ()) for row in rows]
+            found = guided_search(model, photos[rows], search, ours, codec, noise, theirs)
             for row, guide, ids, exists in zip(rows, ours, found.ids.tolist(), found.exists, strict=True):
                 text, is_cut = Written.of(ids, codec, search)
                 done[row] = Written(guide.as_written(text), is_cut) if exists else None
