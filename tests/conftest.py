@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # test modules import Ray before raycap can say so
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # a job shares its cores with other tests
 for name in (
     "RAY_ADDRESS",
     "RAYCAP_DATA",
@@ -19,6 +21,24 @@ for name in (
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs all the tests with Ray, since each takes 6 GB. A file keeps its fixtures together."""
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each stage of a base collects garbage, and would walk all that was ever imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

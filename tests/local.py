@@ -1,14 +1,18 @@
 """Whole jobs in this process: the real engine, with plain loops where Ray would be."""
 
+import json
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import cloudpickle
 import pyarrow as pa
 import pytest
 import torch
 
 from raycap.cli.jobs import JOBS
+from raycap.cluster.slots import Node, plan_slots
 from raycap.cluster.trainer import Worker
 from raycap.engine.agenda import Agenda
 from raycap.engine.features import FeatureRecipe
@@ -89,6 +93,35 @@ def run(name, options, out, config=None, listen=lambda event: None):
         job=job,
         encoded=sum(own.steps for own in shown if own.stage == "features" and not own.step),
     )
+
+
+def without_ray(patch):
+    """Lets the commands themselves run in this process. What Ray would send is still pickled."""
+
+    def sent(value):
+        return cloudpickle.loads(cloudpickle.dumps(value))
+
+    def wait_for_plan(settings, *more, **options):
+        return plan_slots([Node(1, 0)], settings.model_copy(update={"workers": 1, "actors": 0}))
+
+    def on_actors(build, parts, slots):
+        work = sent(build)("cpu")
+        return (json.loads(json.dumps(work(sent(part)))) for part in parts)
+
+    def fit(program, streams, slots, on_event):
+        sent(program)(LocalWorker(CPU, 0, on_event, streams=streams))
+
+    def tune_trials(run, book, *more):
+        while begun := book.begin():
+            book.end(begun[0], sent(run)(*begun, lambda quarter, score: None), "")
+
+    for module in ("engine.driver", "sweeps.sweep", "cli.inference"):
+        patch.setattr(f"raycap.{module}.connected", nullcontext)
+    patch.setattr("raycap.cluster.nodes.check_shared", lambda *paths: None)
+    patch.setattr("raycap.cluster.nodes.wait_for_plan", wait_for_plan)
+    patch.setattr("raycap.cluster.streams.on_actors", on_actors)
+    patch.setattr("raycap.cluster.trainer.fit", fit)
+    patch.setattr("raycap.cluster.tuning.tune_trials", tune_trials)
 
 
 def train_noting_prompts(options, folder):

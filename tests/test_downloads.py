@@ -1,62 +1,21 @@
-import hashlib
-import io
-import json
-import threading
-import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from raycap.cli import main
-from raycap.downloads import COCO_ARCHIVES, GROCERY_ARCHIVE
+from raycap.downloads import GROCERY_ARCHIVE
 from raycap.photos.readers.discovery import read_data
 from raycap.photos.settings import DataSettings
-from tests import groceries, tiny
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server, name = self.server, self.path[1:]
-        if name not in server.files:
-            return self.send_error(404)
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
-        server.asked.append((name, start))
-        body = server.files[name][start:]
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", len(body))
-        self.send_header("ETag", f'"{hashlib.md5(server.files[name]).hexdigest()}"')
-        self.send_header("x-amz-request-id", "1")
-        self.end_headers()
-        self.wfile.write(server.faults.pop(name, bytes)(body))
-
-    def log_message(self, *_):
-        pass
+from tests import tiny
+from tests.mirror import serve_coco, serve_groceries, serve_open_images, serving
 
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.faults, server.asked, server.ranges = {}, {}, [], True
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def download(server, out, *arguments):
     main(["download", *arguments, "--out", str(out), "--source", f"http://127.0.0.1:{server.server_port}/"])
-
-
-def serve_coco(server, folder, monkeypatch, extra=None):
-    root, sums = tiny.write_coco(folder / "original", train=90), {}
-    for name, inner in zip(COCO_ARCHIVES[2017], ("annotations", "val2017", "train2017"), strict=True):
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-            for file in (root / inner).iterdir():
-                archive.write(file, file.relative_to(root))
-            if extra:
-                archive.writestr(extra, "")
-        server.files[name], sums[name] = content.getvalue(), hashlib.md5(content.getvalue()).hexdigest()
-    monkeypatch.setitem(COCO_ARCHIVES, 2017, sums)
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -93,7 +52,7 @@ def test_an_archive_cannot_write_outside_the_folder(server, tmp_path, monkeypatc
 
 
 def test_groceries_get_a_folder_for_each_kind_and_name(server, tmp_path, monkeypatch):
-    groceries.serve(server, monkeypatch)
+    serve_groceries(server, monkeypatch)
     with pytest.raises(SystemExit, match="No grocery is called plum; choose from anjou, apple, "):
         download(server, tmp_path, "groceries", "--classes", "Plum")
     download(server, tmp_path, "groceries", "--classes", "apple,Leek,Galia-Melon", "--per-class", "2")
@@ -107,34 +66,22 @@ def test_groceries_get_a_folder_for_each_kind_and_name(server, tmp_path, monkeyp
 
 @pytest.mark.parametrize("fault", [lambda body: body[::-1], lambda body: body.replace(b"Anjou", b"Anjoo")])
 def test_other_groceries_than_the_published_ones_are_refused(server, tmp_path, monkeypatch, fault):
-    groceries.serve(server, monkeypatch)
+    serve_groceries(server, monkeypatch)
     server.files[GROCERY_ARCHIVE] = fault(server.files[GROCERY_ARCHIVE])
     with pytest.raises(SystemExit, match="has other files than expected"):
         download(server, tmp_path, "groceries")
     assert not list(tmp_path.rglob("*.jpg"))
-    groceries.serve(server, monkeypatch)
+    serve_groceries(server, monkeypatch)
     download(server, tmp_path, "groceries")
     assert len(list(tmp_path.rglob("*.jpg"))) == 40
 
 
 def test_open_images_fetches_the_chosen_classes_alone(server, tmp_path, capsys):
-    header, photo = "ImageID,Source,LabelName,Confidence\n", tiny.scenes(4)[0].image
-    tree = {"LabelName": "/m/b", "Subcategory": [{"LabelName": "/m/o"}]}
-    texts = {
-        "v5/class-descriptions-boxable.csv": "/m/a,Apple\n/m/b,Bird\n/m/o,Owl\n",
-        "2018_04/bbox_labels_600_hierarchy.json": json.dumps(tree),
-        "v5/train-annotations-human-imagelabels-boxable.csv": header
-        + "01,v,/m/o,1\n02,v,/m/b,0\n03,v,/m/a,1\n04,v,/m/b,1\n",
-        "v5/validation-annotations-human-imagelabels-boxable.csv": header + "05,v,/m/b,1\n",
-    }
-    server.files = {name: text.encode() for name, text in texts.items()}
-    server.files |= dict.fromkeys(
-        ["train/01.jpg", "train/02.jpg", "train/03.jpg", "validation/05.jpg"], photo
-    )
+    serve_open_images(server)
     server.faults["train/01.jpg"] = lambda body: body[:-9] + bytes(9)
     download(server, tmp_path, "open-images", "--classes", "Bird")
     assert "2 photos of Open Images" in (said := capsys.readouterr().out) and "1 are not to be had" in said
-    assert (tmp_path / "train/01.jpg").read_bytes() == photo
+    assert (tmp_path / "train/01.jpg").read_bytes() == tiny.scenes(4)[0].image
 
     server.asked.clear()
     download(server, tmp_path, "open-images", "--classes", "Bird,Apple")

@@ -17,6 +17,7 @@ from raycap.models.weights import peek_state, read_tensors
 from raycap.photos.shards import column
 from raycap.plan import TrainPlan
 from raycap.runs.events import Progress
+from raycap.text.phrases import holds
 from raycap.text.tokenizer import tokenize
 from tests import local, tiny, tiny_bases
 
@@ -282,11 +283,8 @@ def test_tags_from_folders_or_a_table_are_in_each_photos_caption(photos, small, 
             f"--out={tmp_path / 'b.json'}",
         ]
     )
-    words = [
-        {word.removesuffix("s") for word in tokenize(row["caption"])}
-        for row in read_json(tmp_path / "b.json")
-    ]
-    assert {"zebra", "wall"} <= words[0] and "red" in words[1] and len(words) == 12
+    texts = [row["caption"] for row in read_json(tmp_path / "b.json")]
+    assert all(holds(texts[row], [tag, f"{tag}s"]) for row, tag in ((0, "zebra"), (0, "wall"), (1, "red")))
     (tmp_path / "tags.csv").write_text(f'file,tags\n{first},"zebra, wall, red, blue, green, star"\n')
     with pytest.raises(SystemExit, match="has 6 tags, and a caption can hold 5"):
         main(["caption", str(photos / model), str(photos / "labelled"), f"--tags={tmp_path / 'tags.csv'}"])

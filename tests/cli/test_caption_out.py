@@ -38,7 +38,7 @@ class Watch:
         return self.open_image(file, side)
 
     def stopped(self, *options):
-        """Ctrl-C, after two batches of eight."""
+        """Ctrl-C, after the first batch."""
 
         def interrupt():
             raise KeyboardInterrupt
@@ -138,9 +138,9 @@ def test_the_file_grows_as_it_goes_but_a_whole_one_stays_until_the_end(watch, mo
     monkeypatch.setattr("raycap.runs.caption_output.SECONDS_BETWEEN_WRITES", 0)
     sizes = []
     for _ in range(2):
-        watch.before["08.jpg"] = lambda: sizes.append(len(read("r.json")))
+        watch.before["16.jpg"] = lambda: sizes.append(len(read("r.json")))
         main([*COMMAND, "--out=r.json"])
-    assert sizes == [8, 24]
+    assert sizes == [16, 24]
 
 
 def test_a_file_that_appears_meanwhile_is_kept_and_so_are_the_captions(watch):

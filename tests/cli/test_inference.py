@@ -68,25 +68,6 @@ def test_csv_and_parquet_hold_the_same_captions_and_no_formula(saved, tmp_path):
     assert rows == {name.replace("=", "'="): text for name, text in saved.items()}
 
 
-@pytest.mark.ray
-def test_ray_data_gives_the_same_captions(saved, tmp_path):
-    (tmp_path / "photos/empty.jpg").touch()
-    command = [
-        "-m",
-        "raycap",
-        "caption",
-        tmp_path / "model",
-        tmp_path / "photos",
-        "--workers=1",
-        "--device=cpu",
-    ]
-    with harness.python(tmp_path, harness.environment(tmp_path / "home"), *command) as job:
-        lines = job.wait().splitlines()
-    assert dict(line.split("\t") for line in lines if "\t" in line) == saved
-    assert sum("length limit" not in line for line in lines) == 4
-    assert any("empty.jpg: not an image" in line for line in lines)
-
-
 def test_python_captions_paths_bytes_and_pictures_alike(saved, tmp_path):
     model, file = raycap.load(tmp_path, "cpu"), tmp_path / "photos/train-4.jpg"
     assert model.caption([file, str(file), file.read_bytes(), Image.open(file)]) == [saved[file.name]] * 4

@@ -93,7 +93,7 @@ def test_score_reads_a_page_and_its_pictures_hold_pixels_alone(photos, capsys):
     for name in ("r.html", "r.csv"):
         main([*COMMAND, "--confidence", f"--out={name}"])
         capsys.readouterr()
-        main(["score", name, "references.csv"])
+        main(["score", name, "references.csv", "--no-java"])
         scores.append(capsys.readouterr().out)
     assert scores[0] == scores[1] and not Path(".r.html.photos").exists()
     pictures = [
@@ -253,6 +253,7 @@ def test_a_stopped_page_says_so_and_goes_on_with_its_pictures(monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(captioning, "open_image", stop_at_the_last)
+        patch.setattr(captioning, "_BATCH", 8)
         main([*COMMAND, "--out=r.html"])
     assert "unfinished: 8 of 11 photos" in Path("r.html").read_text()
     main([*COMMAND, "--out=r.html"])

@@ -193,7 +193,7 @@ def test_captioning_with_workers_goes_on_where_it_stopped(tmp_path, monkeypatch,
             raise KeyboardInterrupt
 
     monkeypatch.setattr(CaptionOutput, "add", add_until_stopped)
-    command = ["caption", str(stored / "run"), str(photos), f"--out={out}", "--workers=1", "--device=cpu"]
+    command = ["caption", str(stored / "run"), str(photos), f"--out={out}", "--workers=2", "--device=cpu"]
     with pytest.raises(SystemExit, match="130"):
         main(command)
     assert len(json.loads(out.read_text())) == 32
@@ -201,6 +201,17 @@ def test_captioning_with_workers_goes_on_where_it_stopped(tmp_path, monkeypatch,
     expected = 2 * json.loads((stored / "captions.json").read_text())
     assert [row["caption"] for row in json.loads(out.read_text())] == expected and len(added) == 48
     assert "Going on after 32 of 48" in capfd.readouterr().err
+
+
+def test_workers_print_captions_and_name_a_photo_that_they_skip(tmp_path, capfd):
+    stored = ROOT / "tests/stored/0.2.0"
+    for name, image in zip("ab", tiny.stored_photos(stored), strict=False):
+        (tmp_path / f"{name}.jpg").write_bytes(image)
+    (tmp_path / "empty.jpg").touch()
+    main(["caption", str(stored / "run"), str(tmp_path), "--workers=1", "--device=cpu"])
+    (out, errors), captions = capfd.readouterr(), json.loads((stored / "captions.json").read_text())
+    assert out.splitlines() == [f"a.jpg\t{captions[0]}", f"b.jpg\t{captions[1]}"]
+    assert "empty.jpg: not an image" in errors
 
 
 def test_the_doctor_reports_every_check_and_fails_for_the_broken_ones(monkeypatch, capfd):
@@ -221,8 +232,14 @@ def test_the_doctor_reports_every_check_and_fails_for_the_broken_ones(monkeypatc
     assert "Gloo adds up right; workers: 2" in lines[-1]
 
 
-def test_running_out_of_memory_is_no_lost_worker():
-    plan = plan_slots([Node(2, 0)], ClusterSettings())
-    with pytest.raises(TrainingError, match="ran out of memory") as caught:
-        fit(lambda worker: torch.empty(1 << 46), {}, plan, print)
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda worker: torch.empty(1 << 46), "ran out of memory"),
+        (lambda worker: Path("/dev/full").write_text("a"), "disk is full"),
+    ],
+)
+def test_running_out_of_memory_or_disk_is_no_lost_worker(program, message):
+    with pytest.raises(TrainingError, match=message) as caught:
+        fit(program, {}, plan_slots([Node(2, 0)], ClusterSettings()), print)
     assert not isinstance(caught.value, WorkerLostError)

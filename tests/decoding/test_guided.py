@@ -16,8 +16,10 @@ from raycap.decoding.guided import constrained_search, fewest_ids, guided_search
 from raycap.decoding.patterns import pattern
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
+from raycap.models.writing import write
 from raycap.text.phrases import count_sentences
 from raycap.text.pieces import Pieces
+from raycap.text.style import Style
 from raycap.text.tokenizer import tokenize
 from raycap.text.vocabulary import END, Vocabulary
 from tests import tiny, tiny_bases
@@ -208,3 +210,39 @@ def test_with_no_rule_it_is_plain_beam_search(seed, beams, penalty, strict):
     )
     assert ours.ids.tolist() == plain.ids.tolist() and ours.score.min() > -math.inf
     torch.testing.assert_close(ours.score, plain.score)
+
+
+class Wordy(Wanting):
+    """It wants these pieces in their order, whatever stands between them. After any other it may end."""
+
+    rows = steps = 0
+
+    def step(self, memory, state, words):
+        self.rows, self.steps = max(self.rows, len(words)), self.steps + 1
+        state = super().step(memory, state, words)[1]
+        scores = torch.full((len(state), self.size), -3.0)
+        for row, ids in enumerate(state):
+            scores[row, END] = -0.5 if ids and ids[-1] not in self.ids else -9
+            scores[row, self.ids[min(sum(own in self.ids for own in ids), len(self.ids) - 1)]] = -0.3
+        return scores, state
+
+
+def with_phrases(*must):
+    own, search = codec("bytes"), SearchSettings(beam_size=3, max_words=200)
+    model = Wordy(own.spelling("A small star on red", is_first=True), len(own))
+    (found,) = write(model, own, Style(), FEATURES, search, [[Guide(must=tuple((one,) for one in must))]])
+    return found.text, model
+
+
+def test_a_plain_caption_that_has_its_phrases_needs_no_further_search():
+    text, model = with_phrases("star", "red")
+    assert text == "A small star on red" and model.steps == len(model.ids)
+
+
+def test_a_caption_is_not_cut_down_to_its_phrase():
+    assert sorted(with_phrases("blue")[0].split()) == sorted(["A", "small", "star", "on", "red", "blue"])
+
+
+def test_rows_grow_with_the_number_of_phrases_and_not_with_their_combinations():
+    text, model = with_phrases(*(must := ("blue", "green", "large", "circle", "dog")))
+    assert set(must) <= set(text.lower().split()) and model.rows < 2**5 * 3 / 2

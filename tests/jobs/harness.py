@@ -102,8 +102,8 @@ class Traps:
         self.folder.mkdir()
         self.environment = {"TRAPS": str(self.folder), "PYTHONPATH": str(Path(__file__).with_name("hook"))}
 
-    def set(self, name, kind=""):
-        (self.folder / name).write_text(kind)
+    def set(self, name):
+        (self.folder / name).touch()
 
     def caught(self, job, name):
         """The id of the process that is writing the file."""

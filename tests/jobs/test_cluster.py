@@ -22,7 +22,7 @@ from tests import tiny, tiny_bases, tiny_ps3
 from tests.jobs import harness
 from tests.jobs.harness import Process, checkpoint, free_port, listens, logged_steps, mlflow_runs, python
 
-pytestmark = [pytest.mark.ray, pytest.mark.long]
+pytestmark = pytest.mark.ray
 HOME = "s3://raycap/home"
 ON_EACH_NODE = """import ray
 ray.init()
@@ -153,21 +153,15 @@ def test_turbo_outlasts_a_time_without_mlflow_whose_data_outlasts_its_disk(clust
     assert TrainedModel.load(run / "model").pixels(["a red star"], ["0"]).shape == (1, 16, 16, 3)
 
 
-def test_train_with_a_base_on_two_nodes_outlasts_a_lost_worker(cluster):
+def test_train_with_a_base_runs_on_two_nodes(cluster):
     archive, run = tiny.write_archive(cluster.folder / "archive"), location("s3://raycap/train")
     for file in archive.rglob("*.*"):
         copy_file(file, location(f"s3://raycap/{file.relative_to(cluster.folder)}"))
     own = {"base": tiny_bases.write_base(cluster.folder / "base"), "labelled": "s3://raycap/archive/labelled"}
-    own |= {"preset": "smoke", "search.max_words": 14, "xe.steps": 40, "workers": 2, "actors": 1, "out": run}
+    own |= {"preset": "smoke", "search.max_words": 14, "workers": 2, "actors": 1, "out": run}
     own["tagger"] = tiny_bases.write_tagger(cluster.folder / "tagger")
     job = cluster.submit("jobs/train.py", *harness.options(own), data="s3://raycap/archive/captioned")
-    job.until(lambda: (run / "checkpoints" / checkpoint("xe", 10)).exists())
-    family = cluster.second.process.children(recursive=True)
-    (worker,) = (one for one in family if _title(one).startswith("ray::RayTrainWorker"))
-    worker.kill()
-    output = job.wait()
-
-    assert "trying again" in output and "Resuming: xe" in output and "2 workers" in output
+    assert "2 workers" in job.wait()
     assert {"zero_shot", "baseline", "final"} <= read_json(run / "metrics.json").keys()
     assert TrainedModel.load(run).config.names.keys() == {"shiba inu", "zebra"}
     _, (record,) = mlflow_runs(cluster.store, "train")

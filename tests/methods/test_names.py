@@ -18,7 +18,7 @@ from raycap.engine.request import Request
 from raycap.files import read_json, write_json
 from raycap.methods.completer import Completer, NamingCompleter, Voice, is_sound
 from raycap.models.settings import DEFAULT_BASE
-from raycap.models.writing import Written
+from raycap.models.writing import Written, prompted
 from raycap.plan import TrainPlan
 from raycap.text.labels import label_key
 from raycap.text.phrases import holds
@@ -45,7 +45,9 @@ def folder(tmp_path_factory):
     options = {"base": tiny_bases.write_base(folder / "base"), "labelled": str(folder / "first")}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(folder / "home"))
-        local.run("train", QUICK | options | {"search.max_words": 14}, folder / "run")
+        patch.setattr("raycap.methods.completer.is_sound", lambda *_: True)  # random weights write none
+        options |= {"search.max_words": 14, "ps3.steps": 120, "ps3.learning_rate": 0.02}
+        local.run("train", QUICK | options, folder / "run")
     return folder
 
 
@@ -68,8 +70,25 @@ def test_each_photo_gets_its_name_as_the_subject_and_others_get_none(folder, tmp
     model, photo, row = raycap.load(folder / "run"), folder / "shown/espresso.jpg", rows["espresso"]
     assert model.confidence(photo, row["caption"]) == pytest.approx([row["confidence"]], abs=1e-3)
     (tagged,) = model.caption(photo, tags=["eileen collins", "Uppsala"])
-    assert holds(tagged, ["Uppsala"]) and model.config.names_in(tagged) == ["Eileen Collins"]
+    assert holds(tagged, ["Uppsala", "Uppsalas"]) and model.config.names_in(tagged) == ["Eileen Collins"]
     assert not model.config.names_in(model.caption(photo, never="青りんご")[0])
+
+
+def test_a_name_is_learnt_so_that_no_constraint_is_needed_to_say_it(folder):
+    """The tagger must offer the right name, and PS3 must have taught a random base to write it."""
+    model = raycap.load(folder / "run")
+    seen = model.encoded([open_image(folder / f"shown/{label}.jpg") for label in FIRST])
+    features, verdicts = torch.stack([one.features for one in seen]), [one.verdict for one in seen]
+
+    features, greedy = prompted(model.captioner, features, model.config, [()] * 3, verdicts), {"beam_size": 1}
+
+    def said():
+        captions = model.caption_features(features, model.config.search.model_copy(update=greedy))
+        return [[name for name in FIRST.values() if name.lower() in text.lower()] for text in captions]
+
+    assert said() == [[name] for name in FIRST.values()]
+    with model.captioner.using({name: 0 * own for name, own in model.captioner.state_dict().items()}):
+        assert said() == [[]] * 3
 
 
 def test_a_model_that_names_siglip_under_its_naming_alone_keeps_its_tagger(folder, tmp_path):

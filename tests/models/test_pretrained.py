@@ -37,7 +37,6 @@ from raycap.models.folder import ModelConfig
 from raycap.models.paths import is_shared
 from raycap.models.settings import DEFAULT_BASE, Base
 from raycap.models.shared import SharedCaptioner
-from raycap.models.tower import _head_by_head
 from raycap.models.trained import TrainedModel
 from raycap.text.phrases import holds
 from raycap.text.tokenizer import tokenize
@@ -163,14 +162,6 @@ def test_the_search_that_gpus_use_finds_the_same_captions(pair):
     settings, tables = SearchSettings(beam_size=2, max_words=6), Tables.unconstrained(len(photos), tiny.CPU)
     fixed = _with_fixed_rows(ours.captioner, features, settings, tables, None)
     assert fixed.ids.tolist() == beam_search(ours.captioner, features, settings).ids.tolist()
-
-
-def test_the_quick_attention_of_the_tower_equals_the_fused_one():
-    queries, keys, values = (torch.randn(2, 9, 3, 8).transpose(1, 2) for _ in range(3))
-    expected = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, scale=0.3)
-    torch.testing.assert_close(
-        _head_by_head(None, queries, keys, values, None, scaling=0.3)[0], expected.transpose(1, 2)
-    )
 
 
 def test_a_stored_model_holds_the_adapter_alone_and_exports_for_plain_transformers(pair, tmp_path):

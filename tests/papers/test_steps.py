@@ -82,9 +82,9 @@ def test_pre_training_fits_a_batch(tmp_path, stage, term):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_one_step_of_the_paper_architecture_runs(tmp_path):
     paper = {"preset": "paper", "backbone.pretrained": False, "samples": 2}
+    paper |= {"drawing.width": 4, "drawing.discriminator_width": 4}
     context, networks, step, batch = set_up(tmp_path, "turbo", base=paper, images=2)
     assert context.observer.classifier.name.startswith("inception_v3")
     assert batch.small_pictures.shape == (2, 3, 256, 256) and len(networks.gan.discriminators) == 3

@@ -1,0 +1,38 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from skimage import data
+
+from raycap.models.base import LoadedBase
+from raycap.models.settings import DEFAULT_BASE, Base
+from raycap.models.tower import Int8Linear, _head_by_head
+from tests import tiny
+
+on_x86 = pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs AVX2")
+
+
+def test_the_quick_attention_equals_the_fused_one():
+    queries, keys, values = (torch.randn(2, 9, 3, 8).transpose(1, 2) for _ in range(3))
+    expected = F.scaled_dot_product_attention(queries, keys, values, scale=0.3).transpose(1, 2)
+    torch.testing.assert_close(_head_by_head(None, queries, keys, values, None, scaling=0.3)[0], expected)
+
+
+@on_x86
+@torch.no_grad()
+def test_an_8_bit_layer_is_close_for_each_token_whatever_the_others_hold():
+    layer, inputs = torch.nn.Linear(256, 40), torch.randn(2, 5, 256)
+    layer.weight[0] = 1  # with the second token, the largest sums that there are
+    inputs[0, 0], inputs[0, 1], inputs[0, 2] = 1000 * inputs[0, 0], 1, 0
+    found, expected = Int8Linear(layer)(inputs), layer(inputs)
+    assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.03
+    assert torch.equal(Int8Linear(layer)(inputs[1:]), found[1:])
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_default_tower_in_8_bits_gives_nearly_the_exact_tokens(monkeypatch):
+    monkeypatch.setattr("raycap.models.precision.has_fast_bfloat16", lambda device: False)
+    photo = Image.fromarray(data.coffee())
+    towers = (LoadedBase(Base(name=DEFAULT_BASE), tiny.CPU, own, layers=0) for own in ("auto", "float32"))
+    assert 0.985 < F.cosine_similarity(*(own.features([photo]) for own in towers), dim=2).mean() < 0.9999

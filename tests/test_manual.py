@@ -1,0 +1,187 @@
+"""Every command of the manual, page by page in one home, with tiny networks and without Ray."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from raycap.cli import main
+from raycap.cli.jobs import JOBS
+from raycap.engine.request import setting_fields
+from raycap.files import read_yaml
+from raycap.models.settings import DEFAULT_BASE
+from raycap.photos.results import read_results
+from raycap.sweeps.space import Space
+from tests import local, mirror, tiny, tiny_bases, tiny_ps3
+from tests.jobs.harness import options
+from tests.models.test_gguf import RECORDER
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+pytestmark = pytest.mark.slow
+ELSEWHERE = {
+    "pip install": "tests/runs/test_wheel.py",
+    "make ": ".ci/run",
+    "ray get-auth-token": "tests/jobs/test_cluster.py",
+    "ray start": "tests/jobs/test_cluster.py",
+    "ray up": "tests/cluster/test_aws.py",
+    "aws cloudformation": "tests/cluster/test_aws.py",
+    "raycap doctor": "tests/cluster/test_one_cluster.py",
+    "export MLFLOW_TRACKING_URI": "tests/jobs/test_cluster.py",
+    "mlflow models serve": "tests/cli/test_inference.py",
+}
+"""Commands that need a cluster or a server, and where their like is run."""
+STEPS = {
+    f"{stage}.steps": 2 for stage in ("xe", "ps3", "scst", "picks", "damsm", "gan", "turbo", "predictor")
+}
+
+
+def write_home(home):
+    archive = tiny.write_archive(home / ".archive")
+    folders = {"photos": "captioned", "test-photos": "captioned", "species": "labelled", "archive": "bare"}
+    for name, source in (folders | {"objects": "bare", "bucket/archive": "bare"}).items():
+        shutil.copytree(archive / source, home / name)
+    shutil.copytree(archive / "bare", home / "more/okapi")
+    shutil.copy(min((archive / "bare").iterdir()), home / "photo.jpg")
+    rows = [f"{file.name},Ada,1900,A tile by Ada.\n" for file in (home / "objects").iterdir()]
+    (home / "objects/objects.csv").write_text("".join(["image,maker,year,caption\n", *rows]))
+    (home / "species.txt").write_text("zebra\nlynx\n")
+    (home / "convert_hf_to_gguf.py").write_text(RECORDER)
+    (home / "bucket/raycap").mkdir()
+    (home / "bucket/raycap/data").symlink_to(home / "raycap/data")
+    tiny.write_coco(home / "coco", train=24, val=6)
+    tiny_bases.write_pipeline(home / "sd-turbo")
+    return tiny_bases.write_base(home / "base"), tiny_bases.write_tagger(home / "tagger")
+
+
+def with_tiny_networks(kind, base, tagger, vectors):
+    def plan(asked, say):
+        on_base = kind.name == "train" and str(asked.options.get("base", base)).lower() != "none"
+        own = {"base": base, "tagger": tagger, "preset": "smoke"} if on_base else dict(tiny.OPTIONS)
+        own |= {"captioner.vectors": vectors} if kind.name == "ps3" else {}
+        own |= STEPS | {"max_images": 32, "search.max_words": 14, "picks.rounds": 1, "picks.samples": 3}
+        known = dict(setting_fields(kind.settings))
+        own = {name: value for name, value in own.items() if name in known}
+        return kind.plan(replace(asked, options=own | asked.options), say)
+
+    return kind._replace(plan=plan)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """It has the README's run."""
+    home = tmp_path_factory.mktemp("home")
+    networks = *write_home(home), str(tiny_ps3.write_vectors(home / "vectors.txt"))
+    with pytest.MonkeyPatch.context() as patch, mirror.serving(patch) as server:
+        local.without_ray(patch)
+        for name, kind in JOBS.items():
+            patch.setitem(JOBS, name, with_tiny_networks(kind, *networks))
+        patch.setattr("raycap.cli.experiments._run", main)
+        mirror.serve_coco(server, tmp_path_factory.mktemp("coco"), patch)
+        mirror.serve_groceries(server, patch)
+        mirror.serve_open_images(server)
+        for name in ("COCO", "GROCERY", "LABEL", "PHOTO"):
+            patch.setattr(f"raycap.downloads.{name}_SOURCE", f"http://127.0.0.1:{server.server_port}")
+        for name in ("HOME", "LLAMA_CPP"):
+            patch.setenv(name, str(home))
+        patch.setenv("RAYCAP_HOME", str(home / "raycap"))
+        patch.chdir(home)
+        run_page(PAGES[0], home)
+        yield home
+
+
+@pytest.fixture
+def isolated():
+    """These tests share their home."""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def run_page(page, home):
+    stand_ins = {"s3://NAME": home / "bucket", "s3://bucket": home / "bucket", "~": home}
+    stand_ins |= {DEFAULT_BASE: home / "base", "stabilityai/sd-turbo": home / "sd-turbo"}
+    stand_ins |= {name: f"{ROOT / name}/" for name in ("tables/", "tune_spaces/")}
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        line = re.sub(r"python jobs/(\w+)\.py", r"raycap \1", re.sub("^ray job submit.* -- ", "", line))
+        if line.startswith(tuple(ELSEWHERE)):
+            continue
+        for old, new in stand_ins.items():
+            line = line.replace(old, str(new))
+        program, *words = shlex.split(line, comments=True)
+        if program == "python":  # a benchmark, which takes its real networks many minutes
+            assert (ROOT / words[0]).is_file()
+            continue
+        assert program == "raycap", line
+        main([*words, *MORE.get(words[0], ())])
+        if words[-1] == "review.html":
+            correct(home)
+
+
+MORE = {"score": ["--no-java"], "compare": ["--resamples=10"]}
+MORE["prepare"] = options({name: own for name, own in tiny.OPTIONS.items() if name[:4] in ("back", "judg")})
+
+
+def correct(home):
+    """As the page's button would. The page itself is tested in a browser."""
+    (home / "Downloads").mkdir()
+    rows = [f"{file},Fruit in a box.\n" for file in sorted(home.glob("groceries/train/*/*/*"))[:4]]
+    (home / "Downloads/corrections.csv").write_text("".join(["image,caption\n", *rows]))
+
+
+def test_the_readme_leads_to_captions(home):
+    assert len((home / "captions.csv").read_text().splitlines()) == 1 + 6
+
+
+def test_the_guide_leads_from_the_download_to_sidecars(home):
+    run_page(ROOT / "docs/guide.md", home)
+    assert len(read_results(home / "review.html")) == 10
+    assert (
+        json.loads((home / "runs/style/model/model.json").read_text())["settings"]["style"]["sentences"] == 1
+    )
+    assert list(home.glob("runs/style/evaluations/*/report.html"))
+    assert len(list(home.glob("groceries/test/*/*/*.jpg.xmp"))) == 10
+
+
+LEFT = {
+    "bases": ["exported/config.json", "for-ollama/Modelfile", "runs/facts/model"],
+    "clusters": ["runs/cluster/model", "raycap/data/coco/val2017"],
+    "data": ["downloaded-coco/val2017", "open-images/train", "coco-prepared/raycap-data.json"],
+    "decoding": ["captions.parquet", "tagged.csv"],
+    "names": ["runs/more/model"],
+    "papers": ["table/table.md"],
+    "ps3": ["raycap/runs/*/captions/all_captions.json"],
+    "python": ["runs/python/model"],
+    "running": ["raycap/runs/*/ranking.csv"],
+    "scores": ["results.json"],
+    "train": ["runs/all/model", "runs/small/model", "runs/a/evaluations/*/report.html"],
+    "turbo": ["star.png"],
+}
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if page.stem != "guide"], ids=lambda page: page.stem
+)
+def test_a_pages_commands_run(page, home):
+    run_page(page, home)
+    for code in blocks(page, "python") if page.stem != "architecture" else ():
+        exec(code, found := {})
+        assert "dog" in found["caption"].lower() or "grass" in found["caption"].lower()
+    for text in blocks(page, "yaml"):
+        (home / "space.yaml").write_text(text)
+        assert Space.read(home / "space.yaml").count == read_yaml(home / "space.yaml")["trials"]
+    assert [name for name in LEFT.get(page.stem, ()) if not list(home.glob(name))] == []
+
+
+def test_the_demo_has_labelled_photos_to_learn_from_and_others_to_show(tmp_path, capsys):
+    runpy.run_path(ROOT / "jobs/demo_photos.py")["main"](tmp_path / "demo")
+    main(["inspect", str(tmp_path / "demo")])
+    plan = capsys.readouterr().out
+    assert "learns 6, from 36 labelled photos" in plan and "12 labelled photos are set aside" in plan
+    assert len({file.read_bytes() for file in tmp_path.glob("demo/*/*/*.jpg")}) == 48
