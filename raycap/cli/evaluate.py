@@ -67,7 +67,7 @@ def evaluate(arguments: Namespace) -> None:
     if seen := read_sides(model_folder(location(arguments.model))).among(photos).trained_on:
         warnings.append(f"The model learnt from {len(seen):,} of these photos, so the scores may flatter it.")
     source = "all splits" if chosen == "all" else chosen
-    print(*table.lines(), f"{len(photos):,} photos, from {source}", *warnings, sep="\n", flush=True)
+    print(*table.lines(), f"{len(photos):,} photos, from {source}", sep="\n", flush=True)
 
     from raycap.evaluation.report import examples, lacking_photos, report_page
     from raycap.evaluation.summary import against_look_up, summary

@@ -19,12 +19,12 @@ pillow_heif.register_heif_opener()
 Image.init()
 # Pillow hands these to another program, or knows only their headers.
 _NOT_DECODED = {"EPS", "WMF", "MPEG", "HDF5", "GRIB", "BUFR", "IPTC"}
-_FORMATS = tuple(name for name in Image.ID if name not in _NOT_DECODED)
+FORMATS = tuple(name for name in Image.ID if name not in _NOT_DECODED)
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"})
 """Of the pictures that raycap writes."""
 _KNOWN = Image.registered_extensions()
-PHOTO_SUFFIXES = frozenset({".mpo", *(suffix for suffix, name in _KNOWN.items() if name in _FORMATS)})
+PHOTO_SUFFIXES = frozenset({".mpo", *(suffix for suffix, name in _KNOWN.items() if name in FORMATS)})
 UNREAD_SUFFIXES = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"}
     | {".dcm", ".eps", ".exr", ".jxl", ".svg"}
@@ -73,7 +73,7 @@ def open_image(source: Location | bytes, side: int | None = None) -> Image.Image
 
 
 def _opened(source: Path | bytes) -> ImageFile.ImageFile:
-    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS)
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS)
 
 
 def _decoded(file: ImageFile.ImageFile, source: Path | bytes) -> Image.Image:

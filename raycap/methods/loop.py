@@ -22,6 +22,8 @@ from raycap.models.captioner import Captioner
 from raycap.models.pretrained import PretrainedCaptioner
 from raycap.text.vocabulary import END
 
+BARE_FOR_EACH = 3  # captioned photo of a batch
+
 
 @dataclass(frozen=True)
 class Loop(Term):

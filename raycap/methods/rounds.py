@@ -6,7 +6,7 @@ from raycap.engine.loader import Loader
 from raycap.engine.stage import PLAIN, Corpus, Source, Stage, Term
 from raycap.methods.finetune import AnchoredCrossEntropy
 from raycap.methods.jury import Panel, TextSide
-from raycap.methods.loop import Loop
+from raycap.methods.loop import BARE_FOR_EACH, Loop
 from raycap.methods.names import Lesson, completions
 from raycap.methods.selfcritical import Rewarding, SelfCritical
 from raycap.methods.settings import PickSettings, RewardSettings, TrainSettings
@@ -35,7 +35,7 @@ def loop_stages(
 ) -> list[Stage]:
     """From the captioned and the bare `photos`."""
     own, (captioned, bare) = settings.picks, photos
-    size = own.batch_size if settings.base else max(own.batch_size // 4, 1)
+    size = own.batch_size if settings.base else max(own.batch_size // (1 + BARE_FOR_EACH), 1)
     captions = Source("captioned", corpus.captioned, size, _COLUMNS)
     unlabelled = Source("unlabelled", loader.features(bare).shards(bare), size, _COLUMNS)
     if settings.base:  # its proposals cost more than their drawings, and its captions keep it sound
@@ -50,6 +50,7 @@ def loop_stages(
         )
         panel = Panel.of(loader, drawers, captioned, own.jury, captioned, bare)
         panel = replace(panel, taught=frozenset(tokenize(form)[-1] for form in phrases))
-        terms = [Loop(captions, replace(unlabelled, batch_size=3 * size), own.part(PickSettings), panel)]
+        unlabelled = replace(unlabelled, batch_size=BARE_FOR_EACH * size)
+        terms = [Loop(captions, unlabelled, own.part(PickSettings), panel)]
         terms += [completions(settings, lesson, captions)] if lesson else []
     return [Stage(f"picks_{number + 1}", corpus, own, terms) for number in range(own.rounds)]

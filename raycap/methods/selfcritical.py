@@ -61,7 +61,6 @@ class CaptionTerms(NamedTuple):
     """E[r(Ŝ)], carrying its policy gradient."""
     caption_loss: Tensor
     """L_mix."""
-    samples: Samples
 
     @property
     def logged(self) -> dict[str, Tensor]:
@@ -90,7 +89,7 @@ class CaptionObjective:
         reward = expectation(rewards(samples), samples.log_probability, baseline)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.settings.gamma < 1):
             supervised = cross_entropy(self.model, features, captions, self.settings.label_smoothing)
-        return CaptionTerms(supervised, reward, mixed_loss(supervised, reward, self.settings.gamma), samples)
+        return CaptionTerms(supervised, reward, mixed_loss(supervised, reward, self.settings.gamma))
 
 
 @dataclass(frozen=True)

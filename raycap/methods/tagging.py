@@ -34,7 +34,7 @@ from raycap.text.labels import FUNCTION_WORDS
 from raycap.text.phrases import holds, joined
 from raycap.text.tokenizer import tokenize
 
-_FORMAT = 1
+_FORMAT = 2
 _QUESTION = "What is the main object in this image? Answer with one or two words."
 _SHORT_ANSWER = SearchSettings(beam_size=1, max_words=8)
 _BATCH = 32
@@ -136,13 +136,17 @@ def _with_kinds(
             continue
         typical = F.normalize(_units(shown, len(shown[0].embedding)).mean(dim=0), dim=0)
         likely = [noun for noun in nouns if for_how_many[noun] > 1 or 2 * own.count(noun) >= len(own)]
-        best = max(likely or own, key=lambda noun: float(texts[noun] @ typical) + _OWN_ANSWER * (noun in own))
+        fit = {noun: float(texts[noun] @ typical) + _OWN_ANSWER * (noun in own) for noun in nouns}
+        best = max(likely or own, key=fit.__getitem__)
         head = both_numbers(key.rpartition(" ")[2], english_words())  # a Galia Melon is a melon
         kind = name.kind or (head if " " in key and head[0] in nouns else both_numbers(best, english_words()))
         alone, with_kind = (
             text_embeddings(matcher, [name.phrases[0], joined(name.phrases[0], kind[0])]) @ typical
         )
         is_opaque = bool(with_kind - alone > _OPAQUE) and not holds(name.phrases[0], kind)
+        if is_opaque and not name.kind:  # it will be written, so a rare "pear" must beat a common "fruit"
+            others = [noun for noun in nouns if not holds(name.phrases[0], [noun])]
+            kind = both_numbers(max(others, key=fit.__getitem__), english_words())
         is_variety = sum(2 * theirs.count(kind[0]) >= len(theirs) for theirs in answers.values()) > 1
         if name.phrases[0].islower() and not (name.kind or is_opaque or is_variety):
             continue  # the cars of a parking lot are not what it is

@@ -18,7 +18,7 @@ from raycap.engine.stage import AlternatingTerm, Corpus, Source, Stage
 from raycap.errors import InputError, Say
 from raycap.methods.finetune import FirstCrossEntropy, cross_entropy, xe_stage
 from raycap.methods.jury import Panel
-from raycap.methods.loop import Loop
+from raycap.methods.loop import BARE_FOR_EACH, Loop
 from raycap.methods.selfcritical import Rewarding
 from raycap.methods.settings import RewardSettings
 from raycap.models.backbone import check_network
@@ -34,7 +34,6 @@ from raycap.photos.shards import Shards
 from raycap.runs.folder import RunFolder
 
 _SMALL = ("small_pictures", "small_regions", "small_log_posterior")
-_BARE_FOR_EACH = 3  # captioned photo of a batch
 
 
 def turbo_job(reading: Reading, say: Say) -> Job:
@@ -82,7 +81,7 @@ def turbo(settings: TurboSettings, corpus: Corpus, panel: Panel, bare: Shards = 
 
     small = ("small_features", "small_pixels", ALPHA_COLUMNS[settings.alpha]) * settings.paints
     source = captions(settings.turbo, "id", "features", *small)
-    unlabelled = Source("unlabelled", bare, _BARE_FOR_EACH * source.batch_size, source.columns)
+    unlabelled = Source("unlabelled", bare, BARE_FOR_EACH * source.batch_size, source.columns)
     loop = Loop(source, unlabelled if bare else None, settings.picks, panel)
     if not settings.paints:
         xe = xe_stage(settings, corpus)

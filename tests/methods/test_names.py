@@ -16,8 +16,11 @@ from raycap.decoding.labels import LabelConstraints
 from raycap.decoding.settings import LabelRule, SearchSettings
 from raycap.engine.request import Request
 from raycap.files import read_json, write_json
+from raycap.methods import tagging
 from raycap.methods.completer import Completer, NamingCompleter, Voice, is_sound
+from raycap.models.naming import Name
 from raycap.models.settings import DEFAULT_BASE
+from raycap.models.tagger import Example
 from raycap.models.writing import Written, prompted
 from raycap.plan import TrainPlan
 from raycap.text.labels import label_key
@@ -167,3 +170,18 @@ def test_the_plan_shows_a_kind_from_a_folder_or_a_wording(folder, tmp_path):
     lines = TrainPlan.of(Request(options)).lines()
     expected = 'Conference (5): "Conference", a kind of pear', 'Gala (5): "Gala apples", a kind of apple'
     assert {*expected, 'Kaiser (5): "Kaiser"'} <= set(map(str.strip, lines))
+
+
+def test_a_kind_that_is_written_is_the_closest_and_another_is_one_that_the_base_gives_often(monkeypatch):
+    closeness = {"pear": 0.16, "fruit": 0.13, "beagle": 0.2, "dog": 0.1, "Anjou fruit": 0.15, "Basset": 0.2}
+    is_dog = {"beagle", "dog", "Basset", "Basset dog"}.__contains__
+
+    def embeddings(matcher, texts):
+        return torch.stack([torch.eye(2)[int(is_dog(text))] * closeness.get(text, 0) for text in texts])
+
+    monkeypatch.setattr(tagging, "text_embeddings", embeddings)
+    names = {label.lower(): Name.of(label, (label,)) for label in ("Anjou", "Basset")}
+    answers = {"anjou": ["fruit"] * 3 + ["pear"], "basset": ["dog"] * 3 + ["beagle"]}
+    examples = [Example(photo, (key,)) for key, photo in zip(names, torch.eye(2), strict=True)]
+    found = tagging._with_kinds(names, answers, examples, None)
+    assert found["anjou"].said[0] == "Anjou pear" and found["basset"].kind[0] == "dog"

@@ -99,7 +99,7 @@ def test_the_divergence_is_from_the_photo():
 
 
 def test_the_losses_are_equations_7_and_9():
-    terms = CaptionTerms(cross_entropy=None, reward=3.0, caption_loss=10.0, samples=None)
+    terms = CaptionTerms(cross_entropy=None, reward=3.0, caption_loss=10.0)
     assert turbo_loss(5.0, terms, beta1=0.8, beta2=0.25) == pytest.approx(0.25 * 2 + 0.75 * (4 + 2))
     assert unlabelled_loss(5.0, terms, beta1=0.8) == pytest.approx(4 + 2)
 

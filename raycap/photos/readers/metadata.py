@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image, IptcImagePlugin
 
+from raycap.data.images import FORMATS
 from raycap.files import decode
 from raycap.locations import Location
 from raycap.photos.readers.cells import captions_in, field_name, labels_in
@@ -52,7 +53,8 @@ def in_photo(photo: Location) -> Metadata:
         content = value if isinstance(value, bytes) else value.encode("latin-1", "replace")
         return (content.decode() if content.isascii() else decode(content, photo).text).strip("\0 ")
 
-    with suppress(Exception), photo.open("rb") as file, Image.open(file) as image:  # no common error
+    # Pillow's errors have no common class.
+    with suppress(Exception), photo.open("rb") as file, Image.open(file, formats=FORMATS) as image:
         exif = Image.Image.getexif(image) if image.format == "PNG" else image.getexif()  # PNG's decodes it
         named = {"make": _EXIF_MAKE, "model": _EXIF_MODEL, "imagedescription": _EXIF_DESCRIPTION}
         fields |= {name: text(exif[tag]) for name, tag in named.items() if tag in exif}
