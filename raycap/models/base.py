@@ -308,8 +308,9 @@ class LoadedBase:
         if self._tower and not self._is_sped_up:  # not before, since a trainer never gets here
             speed_up(self._tower, self._may_round)
             self._is_sped_up = True
-        prefix = self._prefix(photos)
-        return prefix.embeddings[:, prefix.is_image].float()
+        size = 1 if self.device.type == "cpu" else len(photos)  # more would not fit the processor's cache
+        prefixes = (self._prefix(photos[start : start + size]) for start in range(0, len(photos), size))
+        return torch.cat([own.embeddings[:, own.is_image] for own in prefixes]).float()
 
     @cached_property
     def prompt(self) -> Prefix:

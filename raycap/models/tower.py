@@ -50,7 +50,7 @@ class Int8Linear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
         scales = rows.amax(dim=1).maximum(-rows.amin(dim=1)).clamp(min=1e-12)[:, None] / 127
-        whole = (rows / scales).add_(128.5).to(torch.uint8)
+        whole = (rows / scales).round_().to(torch.int8).view(torch.uint8) ^ 128  # so 128 stands for 0
         outputs = torch.ops.onednn.qlinear_pointwise(
             whole, 1.0, 128, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
