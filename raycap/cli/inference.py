@@ -13,7 +13,7 @@ from PIL import Image
 from raycap.cli.captions import Captioning, print_captions, with_sidecars, write_captions
 from raycap.cli.options import Commands, add_column_options, add_command, column_settings, positive
 from raycap.cluster.connection import connected
-from raycap.cluster.slots import cluster_settings
+from raycap.cluster.slots import Slots, cluster_settings, take_slot
 from raycap.data.images import SUFFIXES, open_image
 from raycap.decoding.rules import CaptionRules
 from raycap.decoding.settings import MAX_BEAM_SIZE
@@ -259,8 +259,7 @@ def _load(arguments: Namespace, on_cpu: bool = False) -> "TrainedModel":
 
     from raycap.models.trained import load_model
 
-    if arguments.threads:
-        torch.set_num_threads(arguments.threads)
+    take_slot(Slots(1, 0, 0, arguments.threads or torch.get_num_threads()))
     device = "cpu" if on_cpu else arguments.device
     model = load_model(arguments.model, device, getattr(arguments, "prompt", None))
     torch.manual_seed(arguments.seed % 2**63)
