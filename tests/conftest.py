@@ -28,10 +28,14 @@ torch.set_num_threads(1)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process runs all the tests with Ray, since each takes 6 GB. A file keeps its fixtures together."""
-    items.sort(key=lambda item: not item.get_closest_marker("ray"))
+    """One process runs all whole jobs on Ray, since each takes 6 GB. A file keeps its fixtures together."""
+
+    def is_job(item):
+        return item.path.parent.name == "jobs" and bool(item.get_closest_marker("ray"))
+
+    items.sort(key=lambda item: not is_job(item))
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group("jobs" if is_job(item) else item.path.stem))
 
 
 @pytest.fixture(scope="module", autouse=True)

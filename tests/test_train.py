@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 
+import raycap
 from raycap.cli import main
 from raycap.engine.request import Request
 from raycap.errors import InputError
@@ -255,7 +256,7 @@ def test_the_papers_jobs_take_a_base(photos, tmp_path, job, more):
     )
 
 
-@pytest.mark.parametrize("model", ["small", "adapted", "base"])
+@pytest.mark.parametrize("model", ["small", "adapted"])
 def test_tags_from_folders_or_a_table_are_in_each_photos_caption(photos, small, adapted, model, tmp_path):
     main(
         [
@@ -288,6 +289,11 @@ def test_tags_from_folders_or_a_table_are_in_each_photos_caption(photos, small, 
     (tmp_path / "tags.csv").write_text(f'file,tags\n{first},"zebra, wall, red, blue, green, star"\n')
     with pytest.raises(SystemExit, match="has 6 tags, and a caption can hold 5"):
         main(["caption", str(photos / model), str(photos / "labelled"), f"--tags={tmp_path / 'tags.csv'}"])
+
+
+def test_a_base_as_it_is_takes_tags(photos):
+    (text,) = raycap.load(photos / "base").caption(min(photos.glob("bare/*")), tags=["zebra", "wall"])
+    assert holds(text, ["zebra", "zebras"]) and holds(text, ["wall", "walls"])
 
 
 @pytest.mark.parametrize("on_base", [True, False])

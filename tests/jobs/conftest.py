@@ -17,7 +17,7 @@ def pair(tmp_path_factory):
     data, photos = tiny.write_coco(folder / "coco", train=60, val=7), tiny.write_archive(folder / "photos")
     (data / "train2017/0.jpg").write_bytes(b"")
     (data / "train2017/1.jpg").unlink()
-    command = ["jobs/turbo.py", f"--data={data}", "--gamma=0.5", "--xe.learning-rate=0.1", *tiny_turbo()]
+    command = ["jobs/turbo.py", f"--data={data}", "--gamma=0.5", "--search.min-words=9", *tiny_turbo()]
     kinds = {"data": photos / "captioned", "labelled": photos / "labelled", "unlabelled": photos / "bare"}
     own = {name: value for name, value in (SMALL | kinds).items() if value is not None} | {"max_images": 99}
     env, addresses, deadline = environment(folder / "home"), set(), time.monotonic() + 900

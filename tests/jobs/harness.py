@@ -24,7 +24,12 @@ CLOSED = {
 
 def environment(home):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"RAYCAP_HOME": str(home), "PATH": path, "PYTHONUNBUFFERED": "1"}
+    return os.environ | {
+        "RAYCAP_HOME": str(home),
+        "OMP_NUM_THREADS": "1",
+        "PATH": path,
+        "PYTHONUNBUFFERED": "1",
+    }
 
 
 def options(values):
@@ -32,7 +37,9 @@ def options(values):
 
 
 def tiny_turbo(steps=8):
-    return options(tiny.OPTIONS | {f"{stage}.steps": steps for stage in ("xe", "damsm", "gan", "turbo")})
+    return options(
+        tiny.OPTIONS | {f"{stage}.steps": steps for stage in ("xe", "damsm", "gan", "turbo")} | {"threads": 1}
+    )
 
 
 def free_port():

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.ray
 SPACE = {"job": "pretrain", "search": "grid", "space": {"scst.learning_rate": [1e-4, 3.0, 1e30]}}
 OPTIONS = {name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "capt"))}
 OPTIONS |= {"max_images": 64, "xe.steps": 80, "xe.learning_rate": 0.03, "scst.steps": 200, "samples": 2}
+OPTIONS["threads"] = 1
 
 
 def test_a_sweep_resumes_marks_its_trials_and_leaves_the_best(tmp_path):
