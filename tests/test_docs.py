@@ -1,12 +1,14 @@
-"""The docs' links lead somewhere, and their example for contributors works."""
+"""The docs' links and options exist, and their example for contributors works."""
 
 import dataclasses
+import fnmatch
 import inspect
 import re
 from pathlib import Path
 
 import pytest
 
+from raycap.cli import build_parser
 from raycap.papers import pretrain
 from tests import local, tiny
 
@@ -22,6 +24,16 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_every_option_that_a_page_names_exists():
+    (commands,) = build_parser()._subparsers._group_actions
+    known = {name for parser in commands.choices.values() for name in parser._option_string_actions}
+    known |= {"--trials", "--parallel", "--seeds"}  # of a sweep or a table, which read their file first
+    for page in PAGES:
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        named = set(re.findall(r"(?<=[` ])--[a-z][\w.-]*[\w*]\*?", prose)) - {"--only"}
+        assert {name for name in named if not fnmatch.filter(known, name)} == set(), page.name
 
 
 def test_the_new_term_of_the_architecture_page_trains(tmp_path, monkeypatch):
