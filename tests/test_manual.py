@@ -62,7 +62,8 @@ def write_home(home):
 def with_tiny_networks(kind, base, tagger, vectors):
     def plan(asked, say):
         on_base = kind.name == "train" and str(asked.options.get("base", base)).lower() != "none"
-        own = {"base": base, "tagger": tagger, "preset": "smoke"} if on_base else dict(tiny.OPTIONS)
+        own = {"base": base, "tagger": tagger} if on_base else dict(tiny.OPTIONS)
+        own |= {"preset": "smoke", "precision": "float32"}
         own |= {"captioner.vectors": vectors} if kind.name == "ps3" else {}
         own |= STEPS | {"max_images": 32, "search.max_words": 14, "picks.rounds": 1, "picks.samples": 3}
         known = dict(setting_fields(kind.settings))

@@ -49,7 +49,12 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(folder / "home"))
         patch.setattr("raycap.methods.completer.is_sound", lambda *_: True)  # random weights write none
-        options |= {"search.max_words": 14, "ps3.steps": 120, "ps3.learning_rate": 0.02}
+        options |= {
+            "search.max_words": 14,
+            "ps3.steps": 120,
+            "ps3.learning_rate": 0.02,
+            "precision": "float32",
+        }
         local.run("train", QUICK | options, folder / "run")
     return folder
 
