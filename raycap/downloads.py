@@ -174,10 +174,10 @@ def _grocery_files(path: Path) -> dict[str, bytes]:
     with suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(path) as archive:
         names = (name for name in sorted(archive.namelist()) if not name.endswith("/"))
         files = {name.partition("/")[2]: archive.read(name) for name in names}
-    if (
-        hashlib.sha256(b"".join(name.encode() + own for name, own in files.items())).hexdigest()
-        != GROCERY_SHA256
-    ):
+    digest = hashlib.sha256()
+    for name, content in files.items():
+        digest.update(name.encode() + content)
+    if digest.hexdigest() != GROCERY_SHA256:
         path.unlink()
         raise InputError(f"{GROCERY_ARCHIVE}: has other files than expected; try again, or another --source.")
     return files

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from raycap.cli import main
+from raycap.cli import build_parser, main
 from raycap.cli.jobs import JOBS
 from raycap.engine.request import setting_fields
 from raycap.files import read_yaml
@@ -112,6 +112,8 @@ def run_page(page, home):
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         line = re.sub(r"python jobs/(\w+)\.py", r"raycap \1", re.sub("^ray job submit.* -- ", "", line))
         if line.startswith(tuple(ELSEWHERE)):
+            if line.startswith("raycap "):
+                assert build_parser().parse_args(shlex.split(line)[1:]).run
             continue
         for old, new in stand_ins.items():
             line = line.replace(old, str(new))

@@ -285,6 +285,7 @@ def test_tags_from_folders_or_a_table_are_in_each_photos_caption(photos, small, 
         ]
     )
     texts = [row["caption"] for row in read_json(tmp_path / "b.json")]
+    assert len(texts) == 12
     assert all(holds(texts[row], [tag, f"{tag}s"]) for row, tag in ((0, "zebra"), (0, "wall"), (1, "red")))
     (tmp_path / "tags.csv").write_text(f'file,tags\n{first},"zebra, wall, red, blue, green, star"\n')
     with pytest.raises(SystemExit, match="has 6 tags, and a caption can hold 5"):

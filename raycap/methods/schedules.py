@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
+from raycap.evaluation.truth import FEW_PHOTOS
 from raycap.methods.settings import TrainSettings
 from raycap.models.settings import BASE_SEARCH
 from raycap.settings import flatten
@@ -111,7 +112,7 @@ def estimate(settings: TrainSettings, sizes: Sizes, validation: int) -> str:
         own = 0.6 * photos + 0.35 * steps if settings.base else 0.14 * photos + 0.0012 * steps
         seconds = own + 1.0 * (sizes.labelled + sizes.unlabelled)
     elif settings.base:
-        looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96) * (validation >= 50)
+        looks = 5 * (bool(xe) + bool(ps3) * (1 + controls)) * min(validation, 96) * (validation >= FEW_PHOTOS)
         captioned = looks + validation * (1 + 2 * controls)
         unseen = sizes.labelled - completed + sizes.unlabelled * (not settings.pick)
         seconds = 0.6 * (photos - unseen) + 0.14 * photos

@@ -296,10 +296,8 @@ class LoadedBase:
             layer.support_avx512bf16_for_cpu = False  # bitsandbytes' kernel for it passes no gradient
         is_known = config.model_type in _TILED and not base.picture_size
         self._tower = self.model.model.vision_model if is_known and device.type == "cpu" else None
-        self._may_round, self._is_sped_up = (
-            precision == "auto" and base.name in (DEFAULT_BASE, GPU_BASE),
-            False,
-        )
+        self._may_round = precision == "auto" and base.name in (DEFAULT_BASE, GPU_BASE)
+        self._is_sped_up = False
         self.decoder = self.model.get_decoder()
         self.channels: int = config.get_text_config().hidden_size
 

@@ -100,7 +100,7 @@ def wanting(text, guide, own):
 
 
 @each_kind
-@settings(max_examples=20)
+@settings(max_examples=30)
 @given(
     st.lists(st.sampled_from(NAMES), min_size=1, max_size=2, unique=True), st.integers(0, 99), st.booleans()
 )
@@ -113,7 +113,7 @@ def test_a_required_name_stands_in_the_text_once_and_as_written(kind, names, see
 
 
 @each_kind
-@settings(max_examples=20)
+@settings(max_examples=30)
 @given(st.sampled_from(NAMES), st.lists(st.sampled_from(WORDS), max_size=4), st.integers(0, 4), st.booleans())
 def test_any_text_that_holds_the_name_can_be_reached(kind, name, words, place, by_words):
     text = " ".join([*words[:place], name, *words[place:]]) + "."
@@ -123,7 +123,7 @@ def test_any_text_that_holds_the_name_can_be_reached(kind, name, words, place, b
 
 
 @each_kind
-@settings(max_examples=20)
+@settings(max_examples=30)
 @given(automaton=automata, seed=st.integers(0, 999))
 def test_a_word_automaton_gets_an_accepted_text_whenever_there_is_one(kind, automaton, seed):
     own, search = codec(kind), SearchSettings(beam_size=2, max_words=20)
