@@ -62,7 +62,7 @@ class ModelSpec(ABC):
     columns: ClassVar[tuple[str, ...]] = ("id", "captions", "labels", "features")
     """Those that `collate` reads from the rows."""
     is_quick_to_validate: ClassVar[bool] = True
-    """If not, a stage is scored on its way only where that chooses its weights."""
+    """If not, a stage is scored on its way only where that chooses its weights, or for a sweep."""
 
     config: ModelConfig
     captions_per_photo: int

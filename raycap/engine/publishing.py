@@ -109,6 +109,8 @@ class Publisher:
             if by_label:
                 write_json(run.mentions(name), by_label)
         notes = list(dict.fromkeys(notes))
+        if validation.is_used_for_tuning and validation.tuning_part().evaluator().reliable_scores:
+            notes = validation.tuning_notes("the model") + notes
 
         if concludes:
             if job.conclude:
@@ -201,7 +203,8 @@ class Publisher:
         retrieval.save(self.run.look_up)
         if not evaluator.references:
             return {}
-        retrieved = retrieval.caption(self.experiment.retrieval_queries)
+        queries = self.experiment.retrieval_queries
+        retrieved = retrieval.caption({photo: queries[photo] for photo in evaluator.references})
         write_results(self.run.captions(LOOK_UP), retrieved)
         captions = self.run.read_captions(self.job.result)
         self.findings.append(against_retrieval(evaluator.references, retrieved, captions))

@@ -137,6 +137,8 @@ class Stage:
     keeps_best: bool = False
     """Whether it ends with the weights that were best on validation, and not with the last."""
     review: Review = field(default_factory=Review)
+    may_be_stopped: bool = False
+    """Whether a sweep reads its scores on the way. It then gets them, however slow its model is to validate."""
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -21,7 +21,7 @@ from raycap.files import copy_file, writing
 from raycap.metrics.captions import Scores
 from raycap.models.weights import load_weights, peek_state
 from raycap.runs.events import VALIDATION, Event, Measured, Pictured, Progress, Said, Sampled, Scored
-from raycap.runs.folder import LABELLED
+from raycap.runs.folder import LABELLED, TUNING
 
 if TYPE_CHECKING:
     from raycap.cluster.trainer import Worker
@@ -86,6 +86,7 @@ def _save_and_caption(execution: ExecutionPlan, plan: StagePlan, context: Contex
     if is_result:
         worker.emit(Said(f"The model is ready to use: {run.model()}"))
 
+    kept_for_tuning = validation.kept_for_tuning
     variant_names: dict[str, None] = {}
     for file_suffix, shards in (("", validation.captioned), (LABELLED, validation.labelled)):
         if not shards:
@@ -96,7 +97,11 @@ def _save_and_caption(execution: ExecutionPlan, plan: StagePlan, context: Contex
             variant_names[stage.name + suffix] = None
         if worker.rank == 0:
             for name, captions in captions_by_model.items():
-                write_results(run.captions(name + file_suffix), captions)
+                for_tuning = {photo: text for photo, text in captions.items() if photo in kept_for_tuning}
+                scored = {photo: text for photo, text in captions.items() if photo not in kept_for_tuning}
+                write_results(run.captions(name + file_suffix), scored)
+                if for_tuning:
+                    write_results(run.captions(name + TUNING + file_suffix), for_tuning)
 
     worker.emit(Scored(stage.name, stage.review.scores(context, networks, model)))
     for name in variant_names:
@@ -184,7 +189,8 @@ class StageTrainer:
         """Scores, pictures and samples. None of them draws a random number that training would have had."""
         stage = self.stage
         with _in_eval_mode(self.networks):
-            if "captioner" in stage.trains and (stage.keeps_best or stage.model.is_quick_to_validate):
+            wants_scores = stage.keeps_best or stage.may_be_stopped or stage.model.is_quick_to_validate
+            if "captioner" in stage.trains and wants_scores:
                 model = stage.model.trained_model(self.networks, self.context.device)
                 scores = self.execution.validation.quick_scores(model, self.context)
                 self._emit(Measured(stage.name, step, {VALIDATION + name: scores[name] for name in scores}))

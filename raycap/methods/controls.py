@@ -17,7 +17,7 @@ from raycap.methods.plan import TrainPlan
 from raycap.methods.settings import TrainSettings
 from raycap.methods.sizes import Sizes
 from raycap.models.features import embeddings_by_id, read_embeddings
-from raycap.runs.folder import LABELLED, ZERO_SHOT, RunFolder
+from raycap.runs.folder import LABELLED, TUNING, ZERO_SHOT, RunFolder
 from raycap.tagging.retrieval import MOST_CAPTIONED, RetrievalBaseline
 
 FINAL = "final"
@@ -140,7 +140,7 @@ def conclude(
     captions = {name: run.read_captions(name) for name in scores}
     findings = _what_each_kind_added(sizes, evaluator, captions, scores) if captions[FINAL] else [_NO_SCORE]
 
-    best = _best_model(sizes, evaluator, captions, run)
+    best = _best_model(sizes, experiment.validation, scores, run)
     if best != FINAL:
         findings.append(f"{best} is better beyond noise, so it is the model. The other is {_ALL_PHOTOS}.")
         _copy_captions(run, FINAL, _ALL_PHOTOS)
@@ -187,7 +187,10 @@ def _what_each_kind_added(
     return findings
 
 
-def _best_model(sizes: Sizes, evaluator: Evaluator, captions: Mapping[str, Captions], run: RunFolder) -> str:
+def _best_model(sizes: Sizes, validation: Validation, scores: ModelScores, run: RunFolder) -> str:
+    """On the tuning photos."""
+    evaluator = validation.tuning_part().evaluator()
+    captions = {name: validation.tuning_captions(run, name) for name in scores}
     rivals = [NO_UNLABELLED, COPYING]
     # The baseline knows none of the names, so only a reliable F1 can speak for it.
     if "F1" in evaluator.reliable_scores or not sizes.labelled:
@@ -202,11 +205,9 @@ def _best_model(sizes: Sizes, evaluator: Evaluator, captions: Mapping[str, Capti
 
 
 def _copy_captions(run: RunFolder, source: str, target: str) -> None:
-    pairs = (
-        (run.captions(source), run.captions(target)),
-        (run.captions(source + LABELLED), run.captions(target + LABELLED)),
-        (run.mentions(source), run.mentions(target)),
-    )
+    endings = ("", LABELLED, TUNING, TUNING + LABELLED)
+    pairs = [(run.captions(source + ending), run.captions(target + ending)) for ending in endings]
+    pairs.append((run.mentions(source), run.mentions(target)))
     for source_file, target_file in pairs:
         if source_file.exists():
             copy_file(source_file, target_file)

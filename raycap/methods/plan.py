@@ -134,7 +134,8 @@ class TrainPlan(ABC):
         captioned = [photo for photo in photos if photo.captions]
         labelled = round_robin((photo for photo in photos if not photo.captions), self.scored_forms)
         most = self.settings.max_validation or self.most_validation
-        return ValidationPhotos(captioned[:most], labelled[:most])
+        # The first half are the tuning photos. By their keys, both halves have some of each data set.
+        return ValidationPhotos(sorted(captioned[:most], key=lambda photo: photo.key), labelled[:most])
 
     @property
     def scored_forms(self) -> Forms:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raycap.data.scenes import COLOURS, SHAPES
-from raycap.engine.validation import Validation, values_by_id
+from raycap.engine.validation import Validation
 from raycap.evaluation.evaluator import Captions, Evaluator
 from raycap.metrics.captions import Scores
 from raycap.text.tokenizer import tokenize
@@ -22,16 +22,17 @@ _SMALLEST_SHAPE = 0.02
 class PaperValidation(Validation):
     """Its `forms` are those of the novel objects, which a photo shows if a reference mentions them."""
 
+    is_used_for_tuning: bool = False
     is_scenes: bool = False
 
     def evaluator(self) -> Evaluator:
-        references = values_by_id(self.captioned, "captions")
-        return Evaluator.of_novel_objects(references, values_by_id(self.labelled, "labels"), self.forms)
+        references = self.scored_values(self.captioned, "captions")
+        return Evaluator.of_novel_objects(references, self.scored_values(self.labelled, "labels"), self.forms)
 
     def scores(self, captions: Captions, java: bool = False) -> Scores:
         scores = super().scores(captions, java)
         if self.is_scenes:
-            labels = values_by_id(self.captioned, "labels")
+            labels = self.scored_values(self.captioned, "labels")
             is_right = [names_colour_and_shape(captions[photo], labels[photo]) for photo in labels]
             scores.values["colour_and_shape"] = fmean(is_right)
         return scores

@@ -49,6 +49,8 @@ ZERO_SHOT = "zero_shot"
 """The name of a pretrained base as it was published."""
 LABELLED = "-labelled"
 """Ends the name of a file with the captions of photos that have labels alone."""
+TUNING = "-tuning"
+"""Ends the name of a file with the captions of photos that choose a model, and are not scored."""
 _RECORD = "run.json"
 _LOCK = ".raycap.lock"
 
@@ -112,7 +114,7 @@ class RunFolder:
         return self.path / "captions" / f"{stage}.json"
 
     def read_captions(self, stage: str) -> dict[str, str]:
-        """A model's captions of all validation photos."""
+        """A model's captions of the scored validation photos."""
         captions: dict[str, str] = {}
         for file in (self.captions(stage), self.captions(stage + LABELLED)):
             if file.exists():

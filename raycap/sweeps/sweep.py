@@ -7,12 +7,14 @@ from typing import Any
 
 from raycap.cluster.connection import connected
 from raycap.engine.driver import SweepPart, run_job
-from raycap.engine.job import JobKind
+from raycap.engine.features import FeatureCache
+from raycap.engine.job import Experiment, JobKind
 from raycap.engine.loop import review_steps
 from raycap.engine.request import Request
 from raycap.engine.settings import JobSettings
+from raycap.engine.validation import Validation
 from raycap.errors import Say, TrainingError
-from raycap.evaluation.table import as_text
+from raycap.evaluation.table import as_text, comparison_table
 from raycap.files import copy_file, copy_folder, read_json, write_json
 from raycap.runs.events import VALIDATION, Event, Measured, Progress
 from raycap.runs.terminal import quiet_terminal
@@ -46,10 +48,11 @@ class Sweep:
     """From `_driver_environment`."""
 
     def run_trial(self, name: str, values: dict[str, Any], report: Report) -> float:
-        """Just as the job's own command would, but for one stage alone. Returns its score."""
+        """Just as the job's own command would, but for one stage alone. Returns its tuning photos' score."""
         _set_driver_environment(self.environment)
         request = replace(self.request, options=self.request.options | values)
         job = self.kind.plan(request, _silent)
+        run = self.folder.run(name)
 
         if name == _CONTROL:
             stage = job.control
@@ -58,12 +61,38 @@ class Sweep:
             stage = job.result
             reporter = _EarlyScoreReporter(stage, self.space.metric, report)
             part = SweepPart(self.parent, self.parallel, only=stage, listen=reporter)
-        scores = run_job(job, self.folder.run(name), part)[stage]
+        may_be_stopped = self.space.early_stopping and name != _CONTROL
+        prepare = _TrialPreparation(job.prepare, self.space.metric, stage if may_be_stopped else None)
+        run_job(replace(job, prepare=prepare), run, part)
 
+        validation = prepare.validation
+        write_json(self.folder.notes(name), validation.tuning_notes("the best trial"))
+        scores = validation.tuning_part().scores(validation.tuning_captions(run, stage)).values
         for metric in self.space.metric:
             if metric not in scores:
                 raise TrainingError(f"This data gives no {metric}; choose another `metric`.")
         return sum(scores[metric] for metric in self.space.metric)
+
+
+@dataclass
+class _TrialPreparation:
+    """Prepares the job's experiment so that tuning photos give the scores which the sweep needs."""
+
+    prepare: Callable[[FeatureCache], Experiment]
+    metrics: Sequence[str]
+    stage_to_stop: str | None
+    validation: Validation = field(init=False)
+    """The experiment's, once it is prepared."""
+
+    def __call__(self, cache: FeatureCache) -> Experiment:
+        experiment = self.prepare(cache)
+        self.validation = replace(experiment.validation, is_used_for_tuning=True)
+        if "F1" in self.metrics and not self.validation.quick_labelled:
+            self.validation = replace(self.validation, quick_labelled=self.validation.quick_captioned)
+        stages = [
+            replace(stage, may_be_stopped=stage.name == self.stage_to_stop) for stage in experiment.stages
+        ]
+        return experiment._replace(stages=stages, validation=self.validation)
 
 
 @dataclass
@@ -308,7 +337,8 @@ def _publish(search: _Search) -> None:
     scores = {"best": best.score or 0.0, "control": search.control.score or 0.0}
     tracker.log_values("sweep", scores, len(search.trials))
 
-    search.say("The best was chosen on the validation images, so its score flatters it.")
+    search.say("The ranking is by the photos that chose the best trial, so it flatters that one.")
+    search.say("\n".join(["", comparison_table(read_json(folder.metrics)), *folder.read_notes(best.name), ""]))
     search.say(f"Model:  {folder.model()}\nConfig: {folder.best_config}\nMLflow: {tracker.how_to_open}")
 
 

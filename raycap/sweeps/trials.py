@@ -17,7 +17,7 @@ class Trial(BaseModel):
     settings: dict[str, Any]
     status: Literal["running", "finished", "stopped", "failed"] = "running"
     early_scores: dict[int, float] = {}
-    """After each quarter of the last stage, on a part of the validation images."""
+    """After each quarter of the last stage, on the tuning photos."""
     score: float | None = None
     """The final score, or else the last early one."""
     problem: str = ""
@@ -39,6 +39,15 @@ class SweepFolder(RunFolder):
 
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "trials" / name)
+
+    def notes(self, trial: str) -> Location:
+        return self.run(trial).path / "notes.json"
+
+    def read_notes(self, trial: str) -> list[str]:
+        """Which photos the trial's scores are from. A trial of an earlier release has no such file."""
+        if not self.notes(trial).exists():
+            return ["The scored photos also chose the best trial, so the scores flatter it."]
+        return list(read_json(self.notes(trial)))
 
     def read_trials(self) -> list[Trial]:
         path = self.trial_list

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from raycap.cli import main
+from raycap.data.shards import column
 from raycap.engine import worker
 from raycap.engine.validation import Validation
 from raycap.evaluation.evaluator import FEW_PHOTOS
 from raycap.models.weights import read_tensors
+from raycap.runs.folder import RunFolder
 from tests import local, tiny
 from tests.train_jobs import SMALL
 
@@ -21,7 +23,7 @@ WORDS = ["wall", "red", "on", "a", "blue", "small", "large", "green", "dark", "l
 def write(folder, validation):
     """20 training photos and 6 bare ones. No caption says anything about its photo."""
     chance, kinds = random.Random(0), ["train"] * 20 + ["val"] * validation + ["bare"] * 6
-    for kind, record in zip(kinds, tiny.scenes(120), strict=False):
+    for kind, record in zip(kinds, tiny.scenes(130), strict=False):
         (file := folder / ("bare" if kind == "bare" else f"data/{kind}") / f"{record.id}.jpg").parent.mkdir(
             parents=True, exist_ok=True
         )
@@ -82,3 +84,38 @@ def test_a_control_takes_the_models_place_only_beyond_noise(
     if is_swapped:
         main(["evaluate", str(run), str(tmp_path / "data"), "--controls", "--beam-size=2"])
         assert "Against baseline: every caption is the same." in capsys.readouterr().out
+
+
+def test_too_few_photos_to_halve_are_said_to_have_chosen_the_model(tmp_path):
+    result = local.run("train", write(tmp_path, 60) | {"no_control": True}, tmp_path / "run")
+    warning = "The 60 scored photos also chose the model"
+    assert warning in result.text and warning in (tmp_path / "run/report.html").read_text()
+    assert len(RunFolder(tmp_path / "run").read_captions("final")) == 60
+
+
+def test_the_photos_that_choose_the_weights_and_the_model_give_no_score(tmp_path, monkeypatch):
+    """The baseline has the references of the tuning photos word for word, and no other."""
+    chose_weights = set()
+
+    def caption(self, model, context, shards):
+        photos = list(column(shards, "id"))
+        if len(photos) < 100:
+            chose_weights.update(photos)
+        return dict.fromkeys(photos, "a wall")
+
+    def write_results(path, captions):
+        if path.stem == "baseline-tuning":
+            captions = {name: (tmp_path / "data" / name).with_suffix(".txt").read_text() for name in captions}
+        real(path, captions)
+
+    real = worker.write_results
+    monkeypatch.setattr(worker, "write_results", write_results)
+    monkeypatch.setattr(Validation, "caption", caption)
+    result = local.run("train", write(tmp_path, 101), tmp_path / "run")
+
+    scored = RunFolder(tmp_path / "run").read_captions("final")
+    assert (len(chose_weights), len(scored)) == (50, 51) and chose_weights.isdisjoint(scored)
+    assert "baseline is better beyond noise" in result.text
+    assert result.scores["final"] == result.scores["all_photos"], "on the others both say the same"
+    assert "50 validation photos chose the model. The scores are from 51 others." in result.text
+    main(["compare", str(tmp_path / "run"), "--resamples=10"])
