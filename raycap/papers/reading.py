@@ -82,6 +82,8 @@ def read_plan(request: Request, settings_class: type[S]) -> PaperPlan[S]:
         defaults = with_start_defaults(_sized_for_a_base(settings, table), defaults)
     if isinstance(settings, TurboSettings):
         defaults |= _sized_for_turbo(settings, table)
+        if not settings.backbone.pretrained:  # which promises that nothing is downloaded
+            defaults["judges.text"] = None
 
     preset = "paper" if _suits_the_paper_preset(request, settings, table) else "laptop"
     if isinstance(settings, TurboSettings) and settings.paints and settings.preset == preset == "laptop":
