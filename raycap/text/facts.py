@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from pydantic import Field
@@ -107,7 +108,11 @@ class Attribute(Settings):
 
     def index_of(self, cell: str) -> int:
         """In any case. -1 if it is no value."""
-        return next((index for index, value in enumerate(self.values) if folded(value) == folded(cell)), -1)
+        return self._indices.get(folded(cell), -1)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {folded(value): index for index, value in enumerate(self.values)}
 
 
 class Facts(Settings):
