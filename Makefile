@@ -2,17 +2,28 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 # Put before each command that starts Ray or MLflow, for a sandbox.
 SANDBOX ?=
+# The demo's photos: Tux Paint's stamps, by default from their Debian package.
+UNPACKED_STAMPS := build/stamps
+STAMPS ?= $(UNPACKED_STAMPS)
 FETCH_BASE := from raycap.models.hub import whole_folder; from raycap.vlm.settings import DEFAULT_BASE; whole_folder(DEFAULT_BASE)
 FETCH_TAGGER := from raycap.models.hub import SIGLIP2, whole_folder; whole_folder(SIGLIP2)
 PYTEST := $(SANDBOX) $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-fast lint install weights
 
-demo: install
+demo: install | $(STAMPS)
 	$(BIN)/python -c '$(FETCH_BASE)'
 	$(BIN)/python -c '$(FETCH_TAGGER)'
-	$(BIN)/python jobs/demo_photos.py build/demo
-	$(SANDBOX) $(BIN)/python jobs/train.py --data build/demo --ps3.steps 30
+	$(SANDBOX) $(BIN)/python jobs/demo.py "$(STAMPS)" build/demo
+
+# The package is only unpacked, so this needs no root.
+$(UNPACKED_STAMPS):
+	rm -rf build/stamps-download && mkdir -p build/stamps-download
+	cd build/stamps-download && apt-get download tuxpaint-stamps-default || \
+		{ echo "Run apt-get update, or without apt: make demo STAMPS=FOLDER (see docs/guide.md)."; exit 1; }
+	dpkg-deb --extract build/stamps-download/*.deb build/stamps-download/files
+	mv build/stamps-download/files/usr/share/tuxpaint/stamps $@
+	rm -rf build/stamps-download
 
 test: weights
 	$(PYTEST)

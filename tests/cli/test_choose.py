@@ -1,7 +1,6 @@
 """From `raycap choose`, through a real browser, to a model that has learnt the answers and is checked."""
 
 import csv
-import runpy
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 import raycap
 from raycap.cli import main
 from raycap.data.results import rows_of_page
-from tests import local, tiny_bases
+from tests import crops, local, tiny_bases
 from tests.browser import Review, chromium_page
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*length limit")]
@@ -22,7 +21,7 @@ KINDS = ("Eileen_Collins", "Falcon_9", "espresso", "mackerel_tabby")
 def folder(tmp_path_factory):
     """`archive` has four kinds of photo, and `first` is a model that takes the cat for espresso."""
     folder = tmp_path_factory.mktemp("choose")
-    runpy.run_path(Path(__file__).parents[2] / "jobs/demo_photos.py")["main"](folder / "demo")
+    crops.write_crops(folder / "demo")
     (folder / "archive").mkdir()
     for kind in KINDS:
         for number in range(1 if kind == "mackerel_tabby" else 4):

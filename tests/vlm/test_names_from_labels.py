@@ -1,10 +1,8 @@
 """Names from labels to captions, with the real SigLIP 2, real photos and a tiny base."""
 
 import re
-import runpy
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -32,7 +30,7 @@ from raycap.train import make_plan
 from raycap.vlm.completer import NamingCompleter
 from raycap.vlm.settings import DEFAULT_BASE
 from raycap.vlm.spec import VlmSpec
-from tests import local, tiny, tiny_bases
+from tests import crops, local, tiny, tiny_bases
 from tests.train_jobs import trained
 
 pytestmark = pytest.mark.slow
@@ -44,7 +42,7 @@ QUICK = {"preset": "smoke", "max_images": None, "no_control": True}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("names")
-    runpy.run_path(Path(__file__).parents[2] / "jobs/demo_photos.py")["main"](folder / "demo")
+    crops.write_crops(folder / "demo")
     for part, names in (("first", FIRST), ("later", LATER)):
         for label, name in names.items():
             shutil.copytree(folder / "demo/train" / label, folder / part / name)

@@ -1,13 +1,11 @@
 """The real default model must come to write as its few captions are written."""
 
 import re
-import runpy
-from pathlib import Path
 
 import pytest
 
 import raycap
-from tests import local
+from tests import crops, local
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +19,7 @@ STYLE = re.compile(r"Archive print of [^.,]+, [a-z ]+\. Main colours: [a-z]+ and
 
 
 def test_a_few_steps_teach_the_style_and_names_do_not_cost_it(tmp_path):
-    runpy.run_path(Path(__file__).parents[2] / "jobs/demo_photos.py")["main"](tmp_path / "demo")
+    crops.write_crops(tmp_path / "demo")
     for label, caption in CAPTIONS.items():
         (tmp_path / "demo/train" / label / "0.txt").write_text(caption)
 
