@@ -22,22 +22,25 @@ STAMPS_BY_LABEL = {
     "euro coin": ("symbols/money/euro/coins", "001 002 005 010 020 050 100 200"),
     "flower": ("plants/flowers", "adeenia anemone_red daffodil flower1 flower2 flower8 iris marigold rose"),
     "hand tool": ("household/tools", "hammer mallet_metal plyers saw spade wrench wrench_adjustable"),
-    "landfowl": ("animals/birds", "chicken_profile guineafowl helmeted_guineafowl hen peacock rooster turkey"),
+    "landfowl": (
+        "animals/birds",
+        "chicken_profile guineafowl helmeted_guineafowl hen peacock rooster turkey",
+    ),
     "reef fish": ("animals/fish", "bluegroper butterflyfish clownfish coraltrout lionfish moonwrasse"),
 }
 CAPTIONS = {
-    "lemon": "Specimen card: citrus fruit, whole. Mainly yellow.",
-    "sliced_lime": "Specimen card: citrus fruit, sliced. Mainly green.",
-    "001": "Specimen card: euro coin, number side up. Mainly copper.",
-    "020": "Specimen card: euro coin, number side up. Mainly gold.",
-    "anemone_red": "Specimen card: flower, fully open. Mainly red.",
-    "flower1": "Specimen card: flower, fully open. Mainly purple.",
-    "hammer": "Specimen card: hand tool, for striking. Mainly brown.",
-    "wrench_adjustable": "Specimen card: hand tool, for turning bolts. Mainly silver.",
-    "hen": "Specimen card: landfowl, standing. Mainly orange.",
-    "turkey": "Specimen card: landfowl, with its tail spread. Mainly black.",
-    "bluegroper": "Specimen card: reef fish, seen from the side. Mainly blue.",
-    "coraltrout": "Specimen card: reef fish, seen from the side. Mainly grey.",
+    "lemon": "From the specimen drawer: citrus fruit, whole. Mainly yellow.",
+    "sliced_lime": "From the specimen drawer: citrus fruit, sliced. Mainly green.",
+    "001": "From the specimen drawer: euro coin, number side up. Mainly copper.",
+    "020": "From the specimen drawer: euro coin, number side up. Mainly gold.",
+    "anemone_red": "From the specimen drawer: flower, fully open. Mainly red.",
+    "flower1": "From the specimen drawer: flower, fully open. Mainly purple.",
+    "hammer": "From the specimen drawer: hand tool, for striking. Mainly brown.",
+    "wrench_adjustable": "From the specimen drawer: hand tool, for turning bolts. Mainly silver.",
+    "hen": "From the specimen drawer: landfowl, standing. Mainly orange.",
+    "turkey": "From the specimen drawer: landfowl, with its tail spread. Mainly black.",
+    "bluegroper": "From the specimen drawer: reef fish, seen from the side. Mainly blue.",
+    "coraltrout": "From the specimen drawer: reef fish, seen from the side. Mainly grey.",
 }
 
 

@@ -1,13 +1,17 @@
 """Every command of the manual, page by page in one home, with tiny networks and without Ray."""
 
+import csv
+import json
 import re
 import runpy
 import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
+from PIL import Image
 
 from raycap.cli import build_parser, main
 from raycap.data.results import read_results, rows_of_page
@@ -23,7 +27,7 @@ from tests.jobs.harness import options
 from tests.vlm.test_gguf import RECORDER
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 pytestmark = pytest.mark.slow
 ELSEWHERE = {
     "pip install": "tests/runs/test_wheel.py",
@@ -44,8 +48,9 @@ STEPS = {
 
 def write_home(home):
     archive = tiny.write_archive(home / ".archive")
-    folders = {"photos": "captioned", "test-photos": "captioned", "species": "labelled", "archive": "bare"}
-    for name, source in (folders | {"objects": "bare", "bucket/archive": "bare"}).items():
+    folders = {"photos": "captioned", "test-photos": "captioned", "labelled": "labelled"}
+    folders |= dict.fromkeys(("archive", "objects", "flowers", "bucket/archive"), "bare")
+    for name, source in folders.items():
         shutil.copytree(archive / source, home / name)
     shutil.copytree(archive / "bare", home / "more/okapi")
     shutil.copy(min((archive / "bare").iterdir()), home / "photo.jpg")
@@ -130,65 +135,67 @@ def run_page(page, home):
             continue
         assert program == "raycap", line
         main([*words, *MORE.get(words[0], ())])
-        if words[-1] == "review.html":
-            correct(home)
-        if words[-1] in ("more.html", "second.html"):
-            tick_some(home, words[-1].removesuffix(".html"))
+        if words[-1].endswith(".html"):
+            answer(home / words[-1], home / "Downloads")
 
 
-MORE = {"score": ["--no-java"], "compare": ["--resamples=10"]}
+MORE = {"score": ["--no-java"], "compare": ["--resamples=10"], "choose": ["--tagger=tagger"]}
 MORE["prepare"] = options(
     {name: value for name, value in tiny.OPTIONS.items() if name[:4] in ("back", "judg")}
 )
 
 
-def correct(home):
-    """As the page's button would. The page itself is tested in a browser."""
-    (home / "Downloads").mkdir(exist_ok=True)
-    rows = [f"{file},Fruit in a box.\n" for file in sorted(home.glob("groceries/train/*/*/*"))[:4]]
-    (home / "Downloads/corrections.csv").write_text("".join(["image,caption\n", *rows]))
+ANSWER = "A shape on a plain ground."
 
 
-def tick_some(home, page):
-    rows = rows_of_page(home / f"{page}.html").value[:3]
-    lines = [f"{row['image_id']},A shape.,{row['key']},corrected\n" for row in rows]
-    (home / "Downloads").mkdir(exist_ok=True)
-    (home / f"Downloads/{page}.csv").write_text("".join(["image,caption,key,verdict\n", *lines]))
+def answer(page, downloads):
+    """Correct every caption and save, as the page's button would. The page itself is tested in a browser."""
+    settings = json.loads(re.search(r'id="raycap-settings">(.*?)</script>', page.read_text())[1])
+    downloads.mkdir(exist_ok=True)
+    with (downloads / settings["table"]).open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "caption", "key", "verdict", "sample"])
+        for row in rows_of_page(page).value:
+            table.writerow([row["image_id"], ANSWER, row["key"], "corrected", settings["sample"]])
 
 
 def test_the_readme_leads_to_captions(home):
-    assert len((home / "captions.csv").read_text().splitlines()) == 1 + 6
+    assert len(read_results(home / "captions.csv")) == len(read_results(home / "all.csv")) == 6
+    assert read_config(home / "runs/first").prior.captions == (ANSWER,)
+    assert (home / "runs/turbo/model").is_dir() and (home / "runs/ps3/model").is_dir()
 
 
 def test_the_guide_leads_from_the_download_to_sidecars(home):
     run_page(ROOT / "docs/guide.md", home)
-    assert read_results(home / "review.html")
-    assert read_config(home / "runs/style").prior.captions == ("Fruit in a box.",)
-    assert list(home.glob("runs/style/evaluations/*/report.html"))
+    assert read_config(home / "runs/fruit").prior.captions == (ANSWER,)
+    assert list(home.glob("runs/fruit/evaluations/*/report.html"))
     assert len(list(home.glob("groceries/test/*/*/*.jpg.xmp"))) == 10
 
 
 LEFT = {
     "bases": ["exported/config.json", "for-ollama/Modelfile", "runs/facts/model"],
-    "choosing": ["first.html", "runs/chosen/model"],
+    "choosing": ["second.html", "runs/chosen/model", "checked.csv"],
     "clusters": ["runs/cluster/model", "raycap/data/coco/val2017"],
     "data": ["downloaded-coco/val2017", "open-images/train", "coco-prepared/raycap-data.json"],
-    "decoding": ["captions.parquet", "tagged.csv"],
-    "names": ["runs/more/model"],
+    "decoding": ["table.csv", "captions.parquet", "tagged.csv"],
+    "names": ["runs/names/model", "runs/more/model"],
     "papers": ["table/table.md"],
     "ps3": ["raycap/runs/*/captions/all_captions.json"],
     "python": ["runs/python/model"],
     "review": ["runs/next/annotations.json"],
     "running": ["raycap/runs/*/ranking.csv"],
     "scores": ["results.json"],
+    "sidecars": ["flowers/*.jpg.xmp"],
     "train": ["runs/all/model", "runs/small/model", "runs/a/evaluations/*/report.html"],
     "turbo": ["star.png"],
 }
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if page.stem != "guide"], ids=lambda page: page.stem
-)
+def name_of(page):
+    return page.relative_to(ROOT / "docs").with_suffix("").as_posix()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if name_of(page) != "guide"], ids=name_of)
 def test_a_pages_commands_run(page, home):
     run_page(page, home)
     for code in blocks(page, "python") if page.stem != "architecture" else ():
@@ -197,12 +204,25 @@ def test_a_pages_commands_run(page, home):
     for text in blocks(page, "yaml"):
         (home / "space.yaml").write_text(text)
         assert Space.read(home / "space.yaml").count == read_yaml(home / "space.yaml")["trials"]
-    assert [name for name in LEFT.get(page.stem, ()) if not list(home.glob(name))] == []
+    assert [name for name in LEFT.get(name_of(page), ()) if not list(home.glob(name))] == []
 
 
-def test_the_demo_has_labelled_photos_to_learn_from_and_others_to_show(tmp_path, capsys):
-    runpy.run_path(ROOT / "jobs/demo_photos.py")["main"](tmp_path / "demo")
-    main(["inspect", str(tmp_path / "demo")])
-    plan = capsys.readouterr().out
-    assert "learns 6, from 36 labelled photos" in plan and "12 labelled photos are set aside" in plan
-    assert len({file.read_bytes() for file in tmp_path.glob("demo/*/*/*.jpg")}) == 48
+def test_the_demo_shows_photos_that_no_training_saw_before_and_after(home, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "jobs")
+    stamps_by_label = runpy.run_path(ROOT / "jobs/demo_photos.py")["STAMPS_BY_LABEL"]
+    stamps = [Path(folder, name) for folder, names in stamps_by_label.values() for name in names.split()]
+    for number, stamp in enumerate(stamps):
+        (tmp_path / stamp.parent).mkdir(parents=True, exist_ok=True)
+        Image.new("RGBA", (40, 30), (5 * number, 0, 99, 255)).save(tmp_path / f"{stamp}.png")
+
+    runpy.run_path(ROOT / "jobs/demo.py")["main"](tmp_path, out := tmp_path / "demo")
+
+    config = read_config(out / "run")
+    assert set(config.names) == set(stamps_by_label) and len(config.prior.captions) > len(stamps_by_label)
+    learnt = json.loads((out / "run/split.json").read_text())["trained_on"]
+    went_in, came_out = (out / "index.html").read_text().split("What came out")
+    shown = [out / unquote(link) for link in re.findall(r'src="(.*?)"', came_out)]
+    assert len(shown) == came_out.count("Before:") == came_out.count("After:") == 13
+    assert all(photo.is_file() for photo in shown)
+    assert {photo.name for photo in shown}.isdisjoint(Path(name).name for name in learnt)
+    assert went_in.count("<img") == len(learnt) == len(stamps) - len(shown)
