@@ -134,12 +134,14 @@ def run_page(page, home):
             assert (ROOT / words[0]).is_file()
             continue
         assert program == "raycap", line
+        if words[0] == "choose":
+            words.insert(1, f"--tagger={home / 'tagger'}")
         main([*words, *MORE.get(words[0], ())])
         if words[-1].endswith(".html"):
             answer(home / words[-1], home / "Downloads")
 
 
-MORE = {"score": ["--no-java"], "compare": ["--resamples=10"], "choose": ["--tagger=tagger"]}
+MORE = {"score": ["--no-java"], "compare": ["--resamples=10"]}
 MORE["prepare"] = options(
     {name: value for name, value in tiny.OPTIONS.items() if name[:4] in ("back", "judg")}
 )
