@@ -209,8 +209,10 @@ def test_a_pages_commands_run(page, home):
     assert [name for name in LEFT.get(name_of(page), ()) if not list(home.glob(name))] == []
 
 
+@pytest.mark.filterwarnings("ignore:.*length limit")
 def test_the_demo_shows_photos_that_no_training_saw_before_and_after(home, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "jobs")
+    monkeypatch.setattr("raycap.vlm.model._MAX_TOKENS_UNTRAINED", 8)  # a random base never ends by itself
     stamps_by_label = runpy.run_path(ROOT / "jobs/demo_photos.py")["STAMPS_BY_LABEL"]
     stamps = [Path(folder, name) for folder, names in stamps_by_label.values() for name in names.split()]
     for number, stamp in enumerate(stamps):
@@ -221,10 +223,11 @@ def test_the_demo_shows_photos_that_no_training_saw_before_and_after(home, tmp_p
 
     config = read_config(out / "run")
     assert set(config.names) == set(stamps_by_label) and len(config.prior.captions) > len(stamps_by_label)
-    learnt = json.loads((out / "run/split.json").read_text())["trained_on"]
+    split = json.loads((out / "run/split.json").read_text())
+    of_the_run = split["trained_on"] + split["set_aside"]
     went_in, came_out = (out / "index.html").read_text().split("What came out")
     shown = [out / unquote(link) for link in re.findall(r'src="(.*?)"', came_out)]
     assert len(shown) == came_out.count("Before:") == came_out.count("After:") == 13
     assert all(photo.is_file() for photo in shown)
-    assert {photo.name for photo in shown}.isdisjoint(Path(name).name for name in learnt)
-    assert went_in.count("<img") == len(learnt) == len(stamps) - len(shown)
+    assert {photo.name for photo in shown}.isdisjoint(Path(name).name for name in of_the_run)
+    assert went_in.count("<img") == len(of_the_run) == len(stamps) - len(shown)
