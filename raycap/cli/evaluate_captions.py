@@ -78,6 +78,7 @@ class ComparedModels:
         cut: list[str] = []
         done = 0
         try:
+            terminal.show(Progress("captions", done, len(photos)))
             while batch := list(islice(final_captions, _BATCH_SIZE)):
                 for caption in batch:
                     if caption.problem:

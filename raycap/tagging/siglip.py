@@ -18,7 +18,16 @@ from raycap.data.shards import Shards, column
 from raycap.errors import InputError
 from raycap.files import fingerprint
 from raycap.models.features import Encode, Extract, FeatureExtractor, ImageFeatures
-from raycap.models.hub import NO_CODE, SIGLIP2, HubModel, model_type, quietly, revision_of, whole_folder
+from raycap.models.hub import (
+    NO_CODE,
+    SIGLIP2,
+    HubModel,
+    absolute_if_folder,
+    model_type,
+    quietly,
+    revision_of,
+    whole_folder,
+)
 from raycap.models.precision import autocast
 from raycap.settings import Precision
 from raycap.text.tokenizer import tokenize
@@ -181,6 +190,7 @@ def checked_both_sides(name: str) -> HubModel:
 
 def checked_tagger(name: str) -> HubModel:
     """The model whose embeddings the tagger reads."""
+    name = absolute_if_folder(name)
     if "/" not in name or model_type(name) != "siglip":
         raise InputError(f"--tagger is {name}; give a SigLIP model such as {SIGLIP2}.")
     return checked_both_sides(name)

@@ -58,6 +58,15 @@ def test_the_share_follows_how_real_captions_repeat(real_data):
     assert least_share(everyday, is_familiar_language=False) > 0.5
 
 
+@pytest.mark.parametrize("pattern", ["Specimen card: {}. Mainly {}.", "Shown: {}. Colour: {}."])
+def test_a_pattern_with_few_fixed_words_leaves_the_details_to_the_model(pattern):
+    things = ["a euro coin with its number side up", "a reef fish seen from the side", "a hen that stands"]
+    things += ["a flower that is fully open", "a citrus fruit cut in half", "a tool for turning bolts"]
+    colours = ["red", "green", "gold", "blue", "grey", "brown"]
+    captions = [pattern.format(*pair) for pair in zip(things * 2, colours + colours[::-1], strict=True)]
+    assert least_share(captions) == OF_A_TEMPLATE
+
+
 def test_a_near_copy_of_a_captioned_photo_gets_a_share_where_others_get_none():
     prior = Prior(captions=("a dog",), share=0)
     assert prior.share_for(0.7) == 0 < prior.share_for(0.88) < prior.share_for(0.99) == OF_A_NEAR_COPY
