@@ -61,7 +61,9 @@ def scores(run: Path, model: str) -> dict[str, float]:
     ]
     reported = read_json(run / "metrics.json")[model]
     wanted = ("CIDEr", "distinct_captions", "FID_", "R_precision")
-    return {"colour": fmean(is_right)} | {name: reported[name] for name in reported if name.startswith(wanted)}
+    return {"colour": fmean(is_right)} | {
+        name: reported[name] for name in reported if name.startswith(wanted)
+    }
 
 
 def print_scores(runs: list[Path]) -> None:

@@ -138,7 +138,7 @@ class Stage:
     """Whether it ends with the weights that were best on validation, and not with the last."""
     review: Review = field(default_factory=Review)
     may_be_stopped: bool = False
-    """Whether a sweep reads its scores on the way. It then gets them, however slow its model is to validate."""
+    """Whether a sweep reads its scores on the way. It then has them, even if they are slow to get."""
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -84,7 +84,9 @@ class Validation:
                 f"With {2 * FEW_PHOTOS} validation photos of a kind, half are kept for scoring alone."
             ]
         if kept_apart:
-            return [f"{kept_apart:,} validation photos chose {chosen}. The scores are from {scored:,} others."]
+            return [
+                f"{kept_apart:,} validation photos chose {chosen}. The scores are from {scored:,} others."
+            ]
         return []
 
     def quick_part(self) -> Self:

@@ -22,7 +22,13 @@ from raycap.metrics.ngrams import Tokens
 from raycap.metrics.reward import CiderMatrix, ended
 from raycap.models.features import FeatureExtractor, read_embeddings
 from raycap.models.hub import HubModel
-from raycap.tagging.siglip import CaptionEmbeddings, ImageEmbeddings, TextEncoder, image_projection, read_caption_embeddings
+from raycap.tagging.siglip import (
+    CaptionEmbeddings,
+    ImageEmbeddings,
+    TextEncoder,
+    image_projection,
+    read_caption_embeddings,
+)
 from raycap.text.tokenizer import tokenize
 
 IMAGE_TO_IMAGE = 1 / 6

@@ -98,7 +98,7 @@ _CHANGED_DEFAULTS = (
     "adversarial.",
     "alpha",
     "backbone.",
-    "beta1",
+    "beta",
     "captioned",
     "captions_per_image",
     "control",

@@ -85,7 +85,9 @@ class JudgeWeights(nn.Module):
                 "so the loop learnt from the written captions alone."
             )
         weights = ", ".join(f"{_DESCRIPTIONS[name]} {weight:.1f}" for name, weight in self.by_name().items())
-        return f"On {photos:,} held-out photos these judges knew more than the captioner, and weigh: {weights}."
+        return (
+            f"On {photos:,} held-out photos these judges knew more than the captioner, and weigh: {weights}."
+        )
 
 
 @dataclass(frozen=True)
@@ -286,7 +288,9 @@ def measured_weights(of_captioner: Tensor, cosines: Mapping[str, Tensor]) -> dic
     names = list(cosines)
     while names:
         weights, likelihood = fitted(names)
-        evidence = {name: likelihood - fitted([other for other in names if other != name])[1] for name in names}
+        evidence = {
+            name: likelihood - fitted([other for other in names if other != name])[1] for name in names
+        }
         weakest = min(names, key=evidence.__getitem__)
         if evidence[weakest] >= _LEAST_EVIDENCE:
             return dict(zip(names, weights[1:].tolist(), strict=True))

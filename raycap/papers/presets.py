@@ -126,6 +126,6 @@ FROZEN_PRESETS: dict[str, Preset] = {
         "backbone": {"name": SIGLIP},
         "xe": {"steps": 600},
         "picks": {"samples": 24, "temperature": 0.6},
-        "turbo": {"steps": 600, "batch_size": 16, "unlabelled_ratio": 3},
+        "turbo": {"steps": 600, "batch_size": 16, "unlabelled_ratio": 3, "learning_rate": 1.5e-3},
     },
 }

@@ -28,7 +28,9 @@ S = TypeVar("S", bound=PaperSettings)
 _CAPTIONED_SCENES = 100
 _MOST_XE_STEPS = 1200
 _MOST_DAMSM_STEPS = 800
-_BETA1_WITH_UNLABELLED = 0.85
+_WITH_UNLABELLED = {"beta1": 0.85, "picks_for_captioned": False}
+_LAPTOP_BETA2_WITH_UNLABELLED = 0.1
+"""At the paper's 0.5 the reward's policy gradient outweighs the written captions several times."""
 _PHOTOS_FOR_THE_PAPER_PRESET = 50_000
 _PAPER_ESTIMATE = (
     "An estimate, never measured: the preset's own schedule takes 1.5 to 3 days on the GPU node of "
@@ -88,6 +90,8 @@ def read_plan(request: Request, settings_class: type[S]) -> PaperPlan[S]:
     preset = "paper" if _suits_the_paper_preset(request, settings, table) else "laptop"
     if isinstance(settings, TurboSettings) and settings.paints and settings.preset == preset == "laptop":
         defaults |= _sized_pre_training(settings, table)
+        if "beta1" in defaults:  # as it is with unlabelled photos
+            defaults["beta2"] = _LAPTOP_BETA2_WITH_UNLABELLED
     defaults |= upgrade.kept_settings(request.out)
     settings = request.resolve(settings_class, preset, defaults)
     return PaperPlan(request, settings, table, sized=defaults.keys() - request.given.keys())
@@ -139,9 +143,9 @@ def _sized_for_turbo(settings: TurboSettings, table: PhotoTable) -> dict[str, An
         return {}
     captioned = len(table.captioned("train"))
     if settings.data == SCENES and not settings.unlabelled and captioned > 1:
-        return {"captioned": min(_CAPTIONED_SCENES, captioned // 2), "beta1": _BETA1_WITH_UNLABELLED}
+        return {"captioned": min(_CAPTIONED_SCENES, captioned // 2), **_WITH_UNLABELLED}
     has_unlabelled = settings.captioned or captioned < len(table.of_split("train"))
-    return {"beta1": _BETA1_WITH_UNLABELLED} if has_unlabelled else {}
+    return dict(_WITH_UNLABELLED) if has_unlabelled else {}
 
 
 def _sized_pre_training(settings: TurboSettings, table: PhotoTable) -> dict[str, Any]:

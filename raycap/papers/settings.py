@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from raycap.data.settings import SCENES
 from raycap.engine.settings import DATA_PATH, DecayedSchedule, JobSettings, Schedule
@@ -43,6 +51,7 @@ _FOR_SELF_CRITICAL = ("gamma", "reward", "samples")
 _FOR_THE_PIXEL_LOOP = (
     "alpha",
     "left_sees",
+    "picks_for_captioned",
     "beta1",
     "beta2",
     "control",
@@ -69,6 +78,9 @@ class LoopSettings(Settings):
     left_sees: LeftPicture = "drawing"
     """What the captioner learns from in the left step: the generator's drawing, as in the paper; the photo
     shrunk to that size, which is a perfect drawing; or the photo itself."""
+    picks_for_captioned: bool = True
+    """Whether captioned photos get pseudo-labels too. With unlabelled photos it is off by default, and the
+    written captions keep the model's wording varied."""
 
 
 class JudgingSettings(Settings):
@@ -205,7 +217,8 @@ class TurboSettings(LoopSettings, PaperSettings):
     """Keep the captions of this many training images, and learn from all others as unlabelled photos. On
     the scenes it is 100 by default."""
     unlabelled: Annotated[str | None, DATA_PATH] = None
-    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default."""
+    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default, and in the
+    `laptop` preset beta2 is 0.1."""
     draws: Annotated[str, MODEL] = "pixels"
     """The drawing model. `pixels` trains an AttnGAN. The others are frozen, and bring defaults of their own:
     `features` for the backbone's, a SigLIP or CLIP model, or a text-to-image pipeline of diffusers."""
@@ -223,7 +236,7 @@ class TurboSettings(LoopSettings, PaperSettings):
     """Pre-training of DAMSM."""
     gan: Schedule = Schedule(steps=1200, batch_size=16, learning_rate=6e-4)
     """Pre-training of the generator and discriminators."""
-    turbo: LoopSchedule = LoopSchedule(steps=100, batch_size=8, learning_rate=1.5e-3)
+    turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=8, learning_rate=2e-3)
     """The loop, and its control. Its batch size counts the captioned photos."""
 
     @property

@@ -90,7 +90,7 @@ class TurboStep(Step):
             right = self.apart(captioned, captioned.features)
             matching = self.match([captioned], [captioned.captions])
         else:
-            if not self.has_a_judge():  # no caption for an unlabelled photo could be trusted
+            if len(batches) > 1 and not self.has_a_judge():  # no caption for those photos could be trusted
                 batches = batches[:1]
             pseudo_labels = self.pseudo_labels(batches)
             left = self.left(captioned)
@@ -105,12 +105,12 @@ class TurboStep(Step):
         return bool(self.networks.judges.by_name())
 
     def pseudo_labels(self, batches: Sequence[DrawingBatch]) -> list[Tensor]:
-        """For each batch (photos, kept, length) ids, the best first. With no judge, its references."""
-        if not self.has_a_judge():
-            return [batch.captions for batch in batches]
-        pseudo_label = self._pseudo_labeller()
+        """For each batch (photos, kept, length) ids, the best first. Written captions may stand in."""
+        captioned, *unlabelled = batches
+        picks_for_captioned = self.settings.picks_for_captioned and self.has_a_judge()
         with self.context.autocast():
-            return [pseudo_label(batch) for batch in batches]
+            of_captioned = self._pseudo_labeller()(captioned) if picks_for_captioned else captioned.captions
+            return [of_captioned, *(self._pseudo_labeller()(batch) for batch in unlabelled)]
 
     def left(self, batch: DrawingBatch) -> Logged:
         """S* → Î → Ŝ. Every term reaches the generator through the frozen networks."""
@@ -190,7 +190,7 @@ class TurboStep(Step):
     def _pseudo_labeller(self) -> PseudoLabeller:
         """It is made anew for each quarter of the stage, where a checkpoint falls too."""
         quarter = bisect(review_steps(self.term.schedule.steps), self.gan.updates // _UPDATES_PER_STEP)
-        if quarter not in self._labeller_by_quarter:
+        if quarter not in self._labeller_by_quarter and self.has_a_judge():
             reranker = JudgedReranker(self.term.judges, self.context, self.networks)
             labeller = PseudoLabeller(self.term.picks, reranker, self.context, self.networks)
             self._labeller_by_quarter = {quarter: labeller}

@@ -338,7 +338,9 @@ def _publish(search: _Search) -> None:
     tracker.log_values("sweep", scores, len(search.trials))
 
     search.say("The ranking is by the photos that chose the best trial, so it flatters that one.")
-    search.say("\n".join(["", comparison_table(read_json(folder.metrics)), *folder.read_notes(best.name), ""]))
+    search.say(
+        "\n".join(["", comparison_table(read_json(folder.metrics)), *folder.read_notes(best.name), ""])
+    )
     search.say(f"Model:  {folder.model()}\nConfig: {folder.best_config}\nMLflow: {tracker.how_to_open}")
 
 

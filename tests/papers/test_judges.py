@@ -79,7 +79,9 @@ def test_a_proposals_score_is_its_votes_and_for_the_best_its_drawings_fit(bench)
     proposals = [written[0], written[11], "a red wall", written[21]]
 
     def fit(photos, sentences):
-        return 3 * photos["colours"] @ sentences["colours"].T + 5 * photos["outlines"] @ sentences["outlines"].T
+        return (
+            3 * photos["colours"] @ sentences["colours"].T + 5 * photos["outlines"] @ sentences["outlines"].T
+        )
 
     weights = F.normalize(fit(judges.voter_photos, judges.written).softmax(dim=0)[2], p=1, dim=0)
     votes = cider(proposals, written, judges.captions_by_photo)

@@ -39,7 +39,9 @@ def test_a_base_is_scored_on_its_way_though_validation_chooses_none_of_its_weigh
 
 
 def test_a_trial_is_ranked_by_half_of_the_photos_and_reported_on_the_others(tmp_path, monkeypatch):
-    settings = {name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "capt"))}
+    settings = {
+        name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "capt"))
+    }
     settings |= {"max_images": 400, "xe.steps": 30, "xe.learning_rate": 0.03}
     sweep(tmp_path, monkeypatch, {"job": "pretrain", "space": {"gamma": [0.5]}}, settings)
 
