@@ -20,6 +20,8 @@ class NamesAPath:
     absolute: Callable[[str], object] = location
     is_read_by_workers: bool = False
     """If so, every node of a cluster must see it."""
+    unless: str = ""
+    """A setting with which this one is no path, but a name."""
 
 
 S = TypeVar("S", bound="Settings")

@@ -49,8 +49,9 @@ def make_plan(request: "Request", looks_for_gpus: bool = True) -> "TrainPlan":
     request = _for_one_recipe(request, has_base)
     if has_base:
         from raycap.vlm.plan import VlmPlan
+        from raycap.vlm.pupil_plan import PupilPlan
 
-        plan = VlmPlan.of(request)
+        plan = (PupilPlan if request.given.get("server") else VlmPlan).of(request)
         return plan.for_its_device() if looks_for_gpus and not plan.problem else plan
     from raycap.lstm.plan import LstmPlan
 
@@ -73,6 +74,10 @@ def _for_one_recipe(request: "Request", has_base: bool) -> "Request":
 
     if request.given.get("names") and not has_base:
         raise InputError("--names needs a pretrained base; leave it out, or leave out --base none.")
+    if request.given.get("server") and not request.given.get("learn_from"):
+        raise InputError("--server needs --learn-from, with the name of a model that it has.")
+    if request.given.get("server") and not has_base:
+        raise InputError("--server teaches a pretrained base; train one, and give --learn-from that run.")
 
     unknown = request.given.keys() - dict(setting_fields(settings_class(has_base))).keys()
     if not unknown:

@@ -114,7 +114,7 @@ def without_ray(patch):
         while begun := book.begin():
             book.end(begun[0], sent(run)(*begun, lambda quarter, score: None), "")
 
-    for module in ("engine.driver", "sweeps.sweep", "cli.inference"):
+    for module in ("engine.driver", "sweeps.sweep", "cli.workers"):
         patch.setattr(f"raycap.{module}.connected", nullcontext)
     patch.setattr("raycap.cluster.nodes.check_shared", lambda *paths: None)
     patch.setattr("raycap.cluster.nodes.wait_for_plan", wait_for_plan)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from raycap.engine.request import option_name
@@ -59,7 +60,12 @@ def add_arguments(
 
 def parsed_settings(settings_class: type[S], arguments: argparse.Namespace) -> S:
     values = {name: getattr(arguments, name) for name in settings_class.model_fields}
-    return settings_class(**values)
+    try:
+        return settings_class(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise InputError(f"{option_name(str(first['loc'][0]))} {problem}.") from None
 
 
 def output_file(text: str, suffixes: set[str] | frozenset[str]) -> Location:

@@ -3,20 +3,22 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
 
-from raycap.cli.inference_settings import CaptionSettings
+from raycap.cli.inference import CaptionFiles
+from raycap.cli.inference_settings import CaptionInputs, CaptionSettings, ServedModelSettings
 from raycap.data.attribute_columns import caption_file_column
 from raycap.data.readers.output import remember
-from raycap.data.record import some_names
+from raycap.data.record import some_names, version_of
 from raycap.data.results import PAGE
 from raycap.errors import InputError
 from raycap.files import file_fingerprint, fingerprint
 from raycap.locations import Files, Location, files_below, location, matching, stamps
+from raycap.models.folder import StoredModel
 from raycap.runs.caption_output import caption_output
 from raycap.runs.events import Progress
 from raycap.runs.sidecars import Sidecars
@@ -27,22 +29,20 @@ if TYPE_CHECKING:
     from raycap.evaluation.review import ReviewPage
     from raycap.models.generation import Caption, CaptionStream
 
-CaptionFiles = Callable[[Files], "CaptionStream"]
-"""Takes files by name, and gives a caption for each."""
 _SETTINGS_THAT_CHANGE_NO_ROW = {"photos", "out", "overwrite", "workers", "device", "threads"}
 _SETTINGS_THAT_NAME_FILES = ("synonyms", "features", "tags", "wording", "names", "facts", "checked")
 
 
 @contextmanager
 def with_sidecars(
-    settings: CaptionSettings, generate: CaptionFiles, files: Files, out: Location | None
+    settings: CaptionSettings, generate: CaptionFiles, files: Files, out: Location | None, job: str
 ) -> Iterator[tuple[CaptionFiles, Files]]:
     """Gives a `generate` that also writes the sidecars, and the photos that must be captioned."""
     if not settings.sidecars:
         yield generate, files
         return
     roots = [path for path in map(location, settings.photos) if path.is_dir()]
-    sidecars = Sidecars(settings.sidecars, files, settings.overwrite, job_fingerprint(settings, out), roots)
+    sidecars = Sidecars(settings.sidecars, files, settings.overwrite, job, roots)
 
     def generate_and_write(photos: Files) -> "CaptionStream":
         with closing(generate(photos)) as captions:
@@ -89,26 +89,28 @@ def print_captions(settings: CaptionSettings, generate: CaptionFiles, files: Fil
             count += 1
 
     remember(output_hash.hexdigest())  # stdout may be a file, which must not pass for a person's captions
-    _check_most_were_captioned(count, files)
+    _check_most_were_captioned(settings, count, files)
 
 
-def write_captions(settings: CaptionSettings, generate: CaptionFiles, files: Files, out: Location) -> int:
+def write_captions(
+    settings: CaptionSettings, generate: CaptionFiles, files: Files, out: Location, job: str
+) -> int:
     """Returns how many photos got a caption."""
     from raycap.evaluation.review import ReviewPage
 
     page = None
     if out.suffix.lower() == PAGE:
-        page = ReviewPage(out, files, settings.model)
+        page = ReviewPage(out, files, settings.run)
 
     with beside_ray(sys.stderr, settings.workers) as stderr:
         terminal = Terminal(Console(file=stderr))
         with caption_output(out, files, settings.overwrite, terminal.say, page) as output:
-            remaining = output.resume(job_fingerprint(settings, out))
+            remaining = output.resume(job)
             with closing(with_progress(generate, remaining, len(files), terminal)) as captions:
                 for caption in captions:
                     output.add(caption.name, _row(caption, files[caption.name], out, page))
 
-            _check_most_were_captioned(len(output.rows), files)
+            _check_most_were_captioned(settings, len(output.rows), files)
             output.finish()
             if page:
                 page.tidy()
@@ -174,19 +176,26 @@ def _warning(file: Location, caption: "Caption") -> str | None:
     return None
 
 
-def _check_most_were_captioned(count: int, files: Files) -> None:
+def _check_most_were_captioned(settings: CaptionSettings, count: int, files: Files) -> None:
     if count >= len(files) / 2:
         return
     how_many = f"Only {count:,}" if count else "None"
+    if settings.server:
+        raise InputError(f"{how_many} of the {len(files):,} photos got a caption, for the reasons above.")
     raise InputError(f"{how_many} of the {len(files):,} photos can be read; check the files and their drive.")
 
 
-def job_fingerprint(settings: CaptionSettings, out: Location | None) -> str:
+def job_fingerprint(settings: CaptionSettings, inputs: CaptionInputs, out: Location | None) -> str:
     """Changes with the model's content, and with any setting or file that could change a row."""
-    values = settings.model_dump(exclude=_SETTINGS_THAT_CHANGE_NO_ROW)
+    values = settings.model_dump(exclude={*_SETTINGS_THAT_CHANGE_NO_ROW, *ServedModelSettings.model_fields})
     for name in _SETTINGS_THAT_NAME_FILES:
         if values[name]:
             values[name] = [values[name], *_file_stamps(location(values[name]))]
+
+    if settings.server:
+        values["server"] = [settings.server, settings.server_pictures, version_of(inputs.examples)]
+        values["run"] = StoredModel.of(settings.run).version if settings.run else None
+        return fingerprint([__version__, values])
 
     folder = location(settings.model)
     if (folder / "model").is_dir():

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from raycap.cli.caption_output import CaptionFiles
-from raycap.cli.inference import CaptionInputs, caption_files
-from raycap.cli.inference_settings import CaptionSettings
+from raycap.cli.inference import CaptionFiles
+from raycap.cli.inference_settings import CaptionSettings, ChooseSettings
 from raycap.data.readers.corrections import Verdict, read_verdicts
 from raycap.data.record import some_names
 from raycap.engine.request import option_name
@@ -39,13 +38,19 @@ _MOST_GROWTH = 1.1
 _DRAW_ANOTHER = "draw one with `raycap choose PHOTOS --model RUN --random`"
 
 
-def random_sample_tag(model: str, count: int, photos: int) -> str:
+def random_sample_tag(settings: ChooseSettings, count: int, photos: int) -> str:
     """What a page writes into each row of its table."""
-    return f"random {count} of {photos} by {_version_of(model)}"
+    return f"random {count} of {photos} by {_version_of(settings)}"
 
 
-def _version_of(model: str) -> str:
-    return (StoredModel.of(model).version if holds_a_model(model) else fingerprint(model))[:12]
+def _version_of(settings: CaptionSettings | ChooseSettings) -> str:
+    """Of the model. A served one writes otherwise with other examples."""
+    run = settings.run
+    version = StoredModel.of(run).version if run and holds_a_model(run) else fingerprint(run)
+    if settings.server:
+        examples = [str(location(path)) for path in settings.examples if path != settings.run]
+        version = fingerprint([version, settings.model, settings.server, settings.server_pictures, examples])
+    return version[:12]
 
 
 def read_sample(settings: CaptionSettings, files: Files) -> list[Verdict]:
@@ -64,7 +69,7 @@ def read_sample(settings: CaptionSettings, files: Files) -> list[Verdict]:
 
     table = location(settings.checked)
     verdicts = read_verdicts(table)
-    _check_is_a_whole_random_sample(table, verdicts, settings.model, len(files))
+    _check_is_a_whole_random_sample(table, verdicts, _version_of(settings), len(files))
     strangers = [verdict.photo for verdict in verdicts if verdict.photo not in files]
     if strangers:
         raise InputError(
@@ -75,13 +80,13 @@ def read_sample(settings: CaptionSettings, files: Files) -> list[Verdict]:
 
 
 def _check_is_a_whole_random_sample(
-    table: Location, verdicts: Sequence[Verdict], model: str, photos: int
+    table: Location, verdicts: Sequence[Verdict], version: str, photos: int
 ) -> None:
     tags = {verdict.sample for verdict in verdicts}
     sample = _RANDOM_SAMPLE.fullmatch(tags.pop()) if len(tags) == 1 else None
     if not sample:
         raise InputError(f"{table}: is not of one random sample, so it would mislead; {_DRAW_ANOTHER}.")
-    if sample["model"] != _version_of(model):
+    if sample["model"] != version:
         raise InputError(f"{table}: checks the captions of another model; {_DRAW_ANOTHER}.")
     if photos > _MOST_GROWTH * int(sample["photos"]):
         then = int(sample["photos"])
@@ -95,7 +100,7 @@ def _check_is_a_whole_random_sample(
 
 
 def accepted_confidence(
-    settings: CaptionSettings, inputs: CaptionInputs, files: Files, verdicts: Sequence[Verdict], say: Say
+    settings: CaptionSettings, generate: CaptionFiles, files: Files, verdicts: Sequence[Verdict], say: Say
 ) -> float | None:
     """Says what share is right. With --precision, returns the least confidence of an accepted caption."""
     from raycap.metrics.precision import RISK, least_confidence, more_checks_needed, right_share_interval
@@ -109,7 +114,7 @@ def accepted_confidence(
     if not settings.precision:
         return None
 
-    checks = _with_confidences(settings, inputs, files, verdicts)
+    checks = _with_confidences(generate, files, verdicts)
     wanted = f"at least {settings.precision:.0%} are right, with {1 - RISK:.0%} confidence"
     threshold = least_confidence(checks, settings.precision)
     if threshold is not None:
@@ -134,12 +139,9 @@ def with_acceptance(generate: CaptionFiles, threshold: float, files: Files) -> "
             yield caption._replace(accepted=(caption.confidence or 0.0) >= threshold)
 
 
-def _with_confidences(
-    settings: CaptionSettings, inputs: CaptionInputs, files: Files, verdicts: Sequence[Verdict]
-) -> list["Check"]:
+def _with_confidences(generate: CaptionFiles, files: Files, verdicts: Sequence[Verdict]) -> list["Check"]:
     from raycap.metrics.precision import Check
 
     is_right = {verdict.photo: verdict.verdict == "right" for verdict in verdicts}
-    here = settings.model_copy(update={"workers": None})
-    with closing(caption_files(here, inputs, {name: files[name] for name in is_right})) as captions:
+    with closing(generate({name: files[name] for name in is_right})) as captions:
         return [Check(caption.confidence or 0.0, is_right[caption.name]) for caption in captions]

@@ -13,9 +13,11 @@ from rich.console import Console
 
 from raycap.cli.arguments import add_arguments, output_file, parsed_settings
 from raycap.cli.checked import random_sample_tag
-from raycap.cli.inference import CaptionInputs, caption_files
-from raycap.cli.inference_settings import CaptionSettings, ChooseSettings
+from raycap.cli.examples import read_examples
+from raycap.cli.inference import CaptionFiles, captioner_for
+from raycap.cli.inference_settings import CaptionInputs, CaptionSettings, ChooseSettings, ServedModelSettings
 from raycap.cli.options import Commands, add_command
+from raycap.cli.served import ServedCaptioner
 from raycap.data.annotations import ANNOTATIONS, read_annotations_of
 from raycap.data.attribute_columns import saved_table_column
 from raycap.data.readers.folders import find_photos
@@ -45,17 +47,23 @@ class Answered(NamedTuple):
 
 
 def add_commands(commands: Commands) -> None:
-    add_arguments(add_command(commands, "choose", choose), ChooseSettings)
+    parser = add_command(commands, "choose", choose)
+    server = dict.fromkeys(ServedModelSettings.model_fields, parser.add_argument_group("server"))
+    add_arguments(parser, ChooseSettings, server)
 
 
 def choose(arguments: Namespace) -> None:
     """Choose the photos whose captions and names would teach most."""
     settings = parsed_settings(ChooseSettings, arguments)
+    settings.check_examples()
+    if settings.server and not settings.model:
+        raise InputError("--server needs --model, with the name of a model that it has.")
     out = output_file(settings.out, {PAGE, ".csv"})
     if out.is_file() and out.stat().st_size and not (settings.overwrite or is_output(out)):
         raise InputError(f"{out}: is there already, and is not as raycap wrote it; give another --out.")
     files = find_photos([location(text) for text in settings.photos])
-    answered = _answered(settings.model)
+    drafts, examples = _drafting(settings, len(files))
+    answered = _answered(settings.run, examples)
     terminal = Terminal(Console(file=sys.stderr))
 
     wanted = settings.count if settings.random else MOST_COMPARED
@@ -68,15 +76,41 @@ def choose(arguments: Namespace) -> None:
     else:
         if len(photos) == MOST_COMPARED < len(files):
             terminal.say(f"Looking at a random {MOST_COMPARED:,} of the {len(files):,} photos")
-        rows = _covering_rows(settings, photos, answered, terminal, len(files))
-    if settings.model:
-        rows = _with_drafts(settings, rows, files, terminal)
+        rows = _covering_rows(settings, photos, examples, answered, terminal, len(files))
+    if drafts:
+        rows = _with_drafts(settings, drafts, rows, files, terminal)
 
     _write(settings, rows, files, out)
     print(f"Wrote {len(rows):,} photos to {out}")
 
 
-def _answered(model: str | None) -> Answered:
+def _drafting(settings: ChooseSettings, photos: int) -> tuple[CaptionFiles | None, Records]:
+    """With a served model's examples. Its server is tried now, before the archive is embedded."""
+    if not settings.model:
+        return None, ()
+    how = CaptionSettings(
+        model=settings.model,
+        photos=(),
+        device=settings.device,
+        threads=settings.threads,
+        confidence=not settings.server,
+        **dict(settings.part(ServedModelSettings)),
+    )
+    inputs = CaptionInputs(UNCONSTRAINED, names=(), tags={}, facts={}, examples=read_examples(how))
+    if not settings.server:
+        return captioner_for(how, inputs), ()
+    served = ServedCaptioner(how, inputs, siglip=settings.tagger)
+    served.announce(min(settings.count, photos))
+    return served, inputs.examples
+
+
+def _answered(model: str, examples: Records) -> Answered:
+    """`examples` are those of a served model."""
+    keys = frozenset(photo.key for photo in examples)
+    return Answered(*(keys | of_the_model for of_the_model in _answered_by(model)))
+
+
+def _answered_by(model: str) -> Answered:
     if not (model and holds_a_model(model)):
         return Answered()
     run = model_folder(location(model)).parent
@@ -117,12 +151,17 @@ def _as_seen(photo: Record) -> Record:
 
 
 def _covering_rows(
-    settings: ChooseSettings, photos: Records, answered: Answered, terminal: Terminal, archive_size: int
+    settings: ChooseSettings,
+    photos: Records,
+    examples: Records,
+    answered: Answered,
+    terminal: Terminal,
+    archive_size: int,
 ) -> dict[str, _Row]:
     from raycap.cli.choose_embeddings import embed, what_it_knows
     from raycap.tagging import choice
 
-    known = what_it_knows(settings)
+    known = what_it_knows(settings, examples, terminal)
     scale = archive_size / len(photos) if len(photos) == MOST_COMPARED else 1
     photos, embeddings = embed(settings, known, photos, terminal)
     is_answered = [photo.key in answered.in_any_way for photo in photos]
@@ -139,16 +178,11 @@ def _covering_rows(
 
 
 def _with_drafts(
-    settings: ChooseSettings, rows: dict[str, _Row], files: Files, terminal: Terminal
+    settings: ChooseSettings, generate: CaptionFiles, rows: dict[str, _Row], files: Files, terminal: Terminal
 ) -> dict[str, _Row]:
     """Their confidence is left out, since it would sway who checks a sample."""
-    assert settings.model
-    how = CaptionSettings(
-        model=settings.model, photos=(), device=settings.device, threads=settings.threads, confidence=True
-    )
-    inputs = CaptionInputs(UNCONSTRAINED, names=(), tags={}, facts={})
     with_drafts = {}
-    with closing(caption_files(how, inputs, {name: files[name] for name in rows})) as drafts:
+    with closing(generate({name: files[name] for name in rows})) as drafts:
         for draft in drafts:
             if draft.problem:
                 terminal.say(f"Skipped {draft.name}: {draft.problem}")
@@ -158,15 +192,16 @@ def _with_drafts(
                 with_drafts[draft.name]["attributes"] = dict(draft.attributes)
             if not settings.random:
                 with_drafts[draft.name]["doubtful"] = list(draft.doubtful)
+    if not with_drafts:
+        raise InputError(f"{settings.model}: wrote no draft, for the reasons above.")
     return with_drafts
 
 
 def _write(settings: ChooseSettings, rows: dict[str, _Row], files: Files, out: Location) -> None:
     from raycap.evaluation.review import ReviewPage
 
-    model = settings.model or ""
-    sample = random_sample_tag(model, len(rows), len(files)) if settings.random else "chosen"
-    page = ReviewPage(out, files, model, sample=sample)
+    sample = random_sample_tag(settings, len(rows), len(files)) if settings.random else "chosen"
+    page = ReviewPage(out, files, settings.run, sample=sample)
     cards = [{"image_id": name, "caption": "", **row, **page.columns(name)} for name, row in rows.items()]
 
     content = (

@@ -5,15 +5,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 
 from raycap.cli.arguments import output_file
 from raycap.cli.caption_output import beside_ray, job_fingerprint, with_progress
-from raycap.cli.inference import CaptionInputs, caption_files
-from raycap.cli.inference_settings import CaptionSettings
+from raycap.cli.inference import captioner_for
+from raycap.cli.inference_settings import CaptionInputs, CaptionSettings
 from raycap.data.annotations import ANNOTATIONS, read_annotations_of
 from raycap.data.filling.catalogue import Catalogue, CatalogueReader, Item
 from raycap.data.filling.target import Draft, Target
@@ -26,7 +25,7 @@ from raycap.errors import InputError, Say
 from raycap.evaluation.attributes import attribute_values
 from raycap.files import fingerprint
 from raycap.locations import Location, location, stamps
-from raycap.models.folder import fact_columns, model_folder
+from raycap.models.folder import model_folder
 from raycap.runs.journal import Journal, blamed_on, open_journal
 from raycap.runs.terminal import Terminal
 
@@ -39,10 +38,10 @@ def fill(settings: CaptionSettings, inputs_without_facts: CaptionInputs) -> None
         table,
         settings.fill or "",
         DataSettings(photo_column=settings.photo_column),
-        facts=fact_columns(settings.model, settings.template),
-        optional=attribute_values(settings.model),
+        facts=settings.fact_columns,
+        optional=attribute_values(settings.run),
     )
-    job = job_fingerprint(settings, out)
+    job = job_fingerprint(settings, inputs_without_facts, out)
 
     with open_journal(out) as journal, beside_ray(sys.stderr, settings.workers) as stderr:
         terminal = Terminal(Console(file=stderr))
@@ -130,8 +129,7 @@ def _caption(
     if not files:
         return
 
-    for_many_photos = settings.model_copy(update={"photos": ()})  # so that one which fails is skipped
-    generate = partial(caption_files, for_many_photos, inputs._replace(facts=facts))
+    generate = captioner_for(settings, inputs._replace(facts=facts))
     with closing(with_progress(generate, files, len(tasks), terminal)) as captions:
         for caption in captions:
             task, text = task_of_name[caption.name], caption.text.strip()
@@ -160,9 +158,7 @@ def _write(
                 filled.append((item, text))
 
     with blamed_on(target.path):
-        _mark(
-            target.marks, catalogue, [catalogue.cell_of(item, text) for item, text in filled], settings.model
-        )
+        _mark(target.marks, catalogue, [catalogue.cell_of(item, text) for item, text in filled], settings.run)
         target.write(draft, {item.row.line: text for item, text in filled})
 
     for obstacle, places in places_by_obstacle.items():
@@ -200,6 +196,6 @@ def _mark(marks: FilledCells, catalogue: Catalogue, cells: Sequence[FilledCell],
 
 def _captions_learnt_by(model: str) -> set[tuple[Location | None, str]]:
     run = model_folder(location(model)).parent
-    if not (run / ANNOTATIONS).is_file():
+    if not (model and (run / ANNOTATIONS).is_file()):
         return set()
     return {(photo.path, text) for photo in read_annotations_of(run, ()).photos for text in photo.captions}

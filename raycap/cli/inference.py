@@ -1,40 +1,30 @@
-"""Runs a model for `raycap caption`: in this process, or on a pool of Ray actors."""
+"""Runs a model for `raycap caption`: in this process, on a pool of Ray actors, or on a server."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from raycap.cli.inference_settings import CaptionSettings, InferenceSettings
-from raycap.cluster.connection import connected
-from raycap.cluster.slots import Slots, cluster_settings, take_slot
+from raycap.cli.inference_settings import CaptionInputs, CaptionSettings, InferenceSettings
+from raycap.cli.served import ServedCaptioner
+from raycap.cli.workers import on_ray
+from raycap.cluster.slots import Slots, take_slot
 from raycap.data.bottom_up import BottomUp
 from raycap.data.images import open_image
-from raycap.decoding.caption_constraints import Constraints
 from raycap.errors import InputError
 from raycap.files import local_path, writing
-from raycap.home import local_home
 from raycap.locations import Files, Location, location
-from raycap.runs.terminal import quiet_terminal
 from raycap.text.labels import Texts
 
 if TYPE_CHECKING:
     from raycap.models.generation import Caption, CaptionStream, EncodedPhoto, GenerationConfig, Tags
     from raycap.models.trained import TrainedModel
 
+CaptionFiles = Callable[[Files], "CaptionStream"]
+"""Takes files by name, and gives a caption for each as soon as it is there."""
 _PHOTOS_IN_A_TASK = 32  # what a stop can lose for each worker
 _MOST_TASKS = 10_000  # since Ray Data makes a block for each before it starts
-
-
-class CaptionInputs(NamedTuple):
-    """What the user gave beside the photos, read and checked before the model is loaded."""
-
-    constraints: Constraints
-    names: Sequence[str]
-    """If there are any, they replace the model's own."""
-    tags: Texts
-    facts: Texts
 
 
 class _Photos(NamedTuple):
@@ -69,38 +59,41 @@ def load_for_inference(settings: InferenceSettings, device: str, prompt: str | N
     return model
 
 
-def caption_files(settings: CaptionSettings, inputs: CaptionInputs, files: Files) -> "CaptionStream":
-    """A caption for each file, as soon as it is there."""
-    if not files:
-        return
-    from raycap.models.generation import refusal
+def captioner_for(settings: CaptionSettings, inputs: CaptionInputs) -> CaptionFiles:
+    """It loads the model at its first photo, and keeps it for later calls."""
+    return ServedCaptioner(settings, inputs) if settings.server else _LoadedCaptioner(settings, inputs)
 
-    # With workers, this process needs the model only to check the constraints and to word the tags.
-    device = "cpu" if settings.workers else settings.device
-    model = load_for_inference(settings, device, settings.prompt)
-    if inputs.names:
-        model = model.with_names(inputs.names)
 
-    generation = model.generation_config(
-        inputs.constraints, settings.beam_size, settings.template, settings.max_characters
-    )
-    generation = generation._replace(do_sample=settings.sample, with_confidence=settings.confidence)
-    tags = model.word_tags(inputs.tags, settings.wording) if inputs.tags else {}
-    photos = _Photos(files, tags, inputs.facts)
+@dataclass(frozen=True)
+class _LoadedCaptioner:
+    settings: CaptionSettings
+    inputs: CaptionInputs
 
-    if settings.workers:
-        model.config.download()  # a local cluster's workers download nothing
-        captions = _caption_on_ray(settings, inputs.names, photos, generation)
-    elif settings.features or settings.attention:
-        captions = _caption_with_regions(settings, model, photos, generation)
-    else:
-        captions = model.caption_each(files.items(), generation, photos.tags, photos.facts)
+    @cached_property
+    def _model(self) -> "TrainedModel":
+        # With workers, this process needs the model only to check the constraints and to word the tags.
+        device = "cpu" if self.settings.workers else self.settings.device
+        model = load_for_inference(self.settings, device, self.settings.prompt)
+        return model.with_names(self.inputs.names) if self.inputs.names else model
 
-    with closing(captions):
-        for caption in captions:
-            if caption.problem and settings.is_for_one_file:
-                raise refusal(files[caption.name], caption.problem, caption.fix)
-            yield caption
+    def __call__(self, files: Files) -> "CaptionStream":
+        if not files:
+            return
+        settings, inputs, model = self.settings, self.inputs, self._model
+        generation = model.generation_config(
+            inputs.constraints, settings.beam_size, settings.template, settings.max_characters
+        )
+        generation = generation._replace(do_sample=settings.sample, with_confidence=settings.confidence)
+        tags = model.word_tags(inputs.tags, settings.wording) if inputs.tags else {}
+        photos = _Photos(files, tags, inputs.facts)
+
+        if settings.workers:
+            model.config.download()  # a local cluster's workers download nothing
+            yield from _caption_on_ray(settings, inputs.names, photos, generation)
+        elif settings.features or settings.attention:
+            yield from _caption_with_regions(settings, model, photos, generation)
+        else:
+            yield from model.caption_each(files.items(), generation, photos.tags, photos.facts)
 
 
 def _caption_with_regions(
@@ -155,16 +148,10 @@ def _caption_on_ray(
         read_by_workers.insert(0, model_source)
 
     start_actor = partial(_start_actor, model_source, settings.prompt, names, generation)
-    device = None if settings.device == "auto" else settings.device
-    cluster = cluster_settings(workers=settings.workers, device=device, threads=settings.threads)
+    with on_ray("caption", settings, written=[], read=read_by_workers, may_print=False) as (plan, _):
+        from raycap.cluster.streams import on_actors  # only now, since it imports Ray
 
-    with quiet_terminal(local_home() / "cache/logs/caption.log"), connected():
-        # Ray reads its loopback setting on import, so what imports it waits until `connected` has made it.
-        from raycap.cluster.nodes import check_shared, wait_for_plan
-        from raycap.cluster.streams import on_actors
-
-        slots = wait_for_plan(cluster, print).trainers
-        check_shared([], read_by_workers)
+        slots = plan.trainers
         tasks = photos.split(_photos_per_task(len(files), slots.count))
         for captions_as_json in on_actors(start_actor, tasks, slots):
             for fields in captions_as_json:

@@ -1,18 +1,28 @@
 """The settings of `raycap caption`, `choose` and `draw`, which train nothing."""
 
 from argparse import ArgumentTypeError
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
 from raycap.cli.arguments import Argument, Count, Device, FileName, Positional, positive
+from raycap.data.record import Records
 from raycap.data.settings import AUTO, DataSettings
+from raycap.decoding.caption_constraints import Constraints
 from raycap.decoding.settings import MAX_BEAM_SIZE
+from raycap.engine.request import option_name
+from raycap.errors import InputError
 from raycap.locations import location
+from raycap.models.folder import config_if_stored, fact_columns, holds_a_model
 from raycap.models.hub import SIGLIP2
+from raycap.server.settings import ServerSettings
 from raycap.settings import Settings
+from raycap.text.facts import columns_in
+from raycap.text.labels import Texts
 
 _MOST_CHOSEN = 1000
+_NOT_WITH_A_SERVER = ("confidence", "precision", "attention", "features", "beam_size", "sample", "workers")
 
 
 def _beam_size(text: str) -> int:
@@ -42,7 +52,7 @@ def _share(text: str) -> float:
 
 class InferenceSettings(Settings):
     model: Positional
-    """A run or its `model` folder; for captions, also a hub model."""
+    """A run or its `model` folder; for captions, also a hub model, or the name of one on the --server."""
     seed: Annotated[int, Argument(parse=int)] = 0
     """Seeds what is sampled."""
     device: Device = "auto"
@@ -50,7 +60,29 @@ class InferenceSettings(Settings):
     """The most CPU threads of each process."""
 
 
-class CaptionSettings(InferenceSettings):
+class ServedModelSettings(ServerSettings):
+    """Of a command whose model may be on a server."""
+
+    examples: Annotated[tuple[str, ...], Argument("RUN|DATA")] = ()
+    """With --server, your captioned photos, of which the model is shown the most similar. A run brings its
+    captions, names, attributes and prompt. May be given several times."""
+
+    def check_examples(self) -> None:
+        if self.examples and not self.server:
+            raise InputError("--examples is for a model on a --server; a run has learnt its own.")
+        runs = list(filter(holds_a_model, self.examples))
+        if len(runs) > 1:
+            raise InputError(f"--examples has two runs, {runs[0]} and {runs[1]}; give the later one.")
+        config = config_if_stored(self.run_among_examples)
+        if config and not config.base_name:
+            raise InputError(f"{runs[0]}: is a small captioner; give --examples its captioned photos.")
+
+    @property
+    def run_among_examples(self) -> str:
+        return next(filter(holds_a_model, self.examples), "")
+
+
+class CaptionSettings(ServedModelSettings, InferenceSettings):
     photos: Annotated[tuple[str, ...], Argument(is_positional=True)]
     """Photos, or folders of them; paths or URIs."""
     out: FileName = None
@@ -78,7 +110,8 @@ class CaptionSettings(InferenceSettings):
     sample: bool = False
     """Sample a caption instead of searching."""
     prompt: str | None = None
-    """The instruction for a pretrained model that is used as it is."""
+    """The instruction for a pretrained model that is used as it is, or for one on a server. There, {place}
+    stands for the photo's cell in that column of --facts."""
 
     tags: Annotated[str | None, Argument("TABLE|folders")] = None
     """Put each photo's own tags into its caption: from a table, or its folder's name."""
@@ -114,15 +147,45 @@ class CaptionSettings(InferenceSettings):
         """Then the caption is printed without the photo's name, and a photo that fails is not skipped."""
         return len(self.photos) == 1 and location(self.photos[0]).is_file()
 
+    @property
+    def run(self) -> str:
+        """What may hold names and facts: the model, or else the run among a served model's examples."""
+        return self.run_among_examples if self.server else self.model
 
-class ChooseSettings(Settings):
+    @property
+    def fact_columns(self) -> tuple[str, ...]:
+        """The run's come first."""
+        of_the_prompt = columns_in(self.prompt or "") if self.server else ()
+        return tuple(dict.fromkeys([*fact_columns(self.run, self.template), *of_the_prompt]))
+
+    def check_server(self) -> None:
+        self.check_examples()
+        for name in _NOT_WITH_A_SERVER if self.server else ():
+            if getattr(self, name):
+                raise InputError(f"{option_name(name)} does not go with --server; leave it out.")
+
+
+class CaptionInputs(NamedTuple):
+    """What the user gave beside the photos, read and checked before the model is loaded."""
+
+    constraints: Constraints
+    names: Sequence[str]
+    """If there are any, they replace the model's own."""
+    tags: Texts
+    facts: Texts
+    examples: Records = ()
+    """For a served model."""
+
+
+class ChooseSettings(ServedModelSettings):
     photos: Annotated[tuple[str, ...], Argument(is_positional=True)]
     """Folders of photos; paths or URIs."""
     out: Annotated[str, Argument("FILE")]
     """Write .html, a page to write or correct captions on; or .csv, a table to fill in."""
     count: Annotated[int, Argument(parse=_count)] = 20
     model: Annotated[str | None, Argument("RUN")] = None
-    """Choose what this model does not cover yet, and show its drafts."""
+    """Choose what this model does not cover yet, and show its drafts. With --server, the name of a model
+    there, which covers what its --examples do."""
     random: bool = False
     """Draw a fair sample instead, for `raycap caption --checked`."""
     seed: Annotated[int, Argument(parse=int)] = 0
@@ -136,6 +199,11 @@ class ChooseSettings(Settings):
     device: Device = "auto"
     threads: Count = None
     """The most CPU threads of each process."""
+
+    @property
+    def run(self) -> str:
+        """As in `CaptionSettings`."""
+        return self.run_among_examples if self.server else self.model or ""
 
 
 class DrawSettings(InferenceSettings):

@@ -26,7 +26,8 @@ from raycap.evaluation.table import as_text
 from raycap.train import asks_for_a_base, make_plan, settings_class
 from raycap.vlm.plan import VlmPlan
 
-_ABOUT_THE_PHOTOS = ("labelled", "unlabelled", "names", "base", "start", "learn_from", "wording")
+_ABOUT_THE_PHOTOS = ("labelled", "unlabelled", "names", "base", "start", "wording")
+_ABOUT_A_TEACHER = ("learn_from", "server", "budget")
 _ABOUT_THE_RUN = ("data", "prompt", "no_control", "preset", "workers", "threads", "device", "seed")
 _FINER_POINTS = ("picks", "rule", "completion", "actors", "actor_gpus", "pretraining_seed")
 """Settings and groups that a run on a base takes, but that would bury the others in its --help-all."""
@@ -39,12 +40,14 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--quick", action="store_true", help="Do not decode the photos.")
     parser.add_argument("--json", action="store_true", help="Print a line of JSON for each photo.")
     parser.set_defaults(out=None)
-    add_train_settings(parser, main=(*_ABOUT_THE_PHOTOS, *COLUMN_OPTIONS))
+    add_train_settings(parser, main=(*_ABOUT_THE_PHOTOS, *_ABOUT_A_TEACHER, *COLUMN_OPTIONS))
 
     add_train_settings(add_job_command(commands, "train"))
 
 
-def add_train_settings(parser: Parser, main: Collection[str] = (*_ABOUT_THE_PHOTOS, *_ABOUT_THE_RUN)) -> None:
+def add_train_settings(
+    parser: Parser, main: Collection[str] = (*_ABOUT_THE_PHOTOS, *_ABOUT_A_TEACHER, *_ABOUT_THE_RUN)
+) -> None:
     """--help lists the `main` ones, and --help-all the others of the recipe that --base chooses."""
     add_config_option(parser)
     parser.add_argument("--help-all", action="help", help="Show the other settings too.")

@@ -134,22 +134,24 @@ def named_paths(settings: JobSettings, read_by_workers: bool) -> list[Location]:
     """The files and folders that the settings name: either those that workers read, or the others."""
     values = flatten(settings.model_dump())
     texts = []
-    for name, _, mark in _path_settings(type(settings)):
+    for name, _, mark in _path_settings(type(settings), values):
         if mark.is_read_by_workers == read_by_workers and values[name]:
             texts += _as_list(values[name])
     return [location(text) for text in texts if Path(text).is_absolute() or "://" in text]
 
 
-def _path_settings(settings_class: type[Settings]) -> Iterator[tuple[str, FieldInfo, NamesAPath]]:
+def _path_settings(
+    settings_class: type[Settings], values: Mapping[str, Any]
+) -> Iterator[tuple[str, FieldInfo, NamesAPath]]:
     for name, info in setting_fields(settings_class):
         for mark in info.metadata:
-            if isinstance(mark, NamesAPath):
+            if isinstance(mark, NamesAPath) and not values.get(mark.unless):
                 yield name, info, mark
 
 
 def _with_absolute_paths(values: dict[str, Any], settings_class: type[Settings]) -> dict[str, Any]:
     values = dict(values)
-    for name, info, mark in _path_settings(settings_class):
+    for name, info, mark in _path_settings(settings_class, values):
         may_be_repeated = isinstance(info.default, tuple)
         if may_be_repeated:
             paths = [str(mark.absolute(str(text))) for text in _as_list(values[name]) if text]

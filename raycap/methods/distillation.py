@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from raycap.data.record import Record, Records
+from raycap.data.shards import Shards
 from raycap.data.store import Store, picture_key
 from raycap.engine.features import NOTHING_READABLE, FeatureCache
 from raycap.engine.model import ModelSpec
@@ -133,18 +134,27 @@ def most_trusted(rows: Iterable[TeacherRow], share: float) -> list[TeacherRow]:
 def student_stage(
     settings: TrainSettings, model: ModelSpec, captioned: Records, by_teacher: Records, store: Store
 ) -> Stage:
-    """Each kind of photo fills its share of a batch, but people's captions at least a quarter."""
     shards_by_kind = {
         "captioned": store.shards(captioned),
         "labelled": store.shards(photo for photo in by_teacher if photo.labels),
         "unlabelled": store.shards(photo for photo in by_teacher if not photo.labels),
     }
+    return mixed_stage(settings, model, shards_by_kind)
+
+
+def mixed_stage(
+    settings: TrainSettings, model: ModelSpec, shards_by_kind: Mapping[str, Shards], weight_of_people: int = 1
+) -> Stage:
+    """Each kind of photo fills its share of a batch, but people's captions at least a quarter.
+
+    A photo of the kind `captioned` counts as `weight_of_people` of the others.
+    """
     weights = {kind: sum(shard.rows for shard in shards) for kind, shards in shards_by_kind.items() if shards}
     if not weights:
         raise InputError(NOTHING_READABLE)
     if "captioned" in weights:
         of_teacher = sum(weights.values()) - weights["captioned"]
-        weights["captioned"] = max(weights["captioned"], of_teacher // 3)
+        weights["captioned"] = max(weight_of_people * weights["captioned"], of_teacher // 3)
 
     places_for_each = settings.xe.batch_size / sum(weights.values())
     terms = []

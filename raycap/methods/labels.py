@@ -84,7 +84,7 @@ def labels_to_teach(settings: TrainSettings, training: Records, forms: Forms) ->
     rare = set(seldom_named(forms, captions, settings.labels.rare_below))
     uncaptioned = [photo for photo in training if not photo.captions]
     of_uncaptioned = written_labels(uncaptioned).keys() & forms.keys()
-    if settings.learn_from:  # a teacher names every label of the photos that it captions
+    if settings.teacher_run:  # a teacher names every label of the photos that it captions
         return of_uncaptioned
 
     mentions = Mentions(forms)

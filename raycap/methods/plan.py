@@ -59,7 +59,7 @@ class TrainPlan(ABC):
         sources = read_sources(settings, facts)
         if not sources:
             raise InputError("No photo is given; give --data, --labelled or --unlabelled.")
-        earlier = earlier_split(request.out, sources[0], settings.start, settings.learn_from)
+        earlier = earlier_split(request.out, sources[0], settings.start, settings.teacher_run)
         rule = SplitRule(
             settings.max_validation or cls.most_validation, spares_few_captions=not settings.max_validation
         )
@@ -68,16 +68,12 @@ class TrainPlan(ABC):
     def with_sized_settings(self, start_defaults: dict[str, Any]) -> Self:
         """With steps, batch sizes and the like that suit the data, where the user gave none."""
         settings = self.settings
-        sizes = self.sizes._replace(unlabelled=len(self.bare))
-        if settings.learn_from:
-            sizes = sizes.after_a_teacher(settings.trusted_share)
-
-        defaults = self.sized_settings(sizes)
+        defaults = self.sized_settings(self.sizes_to_train_on)
         if settings.preset == "smoke":
             defaults = for_a_smoke_test(defaults)
         defaults["pick"] = self.loops_by_default and not self._obstacle_to_the_loop()
-        if settings.learn_from and not self.captioned:
-            defaults["search.max_words"] = read_config(settings.learn_from).search.max_words
+        if settings.teacher_run and not self.captioned:
+            defaults["search.max_words"] = read_config(settings.teacher_run).search.max_words
         defaults = with_start_defaults(defaults, start_defaults) | upgrade.kept_settings(self.request.out)
 
         return replace(
@@ -99,7 +95,7 @@ class TrainPlan(ABC):
         photos = []
         for photo in map(with_label_keys, self.table.of_split("train")):
             taught = self.labels.taught.intersection(photo.labels)
-            is_left_to_its_captions = photo.captions and self.settings.learn_from
+            is_left_to_its_captions = photo.captions and self.settings.teacher_run
             if taught and not is_left_to_its_captions and taught - mentions(*photo.captions):
                 photos.append(photo)
         return photos
@@ -116,7 +112,7 @@ class TrainPlan(ABC):
     @property
     def pseudo_labelled(self) -> list[Record]:
         """The bare photos for which a teacher or the model itself writes captions."""
-        return self.bare if self.settings.learn_from or self.settings.pick else []
+        return self.bare if self.settings.teacher_run or self.settings.pick else []
 
     @property
     def unlabelled(self) -> list[Record]:
@@ -146,6 +142,11 @@ class TrainPlan(ABC):
         return Sizes.of(
             [photo.captions for photo in self.captioned], len(self.labelled), len(self.unlabelled)
         )
+
+    @property
+    def sizes_to_train_on(self) -> Sizes:
+        sizes = self.sizes._replace(unlabelled=len(self.bare))
+        return sizes.after_a_teacher(self.settings.trusted_share) if self.settings.teacher_run else sizes
 
     # What each recipe decides
 
@@ -184,8 +185,8 @@ class TrainPlan(ABC):
         if obstacle and (settings.pick or settings.draws != OWN_FEATURES):
             return f"{'--pick' if settings.pick else '--draws'} {obstacle}; leave it out."
 
-        if settings.learn_from:
-            if fact_columns(settings.learn_from):
+        if settings.teacher_run:
+            if fact_columns(settings.teacher_run):
                 return (
                     f"{settings.learn_from}: would invent the facts in its captions; give a run without any."
                 )
@@ -215,7 +216,7 @@ class TrainPlan(ABC):
     def lines(self) -> list[str]:
         start = f", going on from {self.settings.start}" if self.settings.start else ""
         lines = [f"Model:      {self.model_description()}{start}"]
-        if self.settings.learn_from:
+        if self.settings.teacher_run:
             lines += self._teacher_lines()
         else:
             lines += self.stage_lines() + self._untaught_lines()

@@ -128,11 +128,11 @@ class TrainSettings(LabelTeachingSettings):
     """More photos, used for their labels alone. May be given several times."""
     unlabelled: Annotated[tuple[str, ...], DATA_PATH] = ()
     """More photos, used as they are. May be given several times."""
-    learn_from: Annotated[str | None, RUN] = None
+    learn_from: Annotated[str | None, NamesAPath(is_read_by_workers=True, unless="server")] = None
     """A run whose model captions the photos that have no caption, naming their labels. The new model learns
-    from those captions too."""
+    from those captions too. With --server, the name of a model there."""
     trusted_share: float = Field(default=0.75, gt=0, le=1)
-    """With --learn-from, the share of its captions to learn from. Those of lowest confidence are dropped."""
+    """With --learn-from RUN, the share of its captions to learn from. The least confident are dropped."""
     no_control: bool = False
     """Train the model alone, and not the controls that show what each kind of photo added."""
     max_validation: PositiveInt | None = None
@@ -145,6 +145,11 @@ class TrainSettings(LabelTeachingSettings):
     """Learn from unlabelled photos in the loop. On by default for the small captioner, and with --draws."""
     picks: PseudoLabelSchedule = PseudoLabelSchedule(steps=600, batch_size=64, learning_rate=1.5e-3)
     """Each round of the loop."""
+
+    @property
+    def teacher_run(self) -> str | None:
+        """What --learn-from names, where that is a run."""
+        return self.learn_from
 
     @classmethod
     def of_preset(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -47,13 +47,12 @@ from raycap.models.generation import (
     open_photo,
     refusal,
 )
-from raycap.models.hub import english_words
+from raycap.models.labels import worded_labels, worded_tags
 from raycap.models.weights import save_weights
 from raycap.text.facts import Values
-from raycap.text.labels import Forms, Texts, label_key
+from raycap.text.labels import Forms, Texts
 from raycap.text.template import FREE, parse_template
 from raycap.text.vocabulary import can_say
-from raycap.text.wording import read_wording, word_labels
 
 PhotoFacts = Mapping[str, object]
 """One photo's facts, by column."""
@@ -245,17 +244,7 @@ class TrainedModel(ABC):
 
     def word_labels(self, labels: Collection[str], wording_file: str | None = None) -> Forms:
         """By `label_key`, the phrases that name each label: as the file says, or as the model was taught."""
-        taught = self.config.names
-        known_labels = {*map(label_key, labels), *taught}
-        forms = word_labels(
-            labels,
-            english_words,
-            lower_case=bool(self.config.words),
-            captions=self.config.words,
-            wording=read_wording(location(wording_file), known_labels) if wording_file else None,
-            taught=taught,
-        )
-        return dict(sorted(forms.items()))
+        return worded_labels(self.config, labels, wording_file)
 
     def word_tags(self, tags: Texts, wording_file: str | None = None) -> Tags:
         """Each photo's tags as phrases. Refuses, before any photo is captioned, what the model cannot say."""
@@ -268,8 +257,7 @@ class TrainedModel(ABC):
             )
         worded = {}
         for name, photo_tags in tags.items():
-            keys = [key for key in map(label_key, photo_tags) if key in forms]
-            worded[name] = tuple(dict.fromkeys(forms[key] for key in keys))
+            worded[name] = worded_tags(photo_tags, forms)
             if len(worded[name]) > MAX_TAGS:
                 count = len(worded[name])
                 raise InputError(f"{name}: has {count} tags, and a caption can hold {MAX_TAGS}; drop some.")

@@ -27,11 +27,11 @@ def choose_labels(
         {label_key(name): name for name in read_names(location(settings.names))} if settings.names else {}
     )
     written = {**written_labels(table.photos), **listed}
-    earlier_runs = [settings.learn_from, settings.start]
+    earlier_runs = [settings.teacher_run, settings.start]
     forms = label_forms(settings, written.values(), captioned, lower_case=False, earlier_runs=earlier_runs)
 
     taught = labels_to_teach(settings, training, forms)
-    if settings.learn_from:  # the teacher's captions have the names, so there is no tagger
+    if settings.teacher_run:  # the teacher's captions have the names, so there is no tagger
         return LabelSet.of_taught(forms, taught, captioned, settings.labels.rare_below), {}
 
     # A tagger takes every proper name too, since a captioner mixes up even those that it has read often.

@@ -23,25 +23,23 @@ from raycap.decoding.prior import WithPrior
 from raycap.decoding.protocol import Decoder
 from raycap.decoding.search import Noise
 from raycap.decoding.settings import SearchSettings
-from raycap.errors import InputError
 from raycap.locations import Location
 from raycap.models.generation import EncodedPhoto, Generated, GenerationConfig
-from raycap.models.hub import SIGLIP2
 from raycap.models.precision import autocast
 from raycap.models.trained import TrainedModel
 from raycap.models.weights import load_weights
 from raycap.tagging import attributes, retrieval, tagger
 from raycap.tagging.attributes import AttributeTagger
-from raycap.tagging.names import NO_NAME, Name, Naming, Prediction
+from raycap.tagging.names import NO_NAME, Prediction
 from raycap.tagging.retrieval import Retriever
-from raycap.tagging.siglip import ImageEncoder, TextEncoder, checked_tagger
-from raycap.tagging.tagger import Example, Tagger, zero_shot_head
-from raycap.text.labels import label_key, label_text
+from raycap.tagging.siglip import ImageEncoder, TextEncoder
+from raycap.tagging.tagger import Tagger
 from raycap.text.phrases import named_in
 from raycap.text.template import NAME, Outline, parse_template
 from raycap.vlm.captioner import LoraCaptioner, PromptedImages
 from raycap.vlm.config import VlmConfig
 from raycap.vlm.generation import search_within_limits, with_room_for
+from raycap.vlm.listed_names import with_listed_names
 from raycap.vlm.loading import load_captioner
 from raycap.vlm.network import checked_base
 from raycap.vlm.prior import PriorMaker
@@ -239,30 +237,8 @@ class VlmModel(TrainedModel):
         return [phrase for key in named for phrase in self.config.names[key]]
 
     def with_names(self, names: Sequence[str]) -> "VlmModel":
-        config = self.config
-        forms = self.word_labels(names)
-        if not forms:
-            raise InputError("No name is given; give a list of them.")
-
-        encoder = config.siglip or checked_tagger(SIGLIP2)
-        earlier = config.naming or Naming(
-            encoder=encoder, names={}, retired=tuple(chain(*config.names.values()))
-        )
-        written = {label_key(name): label_text(name) for name in names}
-        naming = earlier.with_only(
-            {key: earlier.names.get(key) or Name(label=written[key], phrases=forms[key]) for key in forms}
-        )
-
-        # The photos of the other names still show what these names are not.
-        examples = []
-        for example in self.tagger.examples(earlier) if self.tagger else ():
-            listed = tuple(key for key in example.names if key in forms)
-            examples.append(Example(example.embedding, listed, shows_another=listed != example.names))
-        head = zero_shot_head(encoder, naming.names.values(), self.captioner.device)
-        new_tagger, _ = Tagger.fit(naming, head, examples)
-
-        changes = {"naming": naming, "siglip": encoder, "names": {**config.names, **forms}}
-        return replace(self, config=config.model_copy(update=changes), tagger=new_tagger)
+        config, new_tagger = with_listed_names(self.config, self.tagger, names, self.captioner.device)
+        return replace(self, config=config, tagger=new_tagger)
 
     def without_prior(self) -> "VlmModel":
         """As an export has it, unless that is to hold the user's captions."""

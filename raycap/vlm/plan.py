@@ -52,7 +52,7 @@ _ENOUGH_WITH_A_NAME = 20
 _ENOUGH_SHARE_WITH_A_NAME = 0.1
 
 # Seconds for one photo with the default base.
-_TOWER_SECONDS = 0.6
+TOWER_SECONDS = 0.6
 _XE_SECONDS = 0.35
 _PS3_SECONDS = 0.25
 _COMPLETION_SECONDS = 0.5
@@ -221,7 +221,7 @@ class VlmPlan(TrainPlan):
 
     @cached_property
     def captions_repeat(self) -> bool:
-        return least_share(self.captions) > 0 and not self.settings.learn_from
+        return least_share(self.captions) > 0 and not self.settings.teacher_run
 
     @property
     def linked(self) -> list[Record]:
@@ -247,12 +247,12 @@ class VlmPlan(TrainPlan):
         photos = sizes.photos + validation
         controls = 0 if settings.no_control else 1
         xe_photos = settings.xe.steps * settings.xe.batch_size
-        if settings.learn_from:
+        if settings.teacher_run:
             teaching = _TEACHER_SECONDS * (sizes.labelled + sizes.unlabelled)
-            return _TOWER_SECONDS * photos + teaching + _XE_SECONDS * xe_photos * (1 + 0.5 * controls)
+            return TOWER_SECONDS * photos + teaching + _XE_SECONDS * xe_photos * (1 + 0.5 * controls)
 
         seen_by_the_base = sizes.captioned + len(self.completed) + len(self.pseudo_labelled) + validation
-        seconds = _TOWER_SECONDS * seen_by_the_base + SECONDS_FOR_AN_EMBEDDING * photos
+        seconds = TOWER_SECONDS * seen_by_the_base + SECONDS_FOR_AN_EMBEDDING * photos
         trained_stages = 0
         if self.captioned:
             seconds += _XE_SECONDS * xe_photos
@@ -289,7 +289,7 @@ class VlmPlan(TrainPlan):
                         f"--attributes names {column}, which has {len(attribute.values):,} different values "
                         f"for {photos:,} photos; give a column with two or more values that repeat."
                     )
-        if self.facts.attributes and self.settings.learn_from:
+        if self.facts.attributes and self.settings.teacher_run:
             return "--attributes is not for --learn-from; leave it out."
         if self.settings.names and not self.names:
             return "--names is not for --learn-from; leave it out."
@@ -320,7 +320,7 @@ class VlmPlan(TrainPlan):
                 lines.append(
                     f"Labelled:   {len(self.completed):,} photos teach how names are used, in {steps}"
                 )
-            lines.append(self._place_line())
+            lines.append(self.place_line())
         return lines
 
     def prompt_lines(self) -> list[str]:
@@ -376,7 +376,7 @@ class VlmPlan(TrainPlan):
             lines += self.wording_lines(examples)
         return lines
 
-    def _place_line(self) -> str:
+    def place_line(self) -> str:
         if self.trains_no_weight:
             return "Place:      a name stands where it did"
         if self.captioned and self._captions_show_where_names_stand:

@@ -37,6 +37,7 @@ from raycap.vlm import preflight
 from raycap.vlm.captions import UsersCaptions
 from raycap.vlm.completer import NamingCompleter
 from raycap.vlm.plan import QUICK_VALIDATION_PHOTOS, VlmPlan
+from raycap.vlm.pupil_plan import OF_THE_TEACHER, PupilPlan
 from raycap.vlm.settings import VlmJobSettings, VlmPs3Settings
 from raycap.vlm.spec import VlmSpec, feature_extractor
 from raycap.vlm.tagger_fitting import with_attributes, with_tagger
@@ -44,6 +45,10 @@ from raycap.vlm.tagger_fitting import with_attributes, with_tagger
 
 def job(plan: VlmPlan, say: Say) -> Job:
     """Refuses what the networks cannot do, and downloads them, before Ray starts."""
+    if isinstance(plan, PupilPlan):
+        from raycap.vlm.pupil import check_server  # the client takes a second to import
+
+        check_server(plan.settings, say)
     settings = preflight.with_checked_base(plan.settings)
     settings = preflight.sized_by_tokens(settings, plan.captioned, plan.adjustable_settings, say)
     say(preflight.memory_line(settings, plan.captioned))
@@ -54,7 +59,9 @@ def job(plan: VlmPlan, say: Say) -> Job:
     whole_folder(siglip.name, siglip.revision)
     drawing = DrawingModels.checked(settings.draws, runs_siglip=siglip) if settings.pick else None
     labels = (
-        distillation.checked_teacher(settings.learn_from, plan.labels) if settings.learn_from else plan.labels
+        distillation.checked_teacher(settings.teacher_run, plan.labels)
+        if settings.teacher_run
+        else plan.labels
     )
 
     plan = replace(plan, settings=settings, labels=labels)
@@ -72,7 +79,7 @@ def prepare(
     )
 
     # 1. Run the frozen networks on the photos that the cache has not seen.
-    labelled = plan.labelled if settings.learn_from else plan.completed
+    labelled = plan.labelled if settings.teacher_run else plan.completed
     seen_by_the_base = plan.captioned + labelled + plan.pseudo_labelled + plan.validation.all
     features = cache.extract(feature_extractor(settings), seen_by_the_base)
     seen_by_siglip = (
@@ -80,6 +87,7 @@ def prepare(
         + plan.attribute_examples
         + plan.captioned[:MOST_CAPTIONED]
         + plan.linked
+        + (plan.candidates if isinstance(plan, PupilPlan) else [])
         + plan.validation.all
     )
     embeddings = cache.extract(ImageEmbeddings(siglip, settings.precision), seen_by_siglip)
@@ -95,13 +103,29 @@ def prepare(
     if captions.left_out:
         cache.terminal.say(captions.left_out_line())
     share = least_share(plan.captions, preflight.is_familiar_language(settings, plan.captions))
-    if captions.examples and not settings.learn_from:
+    if captions.examples and not settings.teacher_run:
         model = captions.with_prior(captions.with_their_form(model), share, embeddings, cache)
     elif plan.completed:
         model = model.with_config(form=CaptionForm(numbers=()))  # a small base invents what print says
 
     # 4. Lay out the stages that train the adapter.
-    if settings.learn_from:
+    validation = Validation(
+        features.shards(plan.validation.captioned),
+        features.shards(plan.validation.labelled),
+        plan.scored_forms,
+        embeddings.shards(plan.validation.all),
+        quick_captioned=QUICK_VALIDATION_PHOTOS,
+        quick_labelled=0 if plan.names else QUICK_VALIDATION_PHOTOS,  # no stage changes what the tagger says
+    )
+    if isinstance(plan, PupilPlan):
+        from raycap.vlm.pupil import taught_stage
+
+        if plan.linked:
+            model = captions.with_prior(model, share, embeddings, cache, plan.linked)
+        stage = taught_stage(plan, model, captions, embeddings, cache)
+        stages = controls.in_sequence([stage], validation)
+        return _experiment(plan, stages, _controls_of_a_pupil(plan, model, stages), validation, embeddings)
+    if settings.teacher_run:
         by_teacher = distillation.captioned_by_teacher(
             settings, plan.labelled + plan.unlabelled, plan.labels.forms, cache
         )
@@ -117,14 +141,6 @@ def prepare(
         stages = _caption_stages(plan, model, captions.examples, drawing, features, cache)
 
     # 5. Chain them, and add the controls that show what each kind of photo added.
-    validation = Validation(
-        features.shards(plan.validation.captioned),
-        features.shards(plan.validation.labelled),
-        plan.scored_forms,
-        embeddings.shards(plan.validation.all),
-        quick_captioned=QUICK_VALIDATION_PHOTOS,
-        quick_labelled=0 if plan.names else QUICK_VALIDATION_PHOTOS,  # no stage changes what the tagger says
-    )
     stages = controls.in_sequence(stages, validation)
     control_stages = _control_stages(plan, model, stages)
 
@@ -142,7 +158,13 @@ def prepare(
         copying = model.with_config(prior=prior)
         control_stages.insert(0, _untrained(controls.COPYING, copying, settings, after=stages[-1]))
 
-    experiment = Experiment(stages if settings.no_control else stages + control_stages, validation)
+    return _experiment(plan, stages, control_stages, validation, embeddings)
+
+
+def _experiment(
+    plan: VlmPlan, stages: list[Stage], control_stages: list[Stage], validation: Validation, embeddings: Store
+) -> Experiment:
+    experiment = Experiment(stages if plan.settings.no_control else stages + control_stages, validation)
     return controls.with_retrieval_baseline(experiment, plan.captioned, plan.validation.captioned, embeddings)
 
 
@@ -182,6 +204,15 @@ def _control_stages(plan: VlmPlan, model: VlmSpec, stages: Sequence[Stage]) -> l
         control_stages = controls.control_stages(settings, stages, untaught)
     published = model.as_published().with_config(template=None, max_characters=None)
     return [*control_stages, _untrained(ZERO_SHOT, published, settings)]
+
+
+def _controls_of_a_pupil(plan: PupilPlan, model: VlmSpec, stages: Sequence[Stage]) -> list[Stage]:
+    """The first is the default job without the teacher, whose model is `model`."""
+    (taught,) = stages
+    name = controls.NO_UNLABELLED if plan.sizes.labelled else controls.BASELINE
+    without_teacher = taught.without(OF_THE_TEACHER, name=name, model=model)
+    others = _control_stages(plan, model, [without_teacher])
+    return [without_teacher, *(stage for stage in others if stage.name != name)]
 
 
 def _untrained(name: str, model: VlmSpec, settings: VlmJobSettings, after: Stage | None = None) -> Stage:

@@ -12,6 +12,7 @@ from raycap.methods.settings import FILE, MODEL, LabelTeachingSettings, TrainSet
 from raycap.methods.sizes import Sizes, clamped
 from raycap.methods.start import base_named
 from raycap.models.hub import SIGLIP2, HubModel
+from raycap.server.settings import ServerSettings
 from raycap.settings import Settings, Share
 
 DEFAULT_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -79,7 +80,7 @@ class VlmPs3Settings(VlmJobSettings, LabelTeachingSettings):
     it wrote before. The rest is cross-entropy."""
 
 
-class VlmSettings(TrainSettings, VlmPs3Settings):
+class VlmSettings(ServerSettings, TrainSettings, VlmPs3Settings):
     """Of `raycap train`, by default."""
 
     base: Annotated[str, MODEL] = DEFAULT_BASE
@@ -98,6 +99,12 @@ class VlmSettings(TrainSettings, VlmPs3Settings):
     tagger: Annotated[str, MODEL] = SIGLIP2
     """The SigLIP model, from the hub or a folder, by whose embeddings a photo gets its names, the
     captions of similar photos, and its confidence."""
+    budget: PositiveInt = 1000
+    """With --server, the most photos that are sent there. They are chosen to cover your photos."""
+
+    @property
+    def teacher_run(self) -> str | None:
+        return None if self.server else self.learn_from
 
     @property
     def attribute_columns(self) -> tuple[str, ...]:
@@ -118,6 +125,10 @@ class VlmSettings(TrainSettings, VlmPs3Settings):
         unused = super().unused() | {"with a pretrained --base": ("rule",)}
         if self.learn_from:
             unused["with --learn-from"] += ("anchor",)
+        if self.server:
+            unused["with --server"] = ("trusted_share",)
+        else:
+            unused["without --server"] = ("budget", "server_requests", "server_pictures")
         return unused
 
 
