@@ -105,7 +105,7 @@ class ChatClient:
                 str(self._store.file_of(messages)), threading.Lock()
             )
         with request_lock:
-            stored = self._store.get(messages) or self._store.get(with_one_picture)
+            stored = self._store.get(messages)
             if stored:
                 return stored
             try:
@@ -113,30 +113,30 @@ class ChatClient:
             except RejectedError as error:
                 self._count_rejection(error)
                 raise
+            self._store.put(messages, answer)
         self._rejected_in_a_row = 0
         return answer
 
     def _ask_with_what_it_takes(self, messages: Messages, with_one_picture: Messages) -> Answer:
         if messages == with_one_picture or not self._takes_several_pictures:
-            return self._ask_and_store(with_one_picture)
+            return self._ask_with_room_to_think(with_one_picture)
         try:
-            return self._ask_and_store(messages)
+            return self._ask_with_room_to_think(messages)
         except RejectedError as error:
-            answer = self._ask_and_store(with_one_picture)
+            answer = self._ask_with_room_to_think(with_one_picture)
             with self._lock:
                 if self._takes_several_pictures:
                     self._say(f"The examples now go without their pictures, since {error}")
                 self._takes_several_pictures = False
             return answer
 
-    def _ask_and_store(self, messages: Messages) -> Answer:
+    def _ask_with_room_to_think(self, messages: Messages) -> Answer:
         max_tokens = self._max_tokens
         answer = self._send(messages, max_tokens)
         has_only_thought = answer.outcome == "cut" and not without_thoughts(answer.text).strip()
         if has_only_thought and max_tokens < _TOKENS_WITH_THOUGHTS:
             self._max_tokens = _TOKENS_WITH_THOUGHTS
             answer = self._send(messages, _TOKENS_WITH_THOUGHTS)
-        self._store.put(messages, answer)
         return answer
 
     def _send(self, messages: Messages, max_tokens: int) -> Answer:
