@@ -77,16 +77,17 @@ def checked_caption(
 
 
 def _first_messages(question: Question) -> Messages:
-    """An example with its picture is an earlier exchange. The others are listed before the instruction."""
+    """An example with its picture is an earlier exchange. The less similar others open the chat."""
+    listed = [example.caption for example in question.examples if not example.picture]
+    opening = "\n".join(["These are the captions of other photos:", *listed, "", ""]) if listed else ""
+
     messages: list[dict[str, Any]] = []
     for example in question.examples:
         if example.picture:
-            messages.append(_user_message(example.picture, example.instruction))
+            messages.append(_user_message(example.picture, opening + example.instruction))
             messages.append({"role": "assistant", "content": example.caption})
-
-    listed = [example.caption for example in question.examples if not example.picture]
-    lines = ["These are the captions of other photos:", *listed, ""] if listed else []
-    return [*messages, _user_message(question.picture, "\n".join([*lines, question.instruction]))]
+            opening = ""
+    return [*messages, _user_message(question.picture, opening + question.instruction)]
 
 
 def _user_message(picture: str, text: str) -> dict[str, Any]:

@@ -23,7 +23,14 @@ from raycap.vlm import prior as weighing
 from raycap.vlm.config import VlmConfig
 from raycap.vlm.loading import can_share_prefix
 from raycap.vlm.network import FrozenBase, lora_config, quantisation_config
-from raycap.vlm.processor import longest_side, processor_of, square_side, tokenizer_of, tokenizer_options
+from raycap.vlm.processor import (
+    image_mark,
+    longest_side,
+    processor_of,
+    square_side,
+    tokenizer_of,
+    tokenizer_options,
+)
 
 _TOKENS_OF_A_LOOP = 8
 """`generate` counts tokens where raycap counts words, so it bars only what is surely a loop."""
@@ -110,16 +117,20 @@ def _plain_readme(frozen: FrozenBase, config: VlmConfig) -> str:
     else:
         sizing = "copy()"
 
+    mark = image_mark(base)
+    with_plain_text = export_readme.WITH_PLAIN_TEXT.format(
+        text=f"{mark!r} + instruction" if mark else "instruction"
+    )
     ids_name = "input_ids"
     if frozen.model.config.is_encoder_decoder:
         ids_name = "decoder_input_ids"
-        making_inputs = export_readme.WITH_PLAIN_TEXT + export_readme.OPENING_FOR_THE_DECODER.format(
+        making_inputs = with_plain_text + export_readme.OPENING_FOR_THE_DECODER.format(
             start=frozen.decoder_start_ids
         )
     elif processor_of(base).chat_template:
         making_inputs = export_readme.WITH_A_CHAT_TEMPLATE.format(options=tokenizer_options(base))
     else:
-        making_inputs = export_readme.WITH_PLAIN_TEXT + export_readme.NO_OPENING
+        making_inputs = with_plain_text + export_readme.NO_OPENING
 
     readme = export_readme.README.format(
         name=Path(base.name).name if is_folder(base.name) else base.name,  # no path of the user's

@@ -30,7 +30,7 @@ WITH_A_CHAT_TEMPLATE = """\
     text = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
     inputs = processor(text=[text + opening], images=[[picture]], **{options}, return_tensors="pt")"""
 WITH_PLAIN_TEXT = """\
-    inputs = processor(text=[instruction], images=[[picture]], return_tensors="pt")
+    inputs = processor(text=[{text}], images=[[picture]], return_tensors="pt")
     inputs.pop("labels", None)
     """
 OPENING_FOR_THE_DECODER = """start = {start} + processor.tokenizer.encode(opening, add_special_tokens=False)

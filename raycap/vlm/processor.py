@@ -194,16 +194,21 @@ def model_inputs(base: Base, pictures: Sequence[Image.Image], prompt: str) -> An
     elif base.picture_size:
         pictures = [within(picture, base.picture_size) for picture in pictures]
 
-    processor, text = processor_of(base), chat_text(base, prompt)
-    if type(processor).__name__ == "PaliGemmaProcessor" and not processor.chat_template:
-        text = processor.image_token + text  # it would add that itself, with a warning for each photo
-    return processor(
+    text = image_mark(base) + chat_text(base, prompt)
+    return processor_of(base)(
         text=[text] * len(pictures),
         images=[[picture] for picture in pictures],
         padding=len(pictures) > 1,
         return_tensors="pt",
         **tokenizer_options(base),
     )
+
+
+def image_mark(base: Base) -> str:
+    """What must stand before the text. PaliGemma would add it itself, with a warning for each photo."""
+    processor = processor_of(base)
+    needs_one = type(processor).__name__ == "PaliGemmaProcessor" and not processor.chat_template
+    return str(processor.image_token) if needs_one else ""
 
 
 def largest_inputs(base: Base) -> Any:

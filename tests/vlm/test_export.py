@@ -1,7 +1,11 @@
+import logging
+import re
+
 import pytest
 import torch
 from transformers import AutoModelForImageTextToText
 
+import raycap
 from raycap.vlm.captioner import PromptedImages
 from raycap.vlm.config import VlmConfig
 from raycap.vlm.export import export
@@ -42,3 +46,15 @@ def test_the_merged_weights_give_the_logits_of_the_lora_captioner(family, tmp_pa
     del inputs["attention_mask"]
     logits = captioner.from_hub_logits(merged(**inputs).logits[0, -len(ids) :])
     torch.testing.assert_close(logits, with_adapter, atol=2e-3, rtol=1e-3)
+
+
+def test_paligemmas_readme_runs_without_a_warning(tmp_path, caplog, monkeypatch):
+    raycap.load(tiny_bases.write_base(tmp_path / "base", "paligemma"), "cpu").save(tmp_path / "model")
+    export(tmp_path / "model", tmp_path / "export")
+    tiny.scenes(8)[0].open().save(tmp_path / "photo.png")
+    (code,) = re.findall(r"```python\n(.*?)```", (tmp_path / "export/README.md").read_text(), re.DOTALL)
+
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    caplog.clear()
+    exec(code, found := {"folder": str(tmp_path / "export"), "photo": tmp_path / "photo.png"})
+    assert "caption" in found and "PaliGemmaProcessor" not in caplog.text

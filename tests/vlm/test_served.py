@@ -1,6 +1,8 @@
-"""A served model with the user's captions, names and attributes, and as a teacher. SigLIP is the real one."""
+"""A served model with the user's captions, names and attributes, and as a teacher."""
 
 import csv
+import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,7 @@ def folder(tmp_path_factory):
     with (folder / "photos/table.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     tiny_bases.write_base(folder / "base")
+    tiny_bases.write_tagger(folder / "siglip")
     return folder
 
 
@@ -54,6 +57,7 @@ def folder(tmp_path_factory):
 def server(folder, isolated, monkeypatch):
     monkeypatch.setenv("RAYCAP_HOME", str(folder / "home"))
     monkeypatch.chdir(folder)
+    monkeypatch.setattr("raycap.cli.served.SIGLIP2", str(folder / "siglip"))
     with chat_server.serving() as server:
         yield server
 
@@ -61,7 +65,7 @@ def server(folder, isolated, monkeypatch):
 def options(folder, server, **more):
     given = {"data": str(folder / "photos"), "base": str(folder / "base"), "label_column": "label"}
     given |= {"preset": "smoke", "search.max_words": 14, "learn_from": "org/big", "server": server.url}
-    return given | more
+    return given | {"tagger": str(folder / "siglip")} | more
 
 
 @pytest.fixture(scope="module")
@@ -168,10 +172,30 @@ def test_a_server_that_takes_one_picture_gets_the_examples_as_text(server, capsy
     assert "now go without their pictures, since the server said: One" in capsys.readouterr().err
 
 
-def test_choose_leaves_out_the_examples_and_sends_only_the_chosen(server):
+def test_choose_leaves_out_the_examples_and_sends_only_the_chosen(folder, server):
     model = ["--model=big", "--server", server.url, "--examples=photos", "--server-pictures=1"]
-    main(["choose", "photos", "--count=2", "--out=next.csv", *model])
+    main(["choose", "photos", "--count=2", "--out=next.csv", f"--tagger={folder}/siglip", *model])
     rows = list(csv.DictReader(Path("next.csv").read_text("utf-8-sig").splitlines()))
     assert rows[0]["image"].startswith("blue") and rows[1]["image"] not in ("red0.png", "green0.png")
     assert [row["draft"] for row in rows] == ["A served picture of something."] * 2
     assert [len(request.files) for request in server.requests] == [1, 1]
+
+
+def test_the_commands_of_the_manual_run(folder, server, monkeypatch):
+    local.without_ray(monkeypatch)
+    Path("objects.csv").write_text("image,maker,caption\nnew/red.png,Ada,A card by Ada.\nnew/blue.png,Bo,\n")
+    stand_ins = {"~/objects/": "", "~/archive": "new", "~/": "", "http://localhost:11434/v1": server.url}
+    tiny = ["--tagger", str(folder / "siglip")]
+    more = {
+        "choose": tiny,
+        "train": [*tiny, "--base", str(folder / "base"), "--preset=smoke", "--no-control"],
+    }
+
+    page = (Path(raycap.__file__).parents[1] / "docs/servers.md").read_text()
+    for line in re.findall(r"^\$ raycap (.*)", page, re.MULTILINE):
+        for old, new in stand_ins.items():
+            line = line.replace(old, new)
+        words = shlex.split(line)
+        main([*words, *more.get(words[0], ())])
+    assert "Bo,A served picture of Bo." in Path("objects.csv").read_text()
+    assert all(Path(name).exists() for name in ("captions.csv", "next.html", "runs/pupil/model"))
