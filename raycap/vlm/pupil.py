@@ -23,6 +23,7 @@ from raycap.tagging.retrieval import MOST_CAPTIONED, Retriever
 from raycap.tagging.tagger import Tagger
 from raycap.text.particulars import with_gaps
 from raycap.vlm.captions import UsersCaptions
+from raycap.vlm.preflight import sized_by_tokens
 from raycap.vlm.pupil_plan import CANDIDATES_AT_ONCE, OF_THE_TEACHER, PupilPlan, taught_naming
 from raycap.vlm.served import ServedModel, ServedPhoto
 from raycap.vlm.served_examples import ExampleCaptions
@@ -48,6 +49,9 @@ def taught_stage(
     if not of_teacher.examples:
         raise InputError(f"{plan.settings.learn_from}: gave no caption to learn from; give another model.")
     model = _as_pupil(model, of_teacher, embeddings)
+    if not plan.captioned:  # only now is it known how long a caption is
+        sized = sized_by_tokens(plan.settings, photos, plan.adjustable_settings, cache.terminal.say)
+        model = model.with_config(search=sized.search)
 
     features = cache.extract(feature_extractor(plan.settings), [*plan.captioned, *photos])
     shards = {

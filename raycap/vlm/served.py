@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -66,6 +66,8 @@ class ServedModel:
     """What the user wants of every caption."""
     pattern: str | None = None
     """That of `asked`, as the user typed it."""
+    _pictures: dict[str, str] = field(default_factory=dict)
+    """Of the examples, by key, so that each is decoded once."""
 
     def caption_each(self, photos: Iterable[ServedPhoto]) -> CaptionStream:
         """An answer for each photo, in their order. The next ones are prepared while the server works."""
@@ -154,8 +156,13 @@ class ServedModel:
         names = tuple(self.examples.names[key] for key in photo.labels)
         required = Constraints(must=self.config.facts.required(photo.facts), names=names)
         has_its_picture = rank < self.client.settings.server_pictures - 1
-        picture = as_data_url(shrunk(photo.open(), _SIDE_OF_AN_EXAMPLE)) if has_its_picture else None
+        picture = self._picture_of(photo) if has_its_picture else None
         return Example(self._instruction(self._prompt(photo.facts), required), photo.captions[0], picture)
+
+    def _picture_of(self, example: Record) -> str:
+        if example.key not in self._pictures:
+            self._pictures[example.key] = as_data_url(shrunk(example.open(), _SIDE_OF_AN_EXAMPLE))
+        return self._pictures[example.key]
 
     def _prompt(self, facts: Values) -> str:
         prompt = self.config.base.prompt

@@ -4,12 +4,14 @@ import csv
 import runpy
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import raycap
 from raycap.cli import main
 from raycap.data.results import rows_of_page
+from raycap.models import trained
 from tests import local, tiny_bases
 from tests.browser import Review, chromium_page
 
@@ -123,8 +125,10 @@ def check(rows, *options, model="first", photos="archive"):
     return table("all.csv")
 
 
-def test_a_checked_sample_gives_the_share_and_marks_what_reaches_the_precision(answers, capsys):
+def test_a_checked_sample_gives_the_share_and_marks_what_reaches_the_precision(answers, capsys, monkeypatch):
+    monkeypatch.setattr(trained, "load_model", load_model := Mock(wraps=trained.load_model))
     rows = check(answers, "--precision=0.7")
+    load_model.assert_called_once()
     assert "You found 8 of 8 captions right" in (said := capsys.readouterr().err) and "63% to 100%" in said
     checked = {answer["image"] for answer in answers}
     threshold = min(float(row["confidence"]) for row in rows if row["image_id"] in checked)

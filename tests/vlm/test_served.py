@@ -134,7 +134,13 @@ def test_another_pupil_needs_no_server(pupil, folder, monkeypatch):
 
 def test_a_pupil_needs_no_caption_of_the_users(folder, server):
     given = options(folder, server, data=None, label_column="auto", unlabelled=str(folder / "new"))
+    del given["search.max_words"]
+    server.answer = (
+        "One flat colour fills this card, but for a white stripe along its edge. "
+        "Nothing else lies on it, and no shadow, fold or print breaks the surface anywhere."
+    )
     result = local.run("train", given, folder / "from-nothing")
+    assert result.model.config.search.max_words > result.model.tokenizer.count_tokens(server.answer) > 40
     assert len(learnt(result.experiment.stage("final"), "unlabelled")) == 3
     assert "no example caption" in result.text and raycap.load(result.folder).config.prior is None
 
