@@ -6,7 +6,7 @@ FETCH_BASE := from raycap.models.hub import whole_folder; from raycap.vlm.settin
 FETCH_TAGGER := from raycap.models.hub import SIGLIP2, whole_folder; whole_folder(SIGLIP2)
 PYTEST := $(SANDBOX) $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-fast lint install weights
+.PHONY: demo test test-fast test-long lint install weights
 
 demo: install
 	$(BIN)/python -c '$(FETCH_BASE)'
@@ -15,10 +15,14 @@ demo: install
 	$(SANDBOX) $(BIN)/python jobs/train.py --data build/demo --ps3.steps 30
 
 test: weights
-	$(PYTEST)
+	$(PYTEST) -m "not long"
+
+# One at a time, since each fills the machine. Those that make network namespaces need root.
+test-long: weights
+	$(SANDBOX) $(BIN)/pytest -q -m long tests/jobs
 
 test-fast: install
-	$(PYTEST) -m "not ray and not slow"
+	$(PYTEST) -m "not ray and not slow and not long"
 
 lint: install
 	$(BIN)/ruff check .

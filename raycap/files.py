@@ -273,9 +273,13 @@ def reading(path: Location) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as folder:
         local = Path(folder, path.name)
-        with path.open("rb") as source, local.open("wb") as copy:
-            shutil.copyfileobj(source, copy, _COPY_BLOCK_BYTES)
+        retried(lambda: _download(path, local), path)
         yield local
+
+
+def _download(source: Uri, target: Path) -> None:
+    with source.open("rb") as remote, target.open("wb") as local:
+        shutil.copyfileobj(remote, local, _COPY_BLOCK_BYTES)
 
 
 def copy_file(source: Location, target: Location) -> None:

@@ -33,7 +33,10 @@ _TRANSIENT_FAULT = re.compile(
     r"|curlCode|HTTP status (?:429|5\d\d)|UNAVAILABLE|DEADLINE_EXCEEDED|[Tt]imed out|Connection reset"
 )
 _TRIES = 4
+_TRIES_IN_AN_OUTAGE = 24
+"""They take over five minutes. A store that has never answered gets few, since its address may be wrong."""
 _WAIT = tenacity.wait_exponential(exp_base=4, max=15)  # 1, 4 and 15 seconds
+_stores_that_answered: set[str] = set()
 _SYSTEM_FILE = re.compile(
     r"\..*|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information", re.DOTALL
 )
@@ -45,16 +48,21 @@ class StorageError(RaycapError):
 
 def retried(request: Callable[[], T], place: object) -> T:
     """Send a request to a store, and repeat it after a timeout or a fault of the server."""
+    store = place.root if isinstance(place, Uri) else None
+    tries = _TRIES_IN_AN_OUTAGE if store in _stores_that_answered else _TRIES
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_is_transient), stop=tenacity.stop_after_attempt(_TRIES), wait=_WAIT
+        retry=tenacity.retry_if_exception(_is_transient), stop=tenacity.stop_after_attempt(tries), wait=_WAIT
     )
     try:
-        return retrying(request)
+        answer = retrying(request)
     except tenacity.RetryError as error:
         raise StorageError(
-            f"{place}: the storage did not answer in {_TRIES} tries ({error.last_attempt.exception()}); "
+            f"{place}: the storage did not answer in {tries} tries ({error.last_attempt.exception()}); "
             "check the network, and run the command again."
         ) from None
+    if store:
+        _stores_that_answered.add(store)
+    return answer
 
 
 def _is_transient(error: BaseException) -> bool:

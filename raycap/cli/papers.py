@@ -4,14 +4,13 @@ from argparse import Namespace
 
 from raycap.cli.jobs import JOB_NAMES, add_job_command, job_kind
 from raycap.cli.options import COLUMN_OPTIONS, Commands, add_command, add_settings, request
-from raycap.data.prepared import UNFINISHED, is_prepared, is_prepared_from, write_prepared
+from raycap.data.prepared import UNFINISHED, is_prepared_from, write_prepared
 from raycap.data.readers.discovery import read_data
 from raycap.data.split import SplitRule
 from raycap.data.table import PhotoTable
+from raycap.engine.photos import hashed_on_the_cluster
 from raycap.engine.request import Request
-from raycap.errors import InputError
 from raycap.home import lasting_path
-from raycap.locations import location
 from raycap.papers.jobs import SETTINGS
 from raycap.papers.settings import TurboSettings
 from raycap.runs.folder import check_unused
@@ -41,9 +40,8 @@ def prepare(arguments: Namespace) -> None:
     settings = job_kind(job).resolve(asked)
 
     data = read_data(settings.data if isinstance(settings.data, str) else settings.data[0], settings)
-    if out and is_prepared(location(data.source)):
-        raise InputError(f"{data.source}: is prepared already; copy the folder, or leave out --out.")
-    table = PhotoTable.of([data], SplitRule(most=0))  # each job draws its own validation photos
+    sources = hashed_on_the_cluster([data], settings)
+    table = PhotoTable.of(sources, SplitRule(most=0))  # each job draws its own validation photos
     to_write = out if out and not is_prepared_from(out, table.photos) else None
     if to_write and not (to_write / UNFINISHED).exists():
         check_unused(to_write)

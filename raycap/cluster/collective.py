@@ -11,6 +11,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from raycap.cluster.network import use_rays_interface
 from raycap.cluster.slots import Slots
 from raycap.errors import TrainingError
 
@@ -32,6 +33,7 @@ class _Peer:
         import torch
         import torch.distributed as dist
 
+        use_rays_interface()
         backend = "nccl" if slots.gpus else "gloo"
         timeout = timedelta(seconds=seconds)
         dist.init_process_group(backend, init_method, timeout, world_size=slots.count, rank=rank)

@@ -16,6 +16,8 @@ _WITHOUT_PROXY = "127.0.0.1,localhost,::1,.googleapis.com,.core.windows.net,logi
 _CPU_OBJECT_STORE_BYTES = 768 << 20
 # Ray lowers its workers' priority by 15, so any other busy process would take a trainer's core.
 _NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}
+_JOINED = "RAYCAP_JOINED_A_CLUSTER"
+"""It is set for the processes that a job starts on a cluster, since Ray does not hand RAY_ADDRESS on."""
 
 
 @contextmanager
@@ -40,6 +42,11 @@ def connected() -> Iterator[list[Node]]:
                 yield _set_up_driver()
         finally:
             ray.shutdown()
+
+
+def is_on_a_cluster() -> bool:
+    """Return whether this process joins a cluster, or is a sweep's trial in one."""
+    return bool(os.environ.get("RAY_ADDRESS") or os.environ.get(_JOINED))
 
 
 def has_gpus() -> bool:
@@ -85,7 +92,7 @@ def _join(address: str) -> None:
     import ray
 
     try:
-        ray.init(address, runtime_env={"env_vars": worker_environment()})
+        ray.init(address, runtime_env={"env_vars": worker_environment() | {_JOINED: "1"}})
     except ConnectionError:
         raise InputError(f"No Ray cluster answers at {address}; start it, or unset RAY_ADDRESS.") from None
 

@@ -20,6 +20,8 @@ from raycap.locations import Location
 
 _POLL_SECONDS = 5
 _GPU_PROBE_SECONDS = 120
+_ROLL_CALL_SECONDS = 120
+"""By default Ray gives a silent node up after about 65 seconds."""
 _CUDA_BUSY_MESSAGES = ("out of memory", "busy or unavailable")
 _answers: dict[str, "Gpu"] = {}
 """The result of each node's GPU probe, by node id. It is kept because each probe imports torch anew."""
@@ -100,6 +102,31 @@ def wait_for_plan(settings: ClusterSettings, say: Say, jobs: int = 1, shrink: bo
             if _fits(smaller, jobs):
                 return plan_now(smaller, jobs)
     return plan_now(settings, jobs)
+
+
+def wait_for_roll_call() -> None:
+    """Wait until each node has answered, or Ray has given it up.
+
+    A worker's peers notice its loss sooner than Ray notices its node's, and a plan must not count that node.
+    """
+    answer = ray.remote(max_retries=0)(lambda: None)
+    calls = {node["NodeID"]: answer.options(**on_node(node["NodeID"])).remote() for node in _active_nodes()}
+    deadline = time.monotonic() + _ROLL_CALL_SECONDS
+    while time.monotonic() < deadline:
+        active_ids = {node["NodeID"] for node in _active_nodes()}
+        if all(_has_succeeded(call) for node_id, call in calls.items() if node_id in active_ids):
+            break
+        time.sleep(0.2)
+    for call in calls.values():
+        ray.cancel(call)  # or the autoscaler would see a task that waits for a node
+
+
+def _has_succeeded(call: "ray.ObjectRef") -> bool:
+    try:
+        ray.get(call, timeout=0)
+    except ray.exceptions.RayError:
+        return False
+    return True
 
 
 def _smaller_settings(settings: ClusterSettings) -> Iterator[ClusterSettings]:

@@ -1,4 +1,4 @@
-"""Ray Data pipelines: a stage's stream of training rows, and passes over photos on an actor pool."""
+"""Ray Data pipelines: a stage's stream of training rows, and passes over photos on tasks or on actors."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray
+from ray import cloudpickle
 
 from raycap.cluster.ray_private import pause_between_steps
 from raycap.cluster.slots import READER_CPUS, Slots, most_on_this_node, share_memory, take_slot
@@ -14,6 +15,8 @@ from raycap.errors import OUT_OF_MEMORY, InputError, RaycapError, is_out_of_memo
 
 Work = Callable[[str], Callable[[Any], object]]
 """Takes the name of a device, and builds the function that an actor applies to each part."""
+_TASK_CPUS = 1 - READER_CPUS
+"""The least that a trainer reserves. So a task finds room wherever its job will, also beside other trials."""
 
 
 def numbered(count: int) -> "ray.data.Dataset":
@@ -57,6 +60,34 @@ def on_actors(build: Work, parts: Sequence[object], slots: Slots) -> Iterator[An
         num_cpus=slots.cpus,
         num_gpus=slots.gpus,
     )
+    return _values(answers)
+
+
+def on_tasks(work: Callable[[Any], object], parts: Sequence[object]) -> Iterator[Any]:
+    """As `on_actors`, for work that needs no network. Its tasks go wherever a CPU is free."""
+
+    def process(batch: dict[str, Any]) -> dict[str, Any]:
+        return _answer(work, cloudpickle.loads(batch["part"][0]))
+
+    rows = [{"part": cloudpickle.dumps(part)} for part in parts]
+    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+    return _values(dataset.map_batches(process, batch_size=1, num_cpus=_TASK_CPUS))
+
+
+def _answer(work: Callable[[Any], object], part: object) -> dict[str, Any]:
+    """Return a batch of one row, with the result of the work or with a problem to tell the user."""
+    try:
+        answer = {"value": work(part)}
+    except RaycapError as error:  # returned and not raised, since Ray would wrap it in a traceback
+        answer = {"problem": str(error)}
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        answer = {"problem": OUT_OF_MEMORY}
+    return {"answer": [json.dumps(answer)]}
+
+
+def _values(answers: "ray.data.Dataset") -> Iterator[Any]:
     for batch in answers.iter_batches(batch_size=1, prefetch_batches=0):
         answer = json.loads(batch["answer"][0])
         if "problem" in answer:
@@ -75,12 +106,4 @@ class _Actor:
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         part_ref = self.part_refs[batch["id"][0]]
-        try:
-            answer = {"value": self.work(ray.get(part_ref))}
-        except RaycapError as error:  # returned and not raised, since Ray would wrap it in a traceback
-            answer = {"problem": str(error)}
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-            answer = {"problem": OUT_OF_MEMORY}
-        return batch | {"answer": [json.dumps(answer)]}
+        return _answer(self.work, ray.get(part_ref))

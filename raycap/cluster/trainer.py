@@ -23,6 +23,7 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
 from ray.util.queue import Queue
 
+from raycap.cluster.network import use_rays_interface
 from raycap.cluster.nodes import on_node
 from raycap.cluster.peers import worker_count
 from raycap.cluster.slots import NO_SLOTS, Plan, Slots, share_memory, take_slot
@@ -38,7 +39,7 @@ from raycap.errors import (
     own_words,
 )
 from raycap.home import cache, home
-from raycap.locations import Uri, remove
+from raycap.locations import StorageError, Uri, remove
 from raycap.runs.events import Event, Failed, Listen
 
 _PREFETCH_BYTES_PER_WORKER = {"cpu": 128 << 20, "cuda": 2 << 30}
@@ -141,6 +142,8 @@ def _run_worker(program: Callable[[Worker], None], plan: Plan, events: Queue) ->
 
     try:
         program(Worker(ray.train.torch.get_device(), rank, emit, plan.actors, plan.threads_beside_actors))
+    except StorageError:
+        raise  # its node may have been cut off, so another try may succeed
     except RaycapError as error:
         events.put(Failed(own_words(error)))
         raise
@@ -227,7 +230,7 @@ def _run_config() -> Iterator["ray.train.RunConfig"]:
             name="raycap", storage_path=path, storage_filesystem=file_system, failure_config=failures
         )
     finally:
-        with suppress(OSError):
+        with suppress(OSError, StorageError):
             remove(folder)
 
 
@@ -239,7 +242,22 @@ def torch_config(folder: Path, on_gpus: bool) -> TorchConfig:
     """
     if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
         return _FileConfig(backend="nccl" if on_gpus else "gloo", file=str(folder / "rendezvous"))
-    return TorchConfig()
+    return _NetworkConfig()
+
+
+@dataclass
+class _NetworkConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NetworkBackend
+
+
+class _NetworkBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+    """Train's own set-up of the process group, on the interface by which Ray reaches each node."""
+
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        worker_group.execute(use_rays_interface)
+        super().on_start(worker_group, backend_config)
 
 
 @dataclass

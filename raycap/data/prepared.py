@@ -1,9 +1,10 @@
-"""A prepared data set: Parquet files that hold the photos, and the manifest that lists them."""
+"""A prepared data set: Parquet files with the photos and their keys, and the manifest that lists them."""
 
 import io
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,12 +12,29 @@ import pyarrow as pa
 
 from raycap.data.images import SEEN_SIDE, open_image
 from raycap.data.readers.entries import Entry
-from raycap.data.record import DataSet, Record, Records, Skipped, check_skipped, each_readable, version_of
+from raycap.data.record import (
+    DataSet,
+    Record,
+    Records,
+    Skipped,
+    check_skipped,
+    each_readable,
+    key_of,
+    version_of,
+)
 from raycap.data.settings import SCENES
-from raycap.data.shards import SHARD_BYTES, SHARD_ROWS, TEXTS, read_table, write_table
+from raycap.data.shards import (
+    FILE_THREADS,
+    SHARD_BYTES,
+    SHARD_ROWS,
+    TEXTS,
+    DamagedDataError,
+    read_table,
+    write_table,
+)
 from raycap.errors import InputError
 from raycap.files import check_format, file_fingerprint, read_json, write_json
-from raycap.locations import Location, remove
+from raycap.locations import Location, Stamp, remove, stamps
 
 FORMAT = 1
 PREPARED = "Prepared"
@@ -24,7 +42,20 @@ MANIFEST = "raycap-data.json"
 SKIPPED = "skipped.json"
 UNFINISHED = "raycap-unfinished.json"
 """This file marks a folder that is being written, so that the next try may delete the folder."""
-_SCHEMA = TEXTS.insert(1, pa.field("split", pa.string())).insert(2, pa.field("image", pa.binary()))
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "split": pa.string(),
+        "image": pa.binary(),
+        "captions": pa.list_(pa.string()),
+        "labels": pa.list_(pa.string()),
+        "key": pa.string(),
+    }
+)
+_WITHOUT_KEYS = (
+    "it is from an earlier release or was edited, so every job hashes its photos; `raycap prepare` with "
+    "--out makes a copy that holds their keys"
+)
 _PHOTOS_READ_AT_ONCE = 16
 _image_cache_lock = threading.Lock()
 
@@ -35,10 +66,18 @@ class _StoredPhoto(NamedTuple):
     file: Location
     digest: str
     row: int
+    key: str
+    """It is empty if the file holds none that can be trusted."""
 
     def read_bytes(self) -> bytes:
         with _image_cache_lock:  # or several threads would each load the same file
-            return _images_in(self.file, self.digest)[self.row].as_py()
+            content: bytes = _images_in(self.file, self.digest)[self.row].as_py()
+        if self.key and key_of(content) != self.key:
+            raise DamagedDataError(
+                f"{self.file}: the photo in row {self.row + 1} is not the one that was prepared; copy the "
+                "file again, or prepare the data anew."
+            )
+        return content
 
 
 @lru_cache(maxsize=2)  # photos are read in their order
@@ -55,26 +94,43 @@ def is_prepared_from(folder: Location, photos: Records) -> bool:
     return is_prepared(folder) and read_json(folder / MANIFEST).get("source_key") == version_of(photos)
 
 
+def is_known_to_decode(photo: Record) -> bool:
+    """Preparing decodes each photo, and its key vouches that the bytes are still the same."""
+    return isinstance(photo.image, _StoredPhoto) and bool(photo.image.key)
+
+
 def read_prepared(folder: Location) -> DataSet:
+    """Read the texts and the keys, and no photo."""
     manifest = Entry.read(folder / MANIFEST)
     check_format(manifest.path, int(manifest.number("format")), FORMAT)
-    records = []
-    for shard in manifest.entries("shards"):
-        records += _read_records(folder / shard.text("path"), shard.text("digest"))
+    shards = list(manifest.entries("shards"))
+    files = [folder / shard.text("path") for shard in shards]
+    file_stamps = map(stamps(files).get, files)
+    with ThreadPoolExecutor(FILE_THREADS) as threads:
+        records = [
+            record for part in threads.map(_read_records, files, shards, file_stamps) for record in part
+        ]
     skipped = [
         Skipped(entry.text("id"), entry.text("file"), entry.text("reason"))
         for entry in Entry.read(folder / SKIPPED).entries()
     ]
     source_format = manifest.text("source_format")
     shown_format = SCENES if source_format == SCENES else f"{PREPARED} from {source_format}"
-    return DataSet(shown_format, str(folder), records, unlisted=skipped)
+    notes = [] if all(record.key for record in records) else [_WITHOUT_KEYS]
+    return DataSet(shown_format, str(folder), records, unlisted=skipped, notes=notes)
 
 
-def _read_records(file: Location, digest: str) -> list[Record]:
+def _read_records(file: Location, shard: Entry, stamp: Stamp | None) -> list[Record]:
+    """A file's keys count only while it has the size that it was written with, which the manifest gives."""
+    has_keys = bool(stamp and shard.has("bytes") and shard.number("bytes") == stamp.st_size)
+    columns = ["split", *TEXTS.names, "key"] if has_keys else ["split", *TEXTS.names]
+    digest = shard.text("digest")
     records = []
-    for index, row in enumerate(read_table(file, ["split", *TEXTS.names]).to_pylist()):
-        image = _StoredPhoto(file, digest, index)
-        records.append(Record(row["id"], image, row["split"], tuple(row["captions"]), tuple(row["labels"])))
+    for index, row in enumerate(read_table(file, columns).to_pylist()):
+        key = row.get("key", "")
+        image = _StoredPhoto(file, digest, index, key)
+        captions, labels = tuple(row["captions"]), tuple(row["labels"])
+        records.append(Record(row["id"], image, row["split"], captions, labels, key=key))
     return records
 
 
@@ -94,7 +150,7 @@ def write_prepared(data: DataSet, photos: Records, folder: Location, max_skipped
     write_json(folder / SKIPPED, [entry._asdict() for entry in skipped])
     manifest = {
         "format": FORMAT,
-        "source_format": data.format,
+        "source_format": data.format.removeprefix(f"{PREPARED} from "),
         "skipped": len(skipped),
         "shards": shards,
         "source_key": version_of(photos),
@@ -120,6 +176,7 @@ def _write_shards(photos: Records, folder: Location) -> tuple[list[dict[str, Any
                 "split": group[0].split,
                 "captioned": bool(group[0].captions),
                 "digest": file_fingerprint(file),
+                "bytes": file.stat().st_size,
                 "rows": len(rows),
             }
             shards.append(entry)
@@ -160,4 +217,5 @@ def _stored_row(photo: Record) -> dict[str, Any]:
         "image": content,
         "captions": photo.captions,
         "labels": photo.labels,
+        "key": key_of(content),
     }

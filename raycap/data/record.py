@@ -41,7 +41,7 @@ class Record:
     corrected: bool = False
     """Whether its captions replace any others of the same photo."""
     key: str = ""
-    """The hash of the file's bytes, once the photo is in a table."""
+    """The hash of the file's bytes. A prepared set holds it, and any other photo gets it in a table."""
     facts: tuple[str, ...] = ()
     """The photo's value in each column that the prompt names."""
     relabelled: bool = False
@@ -73,8 +73,17 @@ class Record:
             raise InputError(f"{self.path or self.id}: was changed while raycap ran; run the command again.")
         return content
 
+    @property
+    def must_be_read_for_its_key(self) -> bool:
+        return not (self.key or self._key_of_its_place or isinstance(self.image, bytes))
+
+    @property
+    def _key_of_its_place(self) -> str:
+        """A photo inside a larger file was hashed when that file was written or searched."""
+        return getattr(self.image, "key", "")
+
     def with_key(self) -> "Record":
-        return replace(self, key=key_of(self.content()))
+        return replace(self, key=self._key_of_its_place or key_of(self.content()))
 
     def with_sidecar_rotation(self) -> "Record":
         return replace(self, rotation=sidecar_rotation(self.path)) if self.path else self

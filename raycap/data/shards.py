@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 
 from raycap.errors import InputError
 from raycap.files import writing
-from raycap.locations import Location, Uri
+from raycap.locations import Location, Uri, retried
+
+T = TypeVar("T")
 
 SHARD_ROWS = 256
 SHARD_BYTES = 64 << 20
@@ -23,6 +25,8 @@ TEXTS = pa.schema({"id": pa.string(), "captions": pa.list_(pa.string()), "labels
 ALL_TEXTS = pa.schema([*TEXTS, ("facts", pa.list_(pa.string()))])
 SHARD_SCHEMA = pa.schema([*ALL_TEXTS, ("pack", pa.string()), ("row", pa.int32())])
 """A shard's file has each photo's texts, and the place of its features in the store."""
+FILE_THREADS = 16
+"""So many small files are read or written at once, since each costs an object store several requests."""
 _SHARDS_PER_WINDOW = 4
 
 
@@ -82,22 +86,26 @@ Shards = tuple[Shard, ...]
 
 
 def column(shards: Sequence[Shard], name: str) -> Iterator[Any]:
-    """Yield one column's values, reading a shard at a time."""
-    for shard in shards:
-        yield from shard.read([name])[name].to_pylist()
+    """Yield one column's values, reading a few shards at a time."""
+    with ThreadPoolExecutor(FILE_THREADS) as threads:
+        for start in range(0, len(shards), FILE_THREADS):
+            for table in threads.map(lambda shard: shard.read([name]), shards[start : start + FILE_THREADS]):
+                yield from table[name].to_pylist()
 
 
 def read_table(path: Location, columns: Sequence[str], groups: list[int] | None = None) -> pa.Table:
     """Read columns of one of raycap's Parquet files, from these row groups or from all."""
-    with _open_parquet(path) as file:
+
+    def read(file: pq.ParquetFile) -> pa.Table:
         return file.read_row_groups(groups or range(file.num_row_groups), list(columns), use_threads=False)
+
+    return _from_parquet(path, read)
 
 
 def read_footer(path: Location) -> dict[bytes, bytes] | None:
     """Return a Parquet file's metadata, or None if the file is missing or cut short."""
     try:
-        with _open_parquet(path) as file:
-            return file.metadata.metadata or {}
+        return _from_parquet(path, lambda file: file.metadata.metadata or {})
     except DamagedDataError:
         return None
 
@@ -114,12 +122,14 @@ class DamagedDataError(InputError):
     """A Parquet file of raycap's own is missing or cut short."""
 
 
-@contextmanager
-def _open_parquet(path: Location) -> Iterator[pq.ParquetFile]:
-    try:
+def _from_parquet(path: Location, read: Callable[[pq.ParquetFile], T]) -> T:
+    def open_and_read() -> T:
         source = path.open("rb") if isinstance(path, Uri) else pa.OSFile(str(path))
         with source:
-            yield pq.ParquetFile(source, pre_buffer=isinstance(path, Uri))
+            return read(pq.ParquetFile(source, pre_buffer=isinstance(path, Uri)))
+
+    try:
+        return retried(open_and_read, path)
     except (OSError, pa.ArrowInvalid) as error:
         if not _is_damage(error, path):
             raise

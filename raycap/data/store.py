@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from raycap.data.images import from_header
 from raycap.data.record import Record, Records
 from raycap.data.shards import (
     ALL_TEXTS,
+    FILE_THREADS,
     GROUP_ROWS,
     SHARD_BYTES,
     SHARD_ROWS,
@@ -30,7 +32,6 @@ _INDEX_KEY = b"raycap_sizes"
 """Under this name a pack's footer lists the key and the size of each row."""
 _SRGB_KEY = b"raycap_srgb"
 """Marks a pack whose photos were converted to sRGB. In any other, those with a profile had wrong colours."""
-_FOOTER_THREADS = 16
 
 
 class Place(NamedTuple):
@@ -71,14 +72,14 @@ class Store:
         packs = matching(self.folder, "*.parquet")
         places: dict[str, Place] = {}
         unconverted: dict[str, Place] = {}
-        with ThreadPoolExecutor(_FOOTER_THREADS) as threads:
+        with ThreadPoolExecutor(FILE_THREADS) as threads:
             for pack, index in zip(packs, threads.map(_read_index, packs), strict=True):
                 found = places if index.is_srgb else unconverted
                 for row, (key, size) in enumerate(index.rows):
                     if key in wanted:
                         found[key] = Place(pack.name, row, size)
         for key, place in unconverted.items():
-            if key not in places and not _has_profile(wanted[key]):
+            if key not in places and not _may_have_a_profile(wanted[key]):
                 places[key] = place
         return replace(self, places=places)
 
@@ -109,7 +110,8 @@ class Store:
                 group_bytes = 0
             groups[-1].append(photo)
             group_bytes += place.size
-        return tuple(self._shard(group) for group in groups)
+        with ThreadPoolExecutor(FILE_THREADS) as threads:
+            return tuple(threads.map(self._shard, groups))
 
     def _shard(self, photos: list[Record]) -> Shard:
         """Write the photos' texts and places to a file in the cache, unless that is there already."""
@@ -132,8 +134,11 @@ def _read_index(pack: Location) -> _Index:
     return _Index(json.loads(footer[_INDEX_KEY]), is_srgb=_SRGB_KEY in footer)
 
 
-def _has_profile(photo: Record) -> bool:
-    return bool(from_header(photo.path or photo.content(), profile_of))
+def _may_have_a_profile(photo: Record) -> bool:
+    """Only a local header is looked at. Other photos are encoded again once, and not fetched by every job."""
+    if not isinstance(photo.image, Path | bytes):
+        return True
+    return bool(from_header(photo.image, profile_of))
 
 
 def _joined_into_packs(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -79,7 +79,8 @@ class PhotoTable:
 def with_keys(sources: Sequence[DataSet], of_start: Records = ()) -> list[DataSet]:
     """Give each record its key, and each correction its photo. `of_start` are an earlier run's photos.
 
-    Every file is read, since its size and time would not show that a photo was turned or swapped.
+    Every file that has no key yet is read, since its size and time would not show that a photo was turned
+    or swapped.
     """
     keyed = [_with_keys(data) for data in sources]
     overruled = {(photo.key, text) for photo in of_start for text in photo.overruled}
@@ -89,7 +90,9 @@ def with_keys(sources: Sequence[DataSet], of_start: Records = ()) -> list[DataSe
 
 def _with_keys(data: DataSet) -> DataSet:
     """Hash each record's file. A record whose file cannot be read becomes missing."""
-    records, unreadable = each_readable(data.records, Record.with_key)
+    if all(record.key for record in data.records):
+        return data
+    records, unreadable = each_readable(data.records, lambda photo: photo if photo.key else photo.with_key())
     return replace(data, records=records, missing=data.missing + unreadable)
 
 

@@ -89,7 +89,7 @@ def _feature_cache(
 
 def _fit_until_done(experiment: Experiment, publisher: Publisher, part: SweepPart) -> None:
     """After a lost worker, plan again as a new command would: for what is left, from the checkpoints."""
-    from raycap.cluster.nodes import wait_for_plan
+    from raycap.cluster.nodes import wait_for_plan, wait_for_roll_call
     from raycap.cluster.trainer import fit
 
     def on_event(event: Event) -> None:
@@ -124,6 +124,7 @@ def _fit_until_done(experiment: Experiment, publisher: Publisher, part: SweepPar
                 raise
             terminal.end_bar()
             terminal.say(f"{error}; trying again")
+            wait_for_roll_call()
 
 
 def _announce(execution: ExecutionPlan, slots: Plan, publisher: Publisher) -> None:

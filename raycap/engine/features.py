@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from raycap.cluster.slots import Plan
+from raycap.data.prepared import is_known_to_decode
 from raycap.data.record import Records, Skipped, check_skipped, damaged, skipped_lines
 from raycap.data.shards import SHARD_ROWS
 from raycap.data.store import Store
+from raycap.engine.photos import damaged_photos
 from raycap.home import cache
 from raycap.models.features import FeatureExtractor
 from raycap.runs.events import Progress
@@ -66,13 +68,17 @@ class FeatureCache:
 
     def _readable(self, photos: Records, among: int) -> Records:
         """Tells the user of the others, or stops if they are too many."""
-        unreadable = {entry.id: entry for entry in damaged(photos)}
+        unchecked = [photo for photo in photos if not is_known_to_decode(photo)]
+        unreadable = {entry.id: entry for entry in self._damaged(unchecked)}
         check_skipped("The photos", list(unreadable.values()), among, self.max_skipped)
         newly_skipped = [entry for entry in unreadable.values() if entry.id not in self.skipped]
         for line in skipped_lines(newly_skipped):
             self.terminal.say(line)
         self.skipped |= unreadable
         return [photo for photo in photos if photo.id not in unreadable]
+
+    def _damaged(self, photos: Records) -> list[Skipped]:
+        return damaged_photos(photos, self.terminal)
 
     def _run(self, title: str, start_actor: _StartActor, items: Sequence[Any]) -> None:
         done = 0
@@ -97,6 +103,9 @@ class FeatureCache:
 
 class InProcessCache(FeatureCache):
     """For a command that starts no Ray."""
+
+    def _damaged(self, photos: Records) -> list[Skipped]:
+        return damaged(photos)
 
     def _on_actors(self, start_actor: _StartActor, items: Sequence[Any]) -> Iterator[int]:
         do_task = start_actor(self.slots.extractors.device)

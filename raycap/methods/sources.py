@@ -7,6 +7,7 @@ from raycap.data.readers.discovery import read_data
 from raycap.data.readers.from_tables import NoSuchColumnError
 from raycap.data.record import DataSet, Use
 from raycap.data.settings import AUTO
+from raycap.engine.photos import hashed_on_the_cluster
 from raycap.methods.settings import TrainSettings
 
 
@@ -21,7 +22,7 @@ def read_sources(settings: TrainSettings, facts: Sequence[str]) -> list[DataSet]
     for misfit in misfits:
         if not any(misfit.setting in source.column_options for source in sources):
             raise misfit
-    return sources
+    return hashed_on_the_cluster(sources, settings)
 
 
 def _read_with_fitting_options(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from raycap.errors import InputError
 from raycap.files import check_format, reading, writing
-from raycap.locations import Location
+from raycap.locations import Location, retried
 
 FORMAT = 1
 _TENSOR = "$tensor"
@@ -83,6 +83,10 @@ def replace_state(path: Location, state: Mapping[str, Any]) -> None:
 
 def peek_state(path: Location) -> dict[str, Any] | None:
     """The state without its tensors, from the header alone. None if the file is not whole."""
+    return retried(lambda: _state_in_header(path), path)
+
+
+def _state_in_header(path: Location) -> dict[str, Any] | None:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         try:

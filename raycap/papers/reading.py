@@ -12,6 +12,7 @@ from raycap.data.record import DataSet
 from raycap.data.settings import SCENES
 from raycap.data.split import SplitRule
 from raycap.data.table import PhotoTable
+from raycap.engine.photos import hashed_on_the_cluster
 from raycap.engine.request import Request
 from raycap.errors import InputError
 from raycap.lstm.plan import check_files
@@ -87,7 +88,7 @@ def read_plan(request: Request, settings_class: type[S]) -> PaperPlan[S]:
 
 
 def _read_photos(request: Request, settings: PaperSettings) -> PhotoTable:
-    sources = _sources(settings)
+    sources = hashed_on_the_cluster(_sources(settings), settings)
     start = settings.start if isinstance(settings, PS3Settings) else None
     table = PhotoTable.of(
         sources, SplitRule(every_label=False), earlier_split(request.out, sources[0], start)

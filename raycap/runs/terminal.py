@@ -87,7 +87,7 @@ def _headline(event: Progress) -> str:
 
 
 @contextmanager
-def quiet_terminal(log: Path) -> Iterator[Terminal]:
+def quiet_terminal(log: Path, on_stderr: bool = False) -> Iterator[Terminal]:
     """Redirect the output of this process and its children to `log`. Only the Terminal reaches the user."""
     log.parent.mkdir(parents=True, exist_ok=True)
     sys.stdout.flush()
@@ -97,8 +97,9 @@ def quiet_terminal(log: Path) -> Iterator[Terminal]:
         os.fdopen(os.dup(_STDERR), "w") as real_stderr,
         log.open("a") as log_file,
     ):
-        width = os.get_terminal_size(_STDOUT).columns if real_stdout.isatty() else None
-        terminal = Terminal(Console(file=real_stdout, width=width or None))
+        screen = real_stderr if on_stderr else real_stdout
+        width = os.get_terminal_size(screen.fileno()).columns if screen.isatty() else None
+        terminal = Terminal(Console(file=screen, width=width or None))
         try:
             os.dup2(log_file.fileno(), _STDOUT)
             os.dup2(log_file.fileno(), _STDERR)

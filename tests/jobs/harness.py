@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 from tests import tiny
 
 ROOT = Path(__file__).parents[2]
+S3_SERVER = Path(__file__).with_name("s3_server.py")
 CLOSED = {
     "http_proxy": "http://127.0.0.1:9",
     "https_proxy": "http://127.0.0.1:9",
@@ -29,6 +30,16 @@ def environment(home):
         "OMP_NUM_THREADS": "1",
         "PATH": path,
         "PYTHONUNBUFFERED": "1",
+    }
+
+
+def s3_access(address, port):
+    return {
+        "AWS_ENDPOINT_URL": f"http://{address}:{port}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
     }
 
 
@@ -101,8 +112,18 @@ def python(folder, env, *arguments):
     return Process(folder, env, sys.executable, *arguments)
 
 
+def trainers_below(node):
+    """The training workers that a `ray start --block` has."""
+    trainers = []
+    for process in node.process.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if " ".join(process.cmdline()).startswith("ray::RayTrainWorker"):
+                trainers.append(process)
+    return trainers
+
+
 class Traps:
-    """See hook/sitecustomize.py."""
+    """See hook/sitecustomize.py for local files, and s3_server.py for uploads."""
 
     def __init__(self, folder):
         self.folder = folder / "traps"
@@ -117,6 +138,10 @@ class Traps:
         mark = self.folder / f"{name}.caught"
         job.until(mark.is_symlink)
         return int(mark.readlink().name)
+
+    def reached(self, job, name):
+        """Wait until the job tries to upload the file."""
+        job.until((self.folder / f"{name}.reached").exists)
 
     def release(self, name):
         (self.folder / name).unlink()

@@ -11,8 +11,6 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
-import boto3
-import psutil
 import pytest
 
 from raycap.files import copy_file, read_json
@@ -20,7 +18,17 @@ from raycap.locations import location
 from raycap.models.trained import TrainedModel
 from tests import tiny, tiny_bases, tiny_ps3
 from tests.jobs import harness
-from tests.jobs.harness import Process, checkpoint, free_port, listens, logged_steps, mlflow_runs, python
+from tests.jobs.harness import (
+    Process,
+    Traps,
+    checkpoint,
+    free_port,
+    listens,
+    logged_steps,
+    mlflow_runs,
+    python,
+    trainers_below,
+)
 
 pytestmark = pytest.mark.ray
 HOME = "s3://raycap/home"
@@ -36,13 +44,8 @@ def cluster(tmp_path_factory):
         tmp_path_factory.mktemp("cluster"),
         *(free_port() for _ in range(4)),
     )
-    aws = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3}",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    aws |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-    env = harness.environment(HOME) | aws | harness.CLOSED | {"HOME": str(folder)}
+    aws, traps = harness.s3_access("127.0.0.1", s3), Traps(folder)
+    env = harness.environment(HOME) | aws | harness.CLOSED | {"HOME": str(folder), "TRAPS": str(traps.folder)}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "GLOO_SOCKET_IFNAME": "lo"}
     env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "no_proxy": "127.0.0.1,127.0.0.2,127.0.0.3,localhost"}
     env["RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S"] = "0.5"
@@ -71,8 +74,9 @@ def cluster(tmp_path_factory):
             started.until(lambda: "block forever" in started.output)
             return started
 
-        stack.enter_context(python(folder, env, "-m", "moto.server", "-p", s3)).until(lambda: listens(s3))
-        boto3.client("s3").create_bucket(Bucket="raycap")
+        stack.enter_context(python(folder, env, harness.S3_SERVER, "127.0.0.1", s3)).until(
+            lambda: listens(s3)
+        )
         for file in tiny.write_coco(folder / "coco", train=40, val=7).rglob("*.*"):
             copy_file(file, location(f"s3://raycap/{file.relative_to(folder)}"))
         node(
@@ -120,6 +124,7 @@ def cluster(tmp_path_factory):
             server=mlflow(),
             store=env["MLFLOW_TRACKING_URI"],
             submit=submit,
+            traps=traps,
         )
 
 
@@ -153,15 +158,22 @@ def test_turbo_outlasts_a_time_without_mlflow_whose_data_outlasts_its_disk(clust
     assert TrainedModel.load(run / "model").pixels(["a red star"], ["0"]).shape == (1, 16, 16, 3)
 
 
-def test_train_with_a_base_runs_on_two_nodes(cluster):
+def test_train_with_a_base_outlasts_a_worker_lost_on_another_node(cluster):
     archive, run = tiny.write_archive(cluster.folder / "archive"), location("s3://raycap/train")
     for file in archive.rglob("*.*"):
         copy_file(file, location(f"s3://raycap/{file.relative_to(cluster.folder)}"))
     own = {"base": tiny_bases.write_base(cluster.folder / "base"), "labelled": "s3://raycap/archive/labelled"}
-    own |= {"preset": "smoke", "search.max_words": 14, "workers": 2, "actors": 1, "out": run}
+    own |= {"preset": "smoke", "search.max_words": 14, "xe.steps": 12, "workers": 2, "actors": 1, "out": run}
     own["tagger"] = tiny_bases.write_tagger(cluster.folder / "tagger")
+    cluster.traps.set(halfway := checkpoint("xe", 6))
     job = cluster.submit("jobs/train.py", *harness.options(own), data="s3://raycap/archive/captioned")
-    assert "2 workers" in job.wait()
+    cluster.traps.reached(job, halfway)
+    (worker,) = trainers_below(cluster.second)
+    worker.kill()
+    cluster.traps.release(halfway)
+    after_the_loss = job.wait().partition("trying again")[2]
+
+    assert "2 workers" in after_the_loss and "Resuming: xe at step" in after_the_loss
     assert {"zero_shot", "baseline", "final"} <= read_json(run / "metrics.json").keys()
     assert TrainedModel.load(run).config.names.keys() == {"shiba inu", "zebra"}
     _, (record,) = mlflow_runs(cluster.store, "train")
@@ -188,13 +200,6 @@ class Metadata(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def _title(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.Error:
-        return ""
-
-
 def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
     steps, run = 200, location("s3://raycap/ps3")
     own = {"captioner.vectors": tiny_ps3.write_vectors(cluster.folder / "vectors.txt"), "hold_out": "star"}
@@ -215,8 +220,7 @@ def test_ps3_saves_on_a_spot_notice_and_goes_on_without_the_node(cluster):
             watcher.until(Metadata.asked.is_set)
             job.until(lambda: checkpoint("ps3", steps // 4) in saved())
             # Training stands still until Train has the notice, however fast this machine is.
-            family = cluster.second.process.children(recursive=True)
-            (worker,) = (one for one in family if _title(one).startswith("ray::RayTrainWorker"))
+            (worker,) = trainers_below(cluster.second)
             worker.suspend()
             Metadata.notice.set()
             watcher.wait()
