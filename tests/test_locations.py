@@ -1,5 +1,8 @@
 """A store behind a URI, played by a local folder that counts requests and can fail."""
 
+import io
+
+import pyarrow as pa
 import pyarrow.fs
 import pytest
 import tenacity
@@ -7,8 +10,10 @@ import tenacity
 from raycap import locations
 from raycap.cli import main
 from raycap.data.images import open_image
+from raycap.data.shards import read_table, write_table
 from raycap.errors import InputError
 from raycap.locations import StorageError, location, without_secrets
+from raycap.models.weights import load_weights, peek_state, save_weights
 from tests.data.layouts import karpathy, read, write
 
 TIMEOUT = "AWS Error NETWORK_CONNECTION during HeadObject operation: curlCode: 28, Timeout was reached"
@@ -33,6 +38,7 @@ def store(tmp_path, monkeypatch):
     store = Store()
     monkeypatch.setattr(locations, "_file_system", lambda root, query: (store, str(tmp_path)))
     monkeypatch.setattr(locations, "_WAIT", tenacity.wait_none())
+    monkeypatch.setattr(locations, "_stores_that_answered", set())
     return store
 
 
@@ -68,6 +74,38 @@ def test_a_store_that_stays_silent_is_not_called_bad_input(tmp_path, store):
         with pytest.raises(StorageError, match="did not answer in 4 tries") as caught:
             work()
         assert not isinstance(caught.value, InputError)
+
+
+def test_a_store_that_has_answered_is_waited_for_through_an_outage(tmp_path, store):
+    (tmp_path / "a").write_bytes(b"whole")
+    file = location("s3://bucket/a")
+    assert file.exists()
+    store.faults = [TIMEOUT] * 20
+    assert file.read_bytes() == b"whole"
+    store.faults = [TIMEOUT] * 1000
+    with pytest.raises(StorageError, match="did not answer in 24 tries"):
+        file.read_bytes()
+
+
+class BreaksOff(io.BytesIO):
+    def read(self, *_):
+        raise OSError(TIMEOUT)
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "expected"),
+    [
+        ("a.parquet", lambda file: read_table(file, ["id"]).to_pydict(), {"id": [1]}),
+        ("a.safetensors", peek_state, {"step": 1}),
+        ("a.safetensors", lambda file: load_weights(file, {}), {"step": 1}),
+    ],
+)
+def test_a_file_that_breaks_off_after_it_was_opened_is_read_again(tmp_path, store, name, read, expected):
+    write_table(tmp_path / "a.parquet", pa.table({"id": [1]}))
+    save_weights(tmp_path / "a.safetensors", {}, {"step": 1})
+    files = [BreaksOff(bytes(100)), io.BytesIO((tmp_path / name).read_bytes())]
+    store.open_input_file = lambda path: files.pop(0)
+    assert read(location(f"s3://bucket/{name}")) == expected and not files
 
 
 def test_a_refusal_is_not_tried_again(store):

@@ -5,6 +5,7 @@ import os
 import time
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import ray
@@ -21,13 +22,19 @@ from raycap.cluster.ray_private import draining_nodes, pause_between_steps
 from raycap.cluster.slots import ClusterSettings, Node, PoolSettings, plan_slots
 from raycap.cluster.streams import numbered
 from raycap.cluster.trainer import fit
+from raycap.data.readers.discovery import read_data
+from raycap.data.record import Record, key_of
+from raycap.data.settings import DataSettings
+from raycap.engine.photos import damaged_photos, hashed_on_the_cluster
+from raycap.engine.request import Request
 from raycap.errors import InputError, TrainingError, WorkerLostError, own_words
+from raycap.locations import StorageError
 from raycap.lstm.painter import TextEncoder
 from raycap.lstm.settings import TextEncoderSettings
 from raycap.papers.damsm import ImageEncoder, matching_loss
 from raycap.papers.settings import MatchingSettings
 from raycap.runs.caption_output import CaptionOutput
-from tests import tiny
+from tests import local, tiny
 
 pytestmark = pytest.mark.ray
 without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that torch cannot use")
@@ -132,6 +139,44 @@ def test_ray_still_lists_draining_nodes_and_calls_the_pause(monkeypatch):
     monkeypatch.setattr("raycap.cluster.ray_private.sleep", pauses.append)
     pause_between_steps(dataset)
     assert len(dataset.take_all()) == 2 and pauses
+
+
+@pytest.fixture
+def many_photos(tmp_path, monkeypatch):
+    """More than a task's worth, which this process is not allowed to read. The first is no picture."""
+    root = tiny.write_coco(tmp_path / "coco", train=11, val=1)
+    (root / "train2017/0.jpg").write_bytes(b"text")
+    keys = {file.stem: key_of(file.read_bytes()) for file in root.rglob("*.jpg")}
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    monkeypatch.setattr("raycap.engine.photos.PHOTOS_IN_A_TASK", 5)
+    monkeypatch.setattr(Record, "content", Mock(side_effect=AssertionError("the driver read a photo")))
+    return root, keys
+
+
+def test_ray_data_hashes_loose_photos_and_finds_the_damaged_ones(many_photos):
+    root, keys = many_photos
+    job = local.plan_job("turbo", Request(tiny.OPTIONS | {"data": str(root), "device": "cpu"}))
+    assert {photo.id: photo.key for photo in job.table.photos} == keys
+    assert damaged_photos(job.table.photos, Mock()) == [("0", str(root / "train2017/0.jpg"), "not an image")]
+
+
+def test_a_photo_that_a_task_cannot_read_is_missing_and_the_others_keep_their_order(many_photos, capfd):
+    root, keys = many_photos
+    data = read_data(str(root), DataSettings())
+    (root / "train2017/3.jpg").unlink()
+    (hashed,) = hashed_on_the_cluster([data], ClusterSettings())
+    ids = [photo.id for photo in data.records if photo.id != "3"]
+    assert [(photo.id, photo.key) for photo in hashed.records] == [(name, keys[name]) for name in ids]
+    assert [entry.id for entry in hashed.missing] == ["3"] and not capfd.readouterr().out
+
+
+def test_a_roll_call_ends_once_the_nodes_have_answered_or_are_gone(monkeypatch):
+    answers = [[*nodes._active_nodes(), {"NodeID": ray.NodeID.from_random().hex()}]] * 4
+    real = nodes._active_nodes
+    monkeypatch.setattr(nodes, "_active_nodes", lambda: answers.pop() if answers else real())
+    monkeypatch.setattr(nodes, "_ROLL_CALL_SECONDS", float("inf"))
+    nodes.wait_for_roll_call()
+    assert not answers
 
 
 def damsm_gradients(rows):
@@ -243,3 +288,11 @@ def test_running_out_of_memory_or_disk_is_no_lost_worker(program, message):
     with pytest.raises(TrainingError, match=message) as caught:
         fit(program, {}, plan_slots([Node(2, 0)], ClusterSettings()), print)
     assert not isinstance(caught.value, WorkerLostError)
+
+
+def test_a_worker_that_cannot_reach_the_storage_is_worth_another_try():
+    def program(worker):
+        raise StorageError("s3://bucket/a: the storage did not answer.")
+
+    with pytest.raises(WorkerLostError, match="storage did not answer"):
+        fit(program, {}, plan_slots([Node(2, 0)], ClusterSettings()), print)

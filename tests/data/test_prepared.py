@@ -5,19 +5,23 @@ import shutil
 import tarfile
 import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from raycap.data.prepared import MANIFEST, is_prepared_from, read_prepared, write_prepared
+from raycap.cli import main
+from raycap.data.prepared import MANIFEST, is_known_to_decode, is_prepared_from, read_prepared, write_prepared
 from raycap.data.readers.discovery import read_data
-from raycap.data.record import DataSet
+from raycap.data.record import DataSet, key_of, version_of
 from raycap.data.settings import DataSettings
 from raycap.data.split import SplitRule
 from raycap.data.table import PhotoTable
+from raycap.engine.request import Request
 from raycap.errors import InputError
-from tests import tiny
+from raycap.papers.models import feature_extractor
+from tests import local, tiny
 
 NAME = "train-00000.parquet"
 
@@ -65,6 +69,60 @@ def test_it_keeps_good_photos_names_the_others_and_can_be_moved_and_limited(tmp_
     assert table(folder, max_images=4).of_split("train") == moved.of_split("train")[:4]
     (root / "train2017/2.jpg").write_bytes(tiny.scenes(40)[30].image)
     assert not is_prepared_from(folder, table(root).photos)
+
+
+def prepared_scenes(folder):
+    photos = tiny.scenes(40)
+    write_prepared(DataSet("COCO", "scenes", photos), photos, folder, 0)
+    return {photo.id: key_of(photo.image) for photo in photos}
+
+
+def test_a_job_plans_and_checks_it_without_reading_a_photo(tmp_path, monkeypatch):
+    keys = prepared_scenes(tmp_path / "data")
+    monkeypatch.setattr(
+        "raycap.data.prepared._images_in", Mock(side_effect=AssertionError("a photo was read"))
+    )
+    job = local.plan_job("turbo", Request(tiny.OPTIONS | {"data": str(tmp_path / "data")}))
+    assert {photo.id: photo.key for photo in job.table.photos} == keys and not job.table.lines()
+
+    cache, sent = local.feature_cache(job.settings), []
+    monkeypatch.setattr(cache, "_on_actors", lambda start_actor, photos: sent.extend(photos) or [])
+    cache.extract(feature_extractor(job.settings), job.table.photos)
+    assert sent == job.table.photos
+
+
+def test_a_set_without_keys_is_hashed_and_can_be_prepared_anew(folder, tmp_path, monkeypatch):
+    old = PhotoTable.of([read_prepared(folder)], SplitRule(0))
+    stored = [
+        image for file in folder.glob("*.parquet") for image in pq.read_table(file)["image"].to_pylist()
+    ]
+    assert {photo.key for photo in old.photos} == set(map(key_of, stored))
+    assert "every job hashes its photos" in old.lines()[0] and not any(map(is_known_to_decode, old.photos))
+
+    monkeypatch.setattr("raycap.engine.driver.store_features", lambda *_: None)
+    monkeypatch.setattr("raycap.papers.models.with_checked_networks", lambda settings, asked: settings)
+    main(["prepare", str(folder), "--job=pretrain", f"--out={tmp_path / 'new'}"])
+    new = read_prepared(tmp_path / "new")
+    assert version_of(new.records) == version_of(old.photos) and new.format == old.sources[0].format
+    with pytest.raises(SystemExit, match="is there already"):
+        main(["prepare", str(folder), "--job=pretrain", f"--out={folder}"])
+
+
+def test_the_keys_of_a_file_that_was_edited_do_not_count(tmp_path):
+    keys = prepared_scenes(tmp_path)
+    table = pq.read_table(tmp_path / NAME)
+    images = [other := tiny.scenes(100)[90].image, *table["image"].to_pylist()[1:]]
+    pq.write_table(table.set_column(2, "image", pa.array(images)), tmp_path / NAME)
+    photos = PhotoTable.of([read_prepared(tmp_path)], SplitRule(0)).photos
+    assert {photo.id: photo.key for photo in photos} == keys | {table["id"][0].as_py(): key_of(other)}
+
+
+def test_a_photo_whose_bytes_have_decayed_is_refused_with_its_file(tmp_path):
+    prepared_scenes(tmp_path)
+    image, file = tiny.scenes(40)[1].image, tmp_path / NAME
+    file.write_bytes(file.read_bytes().replace(image, image[:-9] + bytes(9)))
+    with pytest.raises(InputError, match=f"{NAME}: the photo in row 2 is not the one that was prepared"):
+        read_prepared(tmp_path).records[1].open()
 
 
 def test_its_files_are_bounded_in_bytes(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ its defaults.
 
 import contextlib
 import secrets
+import shutil
 import sys
 import time
 from types import SimpleNamespace
@@ -77,6 +78,12 @@ def submit_jobs(head):
     }
 
 
+def keep_logs(head, folder):
+    """For whoever looks into a failure, since the head's disk goes with it."""
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copytree(head.disk / "home/raycap/logs", folder)
+
+
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hosts")
@@ -111,6 +118,7 @@ def outcome(tmp_path_factory):
         storage.until(lambda: "Running on" in storage.output)
         switch.run(sys.executable, "-c", COPY, write_data(folder / "data"), "s3://raycap/data")
 
+        stack.callback(keep_logs, hosts[HEAD], folder / "logs")
         for file in (*AT_THE_KILL.values(), *AT_THE_CUT.values()):
             traps.set(file)
         jobs = {name: stack.enter_context(job) for name, job in submit_jobs(hosts[HEAD]).items()}

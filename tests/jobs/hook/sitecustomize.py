@@ -1,7 +1,7 @@
 """Lets a test stop any of a job's processes in the middle of writing a chosen file.
 
 A file in the folder TRAPS is named for the file to catch. The writer notes its process id, and waits until
-the trap is gone.
+the trap is gone. The trap `second.parquet` catches a Parquet file whose folder has a whole one already.
 """
 
 import os
@@ -12,10 +12,12 @@ _fsync = os.fsync
 
 
 def fsync(descriptor):
-    name = Path(f"/proc/self/fd/{descriptor}").readlink().name
-    target = name[1:].rsplit(".", 2)[0]
+    scratch = Path(f"/proc/self/fd/{descriptor}").readlink()
+    target = scratch.name[1:].rsplit(".", 2)[0]
+    if target.endswith(".parquet") and any(scratch.parent.glob("*.parquet")):
+        target = "second.parquet"
     trap = Path(os.environ["TRAPS"], target)
-    if name.endswith(".partial") and trap.is_file():
+    if scratch.name.endswith(".partial") and trap.is_file():
         trap.with_name(f"{trap.name}.caught").symlink_to(str(os.getpid()))
         while trap.exists():
             time.sleep(0.05)
