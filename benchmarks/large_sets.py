@@ -35,6 +35,8 @@ WORDS_OF_A_CAPTION = 10
 VOCABULARY = 25_000
 VALIDATION_SHARDS = 20
 LABELS = ("dog", "cat", "zebra", "bus", "pizza", "kite")
+_RANK_OF_THE_LABELS = 100
+"""Among the words. So the captions name every label often, as COCO's do."""
 # Small networks and few steps, since only the driver's share is measured.
 SMALL = {
     "preset": "smoke",
@@ -47,7 +49,7 @@ SMALL = {
 }
 OPTIONS: dict[str, dict[str, Any]] = {
     "turbo": SMALL | {"judging.judge": "test_resnet.r160_in1k", "judging.size": 32},
-    "ps3": SMALL,
+    "ps3": SMALL | {"hold_out": "zebra"},
     "pretrain": SMALL,
     "train": {},  # the default job, with its base
 }
@@ -67,7 +69,8 @@ def write_set(folder: Path, count: int) -> None:
     """
     generator = np.random.default_rng(0)
     letters = generator.integers(ord("a"), ord("z") + 1, size=(VOCABULARY, 5), dtype=np.uint8)
-    words = pa.array([row.tobytes().decode() for row in letters])
+    made_up = [row.tobytes().decode() for row in letters]
+    words = pa.array([*made_up[:_RANK_OF_THE_LABELS], *LABELS, *made_up[_RANK_OF_THE_LABELS + len(LABELS) :]])
     shares = 1 / np.arange(1, VOCABULARY + 1)
     picture = io.BytesIO()
     Image.new("RGB", (16, 16), "teal").save(picture, "JPEG")

@@ -141,7 +141,7 @@ class Traps:
 
     def reached(self, job, name):
         """Wait until the job tries to upload the file."""
-        job.until((self.folder / f"{name}.reached").exists)
+        job.until((self.folder / f"{name}.reached").exists, seconds=900)
 
     def release(self, name):
         (self.folder / name).unlink()

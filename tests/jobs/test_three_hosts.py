@@ -28,7 +28,7 @@ HEAD, CUT_OFF, KILLED = "10.0.0.2", "10.0.0.3", "10.0.0.4"
 # Ray spreads a job's two workers over the hosts with the most room. The head alone has room for both jobs.
 CPUS = {HEAD: 5, CUT_OFF: 12, KILLED: 12}
 PS3_STEPS = 40
-AT_THE_KILL = {"turbo": checkpoint("gan", 4), "ps3": checkpoint("ps3", 20)}
+AT_THE_KILL = {"turbo": checkpoint("damsm", 4), "ps3": checkpoint("ps3", 20)}
 AT_THE_CUT = {"turbo": checkpoint("turbo", 4), "ps3": checkpoint("ps3", 30)}
 COPY = """import sys
 from raycap.files import copy_folder
@@ -40,7 +40,7 @@ def cluster_environment(traps):
     env = harness.environment("s3://raycap/home") | harness.CLOSED | harness.s3_access(Switch.address, 9000)
     env |= {"no_proxy": ",".join(["127.0.0.1", "localhost", Switch.address, *CPUS])}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "TRAPS": str(traps.folder)}
+    env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_worker_niceness": "0", "TRAPS": str(traps.folder)}
     # Else Ray would start an idle process for each CPU that a host claims.
     return env | {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
@@ -156,7 +156,7 @@ def test_both_hosts_that_failed_had_a_worker_of_each_job(outcome):
     assert outcome.trainers_killed == outcome.trainers_cut_off == 2
 
 
-@pytest.mark.parametrize(("job", "stage"), [("turbo", "gan"), ("ps3", "ps3")])
+@pytest.mark.parametrize(("job", "stage"), [("turbo", "damsm"), ("ps3", "ps3")])
 def test_a_job_resumes_from_its_checkpoint_and_ends_with_a_model(outcome, job, stage):
     output, run = outcome.outputs[job], outcome.runs / job
     assert "trying again" in output and f"{stage} at step" in output
