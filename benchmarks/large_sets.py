@@ -119,8 +119,9 @@ def measure(job_name: str, folder: Path, whole: bool, began: float) -> dict[str,
 
     pq.ParquetFile.read_row_groups = counting
     options = OPTIONS[job_name] | {"data": str(folder / "data")}
-    job = job_kind(job_name).plan(Request(options), lambda line: None)
-    used = {"plan": usage()}
+    used: dict[str, Usage] = {}
+    job = job_kind(job_name).plan(Request(options), lambda line: used.setdefault("printed plan", usage()))
+    used["start of Ray"] = usage()
     if whole:
         from raycap.engine.driver import SweepPart, run_job
         from raycap.runs.folder import RunFolder
@@ -145,7 +146,7 @@ def main() -> None:
                     used = process.submit(measure, job, Path(folder), options.whole, time.time()).result()
                 for part, usage in used.items():
                     print(
-                        f"{job}, {count:,} photos, to its {part}: {usage.seconds:.0f} s, "
+                        f"{job}, {count:,} photos, to the {part}: {usage.seconds:.0f} s, "
                         f"{usage.cpu_seconds:.0f} s of CPU, {usage.peak_bytes / 1e9:.2f} GB, "
                         f"{usage.files_of_photos_read} files of photos read",
                         flush=True,

@@ -192,7 +192,7 @@ def _training_error(error: Exception, failures: list[str]) -> TrainingError:
         )
     if is_out_of_memory(error):
         return TrainingError(OUT_OF_MEMORY)
-    last_line = str(error).strip().rpartition("\n")[2]
+    last_line = str(error).strip().rpartition("\n")[2].strip()
     first_sentence = last_line.partition(". ")[0].rstrip(".")
     return WorkerLostError(f"A worker failed: {first_sentence[:_LONGEST_REASON]}")
 
