@@ -148,7 +148,7 @@ def history(outcome, job, term):
 
 def test_the_hosts_have_no_disk_in_common_and_no_route_but_to_each_other(outcome):
     for address, files, routes in zip(CPUS, outcome.disks, outcome.routes, strict=True):
-        assert files == [address, "home", "tmp"]
+        assert CPUS.keys() & files == {address}
         assert [route.split()[0] for route in routes.splitlines()] == ["10.0.0.0/24"]
 
 
