@@ -34,8 +34,7 @@ def terms_of(step, side, batch, monkeypatch):
     if side == "left":
         step.left(batch)
     else:
-        batches = [batch, batch] if side == "bare" else [batch]
-        step.right(batches, step.pseudo_labels(batches))
+        step.right(batch, batch if side == "bare" else None)
     return terms[-1]
 
 
