@@ -96,10 +96,11 @@ def test_prepare_caches_the_features_that_its_job_asks_for(monkeypatch, options,
     assert extractors == [feature_extractor(planned.settings)]
 
 
-def test_train_shows_at_most_63_settings_and_the_default_model_uses_each(tmp_path):
+def test_train_shows_at_most_63_settings_beside_a_servers_and_the_default_model_uses_each(tmp_path):
     shown = set(re.findall(r"^  --([\w.-]+)", raycap(tmp_path, "train", "--help-all").stdout, re.MULTILINE))
     names = {name.replace("-", "_") for name in shown} - {"out", "config", "help_all"}
     assert names <= dict(setting_fields(VlmSettings)).keys()
+    names -= {"server", "server_requests", "server_pictures", "budget"}  # those of a teacher on a server
     unused = {name for group in VlmSettings().unused().values() for name in group} - {"trusted_share"}
     assert 20 < len(names) <= 63 and not any({name, name.partition(".")[0]} & unused for name in names)
 
