@@ -37,8 +37,10 @@ def run_job(release, name, out, **options):
     return local.run(job["job"], job["options"] | options, out)
 
 
-def assert_curves_as_stored(name, run):
+def assert_curves_as_stored(name, run, changed_stages=()):
     for stage, curves in GOLDEN[name]["curves"].items():
+        if stage in changed_stages:
+            continue
         history = peek_state(run / f"checkpoints/{stage}.safetensors")["history"]
         for term, stored_values in curves.items():
             values = [terms[term] for _, terms in history if term in terms]
@@ -51,10 +53,14 @@ def assert_as_stored(name, run):
     assert captions == GOLDEN[name]["captions"]
 
 
-@pytest.mark.parametrize(("name", "options"), [("lstm", {"max_validation": 5000}), ("turbo", {})])
-def test_the_small_captioner_gives_the_losses_and_captions_that_it_gave(release, name, options):
-    run_job(release, name, release / "new", **options)
-    assert_as_stored(name, release / "new")
+def test_the_small_captioner_gives_the_losses_and_captions_that_it_gave(release):
+    run_job(release, "lstm", release / "new", max_validation=5000)
+    assert_as_stored("lstm", release / "new")
+
+
+def test_the_pre_training_of_turbo_learning_gives_the_losses_that_it_gave(release):
+    run_job(release, "turbo", release / "new")
+    assert_curves_as_stored("turbo", release / "new", changed_stages=("baseline", "turbo"))
 
 
 @pytest.mark.parametrize("name", ["pretrain", "ps3"])
@@ -69,17 +75,22 @@ def test_the_options_of_a_default_job_still_give_a_model(release, name):
     assert raycap.load(release / "new").config.prior
 
 
-@pytest.mark.parametrize(("name", "stage", "step"), [("lstm", "final", 2), ("turbo", "turbo", 2)])
-def test_a_stopped_run_goes_on_from_its_checkpoint_and_ends_as_an_unbroken_one(release, name, stage, step):
-    run = release / f"{name}-stopped"
-    result = run_job(release, name, run)
+def test_a_stopped_run_goes_on_from_its_checkpoint_and_ends_as_an_unbroken_one(release):
+    run = release / "lstm-stopped"
+    result = run_job(release, "lstm", run)
     first = next(
         event
         for event in result.events
-        if isinstance(event, Progress) and event.stage in GOLDEN[name]["curves"]
+        if isinstance(event, Progress) and event.stage in GOLDEN["lstm"]["curves"]
     )
-    assert (first.stage, first.step) == (stage, step)
-    assert_as_stored(name, run)
+    assert (first.stage, first.step) == ("final", 2)
+    assert_as_stored("lstm", run)
+
+
+def test_a_stopped_turbo_run_keeps_its_pre_training_and_begins_its_changed_loop_again(release):
+    result = run_job(release, "turbo", release / "turbo-stopped")
+    assert trained(result) == ["baseline", "turbo"] and result.job.settings.judges.held_out == 0
+    assert_curves_as_stored("turbo", release / "turbo-stopped", changed_stages=("baseline", "turbo"))
 
 
 def test_a_stopped_run_on_a_base_keeps_its_finished_stage_and_its_split(release):

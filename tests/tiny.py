@@ -21,8 +21,8 @@ from raycap.lstm.embeddings import WordTable
 from raycap.lstm.settings import CaptionerSettings
 from raycap.lstm.spec import LstmSpec, channels_in
 from raycap.lstm.vocabulary import Vocabulary
-from raycap.methods.reranker import RerankerData
 from raycap.papers.features import TurboSpec, observer_of
+from raycap.papers.judges import JudgeData
 from raycap.papers.models import feature_extractor
 from raycap.papers.settings import TurboSettings
 from raycap.papers.turbo import with_attngan
@@ -130,9 +130,9 @@ class Bench:
 
 class TurboBench(Bench):
     def networks(self):
-        """As the loop starts with them: DAMSM is frozen."""
+        """As the GAN's pre-training starts with them: DAMSM is frozen."""
         networks = Networks()
-        for name in ("captioner", "damsm", "gan"):
+        for name in ("captioner", "damsm", "gan", "judges"):
             networks.add_module(name, self.build(name))
         networks.damsm.requires_grad_(False).eval()
         return networks.to(self.device)
@@ -160,8 +160,8 @@ def turbo_bench(folder, settings, device=CPU, train=4, val=2):
     model = TurboSpec.around(captioner, settings)
 
     validation = PaperValidation(held_out, is_scenes=True)
-    reranker = RerankerData(None, model.channels, (captioned,), captioned)
-    stages = with_attngan(settings, model, validation, reranker, captioned)
+    judges = JudgeData(captioned, held_out=0, drawings=settings.judges.drawings, siglip=None)
+    stages = with_attngan(settings, model, validation, judges, captioned, captioned)
     return TurboBench(settings, Experiment(stages, validation), device)
 
 

@@ -107,6 +107,7 @@ class Generator(nn.Module):
     def __init__(self, settings: DrawingSettings, text_width: int) -> None:
         super().__init__()
         self.noise_widths = (settings.noise, settings.condition)
+        self.side = settings.size
         self.condition_noise = settings.condition_noise
         doublings = int(math.log2(settings.sizes[0] // 4))
         widths = [settings.width << min(left, 4) for left in range(doublings, -1, -1)]

@@ -1,6 +1,6 @@
 """Turbo learning's loop: propose captions for a photo, draw them, compare, and learn from the closest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -20,6 +20,9 @@ from raycap.text.vocabulary import END
 UNLABELLED_FOR_EACH_CAPTIONED = 3
 """Photos, in a batch that has both."""
 _PENALTY_FOR_NO_END = 100.0
+
+Rerank = Callable[[Sequence[str], Batch], Tensor]
+"""Gives the scores of some proposals for the batch's one photo."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class PseudoLabels(Term):
         return None if source_name == self.source.name else self
 
     def bind(self, context: Context, networks: Networks) -> Callable[..., Loss]:
-        pseudo_label = PseudoLabeller(self, context, networks)
+        reranker = Reranker(self.reranker, self.settings.sharpness, context, networks)
+        pseudo_label = PseudoLabeller(self.settings, reranker, context, networks)
 
         def loss(*batches: Batch) -> Loss:
             total = sum(
@@ -63,12 +67,14 @@ class PseudoLabeller:
     and a resumed stage gets the same pseudo-labels again.
     """
 
-    def __init__(self, term: PseudoLabels, context: Context, networks: Networks) -> None:
-        self.settings = term.settings
+    def __init__(
+        self, settings: PseudoLabelSettings, reranker: Rerank, context: Context, networks: Networks
+    ) -> None:
+        self.settings = settings
         self.tokenizer = context.tokenizer
         self.length = context.max_tokens + 1
         self.frozen_captioner = networks.captioner.snapshot()
-        self.reranker = Reranker(term.reranker, term.settings.sharpness, context, networks)
+        self.reranker = reranker
         self.by_photo: dict[str, Tensor] = {}
 
     @torch.no_grad()

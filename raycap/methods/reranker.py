@@ -22,7 +22,13 @@ from raycap.metrics.ngrams import Tokens
 from raycap.metrics.reward import CiderMatrix, ended
 from raycap.models.features import FeatureExtractor, read_embeddings
 from raycap.models.hub import HubModel
-from raycap.tagging.siglip import CaptionEmbeddings, ImageEmbeddings, TextEncoder, read_caption_embeddings
+from raycap.tagging.siglip import (
+    CaptionEmbeddings,
+    ImageEmbeddings,
+    TextEncoder,
+    image_projection,
+    read_caption_embeddings,
+)
 from raycap.text.tokenizer import tokenize
 
 IMAGE_TO_IMAGE = 1 / 6
@@ -67,7 +73,7 @@ class RerankerData:
         channels: int | None = None,
     ) -> "RerankerData":
         """Without `channels` the embedder is SigLIP, and its text side embeds the captions."""
-        voters = _first_with_captions(captioned, most_captions)
+        voters = first_with_captions(captioned, most_captions)
         store = cache.extract(embedder, [*voters, *(photo for of_source in photos for photo in of_source)])
         voters = [photo for photo in voters if store.key(photo) in store.places]
         of_sources = tuple(map(store.shards, photos))
@@ -79,7 +85,7 @@ class RerankerData:
         return cls(embedder.model, None, of_sources, store.shards(voters), caption_store.shards(voters))
 
 
-def _first_with_captions(photos: Records, captions: int) -> list[Record]:
+def first_with_captions(photos: Records, captions: int) -> list[Record]:
     """Photos come shuffled, so the first that have so many captions are a random sample."""
     chosen = []
     for photo in photos:
@@ -88,6 +94,27 @@ def _first_with_captions(photos: Records, captions: int) -> list[Record]:
         chosen.append(photo)
         captions -= len(photo.captions)
     return chosen
+
+
+class WrittenVotes:
+    """The user's captions vote on proposals with their CIDEr-D, each as much as it fits the photo."""
+
+    def __init__(self, captions_by_photo: Sequence[Sequence[str]], fit_for_some_photos: Tensor) -> None:
+        """`fit_for_some_photos` are (photos, written captions) logits."""
+        tokenized = [list(map(tokenize, captions)) for captions in captions_by_photo]
+        self.frequencies = DocumentFrequencies.of([ended(tokenized)])
+        self.matrix = self.votes_of([caption for captions in tokenized for caption in captions])
+        # Without this, a vague caption that fits every photo a little would outvote the others.
+        self.usual_fit = fit_for_some_photos.logsumexp(dim=0)
+
+    def __call__(self, proposals: Sequence[str], fit: Tensor) -> Tensor:
+        """(proposals,), from the written captions' logits for one photo."""
+        weights = (fit - self.usual_fit).softmax(dim=0)
+        votes = torch.from_numpy(self.matrix(ended([list(map(tokenize, proposals))]))).to(weights)
+        return votes @ (weights - 1 / len(weights))
+
+    def votes_of(self, voters: Sequence[Tokens]) -> CiderMatrix:
+        return CiderMatrix(ended([[caption] for caption in voters]), self.frequencies)
 
 
 class Reranker:
@@ -102,23 +129,18 @@ class Reranker:
 
         voter_photos = read_embeddings(data.voters, data.channels).to(self.device)
         self.centre = F.normalize(voter_photos).mean(dim=0)
-        captions_by_photo = [list(map(tokenize, captions)) for captions in column(data.voters, "captions")]
-        self.frequencies = DocumentFrequencies.of([ended(captions_by_photo)])
-        self.votes_of_written = self._votes_of(
-            [caption for captions in captions_by_photo for caption in captions]
-        )
+        captions_by_photo = list(column(data.voters, "captions"))
 
         # A written caption's "drawing" is its embedding, or with no text encoder that of its own photo.
         if data.siglip:
-            self.project = TextEncoder(data.siglip, self.device).image_projection()
+            self.project = image_projection(data.siglip, self.device)
             self.drawings = torch.cat(read_caption_embeddings(data.voter_captions)).to(self.device)
         else:
             photo_of_caption = [photo for photo, captions in enumerate(captions_by_photo) for _ in captions]
             self.drawings = self.centred(voter_photos)[photo_of_caption]
 
-        # Without this, a vague caption that fits every photo a little would outvote the others.
         some_photos = torch.stack(list(islice(self.embedding_of.values(), _PHOTOS_FOR_THE_USUAL_FIT)))
-        self.usual_fit = self._fit_of_written(some_photos).logsumexp(dim=0)
+        self.written = WrittenVotes(captions_by_photo, self._fit_of_written(some_photos))
         self.fit_of_proposals = data.drawer.bind(self, context, networks) if data.drawer else None
 
     def __call__(self, proposals: Sequence[str], photo: Batch) -> Tensor:
@@ -126,12 +148,12 @@ class Reranker:
         distinct = list(dict.fromkeys(proposals))
         index_of_each = list(map(distinct.index, proposals))
         captions = list(map(tokenize, distinct))
-        ngrams = ended([captions])
         scores = self.centre.new_zeros(len(distinct))
 
         if self.fit_of_proposals:
             weights = self.fit_of_proposals(distinct, photo).float()[index_of_each].softmax(dim=0)
-            votes = torch.from_numpy(self._votes_of(captions)(ngrams)).to(weights)[:, index_of_each]
+            among_proposals = self.written.votes_of(captions)(ended([captions]))
+            votes = torch.from_numpy(among_proposals).to(weights)[:, index_of_each]
             # Drawings that all fit alike tell nothing, and then the commonest proposal would win.
             unevenness = (weights - 1 / len(weights)).abs().sum()
             scores += unevenness * (votes * weights).sum(dim=1)
@@ -139,17 +161,12 @@ class Reranker:
         if all(map(self.data.taught_words.isdisjoint, captions)):
             with torch.autocast(self.device.type, enabled=False):  # the votes lie close together
                 (fit,) = self._fit_of_written(self.embedding_of[photo.ids[0]][None])
-                weights = (fit - self.usual_fit).softmax(dim=0)
-                votes = torch.from_numpy(self.votes_of_written(ngrams)).to(weights)
-                scores += votes @ (weights - 1 / len(weights))
+                scores += self.written(distinct, fit)
         return scores[index_of_each]
 
     def centred(self, embeddings: Tensor) -> Tensor:
         """What all photos share says nothing of one."""
         return F.normalize(F.normalize(embeddings.float()) - self.centre)
-
-    def _votes_of(self, voters: Sequence[Tokens]) -> CiderMatrix:
-        return CiderMatrix(ended([[caption] for caption in voters]), self.frequencies)
 
     def _fit_of_written(self, photos: Tensor) -> Tensor:
         """(photos, written captions) logits."""

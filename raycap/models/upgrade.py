@@ -98,9 +98,11 @@ _CHANGED_DEFAULTS = (
     "adversarial.",
     "alpha",
     "backbone.",
-    "beta1",
+    "beta",
     "captioned",
+    "captions_per_image",
     "control",
+    "damsm.",
     "gamma",
     "gan.",
     "matching.",
@@ -127,7 +129,8 @@ def kept_settings(out: str | None) -> dict[str, Any]:
         return {}
     stored = {setting_name(name): value for name, value in flatten(read_yaml(run / "config.yaml")).items()}
     kept = {name: value for name, value in stored.items() if name.startswith(_CHANGED_DEFAULTS)}
-    return {"picture_size": 0} | kept
+    # Its pre-training has seen every captioned photo, so none is left to measure the loop's judges on.
+    return {"picture_size": 0, "judges.held_out": 0.0, "turbo.unlabelled_ratio": 3} | kept
 
 
 def keeps_its_own_plan(out: str | None) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, cast
@@ -78,7 +78,10 @@ class Drawings(Review):
         assert isinstance(model, LstmModel)
         judge = Backbone(self.judge, model.config.backbone.pretrained).to(context.device)
         scorer = DrawingScorer(context, judge, networks.damsm, self.validation.is_scenes)
-        return scorer(model, self.validation.captioned)
+        scores = scorer(model, self.validation.captioned, left_out=self.validation.kept_for_tuning)
+        if networks.judges.is_set:  # a control without a loop has no judges
+            scores.notes.append(networks.judges.finding())
+        return scores
 
 
 class _Measurements(NamedTuple):
@@ -106,12 +109,13 @@ class DrawingScorer(NamedTuple):
     damsm: Damsm
     is_scenes: bool
 
-    def __call__(self, model: LstmModel, shards: Shards) -> Scores:
+    def __call__(self, model: LstmModel, shards: Shards, left_out: Collection[str] = ()) -> Scores:
         """All workers call this. A score that needs more images gives a note in place of a value."""
         of_this_worker = []
         for rows in batches_of_this_worker(shards, _SCORED_COLUMNS):
             of_this_worker += self._measure(model, rows)
-        images = sorted(gather(of_this_worker), key=lambda image: image.id)
+        scored = [image for image in gather(of_this_worker) if image.id not in left_out]
+        images = sorted(scored, key=lambda image: image.id)
 
         scores = Scores({}, [])
         for name, metric in self._metrics(images).items():

@@ -1,17 +1,12 @@
 """Equations 7 to 10 of Huang et al. 2018, and alpha: how far a drawing is from its photo."""
 
-from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from raycap.decoding.protocol import encode_captions
-from raycap.engine.model import Batch, Context, Networks
+from raycap.engine.model import Context, Networks
 from raycap.lstm.backbone import View
-from raycap.lstm.painter import Painter
-from raycap.methods.reranker import DrawingFit, Reranker
 from raycap.methods.self_critical import CaptionTerms
 from raycap.papers.features import DrawingBatch, observer_of
 from raycap.papers.pixels import centred, pixel_distance
@@ -19,10 +14,6 @@ from raycap.papers.settings import Distance
 
 ALPHA_COLUMNS = {"classes": "small_log_posterior", "pixels": "small_pixels", "damsm": "small_regions"}
 """The column of the feature cache that each kind of alpha compares a drawing with."""
-
-_STEEPNESS = 5.0
-"""A proposal's weight is its alpha to the power of minus this."""
-_SMALLEST_ALPHA = 1e-6
 
 
 def turbo_loss(alpha: Tensor | float, captions: CaptionTerms, beta1: float, beta2: float) -> Tensor:
@@ -46,7 +37,7 @@ def divergence(real: Tensor, drawn: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Alpha:
-    """How far drawings are from photos. It is also the reranker's `Drawer` for the run's own GAN."""
+    """How far drawings are from photos."""
 
     kind: Distance
 
@@ -73,20 +64,3 @@ class Alpha:
         photo_codes = networks.damsm.image(photos.small_regions).whole  # (photos, width)
         drawing_codes = networks.damsm.image(view.regions).whole  # (pictures, width)
         return 1 - F.cosine_similarity(photo_codes, drawing_codes)
-
-    def bind(self, reranker: Reranker, context: Context, networks: Networks) -> DrawingFit:
-        """Weighs proposals by the ratios of their alphas, so equally poor drawings favour none of them."""
-        generator = deepcopy(networks.gan.average).eval()
-        painter = Painter(networks.damsm.text, generator)
-        tokenizer = context.tokenizer
-
-        def fit(texts: Sequence[str], photo: Batch) -> Tensor:
-            assert isinstance(photo, DrawingBatch)
-            captions = [tokenizer.split(text) for text in texts]
-            ids = encode_captions(captions, tokenizer).to(context.device)  # (texts, length)
-            seeds = [photo.ids[0]] * len(texts)  # with equal noise, the drawings differ by their texts alone
-            pictures = painter(ids, seeds=seeds)  # (texts, 3, side, side)
-            alphas = self(context, networks, photo, pictures)
-            return -_STEEPNESS * alphas.clamp(min=_SMALLEST_ALPHA).log()
-
-        return fit

@@ -14,6 +14,7 @@ _SMALL_NETWORKS: Preset = {
     "text_encoder": {"embedding": 32, "width": 32, "dropout": 0.1},
     "drawing": {"size": 32, "condition": 32, "discriminator_width": 16},
     "judging": {"judge": "resnet50.a1_in1k", "size": 64},
+    "judges": {"text": None},
 }
 
 _SMOKE: Preset = {
@@ -23,7 +24,7 @@ _SMOKE: Preset = {
     "scst": {"steps": 4, "batch_size": 8},
     "damsm": {"steps": 8, "batch_size": 16},
     "gan": {"steps": 8, "batch_size": 8},
-    "turbo": {"steps": 3, "batch_size": 8},
+    "turbo": {"steps": 3, "batch_size": 8, "unlabelled_ratio": 3},
 }
 
 _DEMO: Preset = {
@@ -35,7 +36,13 @@ _DEMO: Preset = {
     "adversarial": {"weight": 50.0, "layout_weight": 200.0, "average_decay": 0.97},
     "matching": {"every": 8},
     "picks": {"samples": 16, "temperature": 1.2, "sharpness": 120.0},
-    "turbo": {"steps": 140, "learning_rate": 3e-3, "drawing_learning_rate": 2e-3},
+    "turbo": {
+        "steps": 140,
+        "batch_size": 16,
+        "unlabelled_ratio": 3,
+        "learning_rate": 3e-3,
+        "drawing_learning_rate": 2e-3,
+    },
 }
 
 _PAPER: Preset = {
@@ -43,7 +50,7 @@ _PAPER: Preset = {
     # The captioner and the loop
     "backbone": {"name": "resnet50.a1_in1k"},
     "alpha": "classes",
-    "picks": {"samples": 5, "kept": 1},
+    "picks": {"samples": 5, "kept": 1, "temperature": 0.6},
     "samples": 5,
     "captions_per_image": 5,
     "captioner": {"embedding": 300, "hidden": 512, "dropout": 0.5, "feature_dropout": 0.1},
@@ -61,6 +68,7 @@ _PAPER: Preset = {
         "spectral_norm": False,
     },
     "judging": {"classifier": "inception_v3.tf_in1k", "size": None},
+    "judges": {"size": None},
     "matching": {"weight": 50.0, "every": 1},
     "adversarial": {
         "loss": "logistic",
@@ -75,7 +83,7 @@ _PAPER: Preset = {
     "scst": {"steps": 24_000, "batch_size": 48, "learning_rate": 5e-5},
     "damsm": {"steps": 120_000, "batch_size": 48},
     "gan": {"steps": 425_000, "batch_size": 32, "learning_rate": 2e-4},
-    "turbo": {"steps": 18_000, "batch_size": 32, "learning_rate": 5e-5},
+    "turbo": {"steps": 18_000, "batch_size": 32, "unlabelled_ratio": 3, "learning_rate": 5e-5},
 }
 
 PRESETS: dict[str, Preset] = {"smoke": _SMOKE, "demo": _DEMO, "laptop": {}, "paper": _PAPER}
@@ -117,6 +125,7 @@ FROZEN_PRESETS: dict[str, Preset] = {
     "laptop": {
         "backbone": {"name": SIGLIP},
         "xe": {"steps": 600},
-        "turbo": {"steps": 600, "learning_rate": 1.5e-3},
+        "picks": {"samples": 24, "temperature": 0.6},
+        "turbo": {"steps": 600, "batch_size": 16, "unlabelled_ratio": 3, "learning_rate": 1.5e-3},
     },
 }

@@ -16,6 +16,7 @@ from raycap.engine.photos import hashed_on_the_cluster
 from raycap.engine.request import Request
 from raycap.errors import InputError
 from raycap.lstm.plan import check_files
+from raycap.lstm.settings import sized_settings as sized_lstm_settings
 from raycap.methods.sizes import Sizes, clamped, for_a_smoke_test
 from raycap.methods.start import earlier_split, following_start, with_start_defaults
 from raycap.models import upgrade
@@ -26,7 +27,11 @@ from raycap.vlm.settings import sized_settings
 S = TypeVar("S", bound=PaperSettings)
 
 _CAPTIONED_SCENES = 100
-_BETA1_WITH_UNLABELLED = 0.85
+_MOST_XE_STEPS = 1200
+_MOST_DAMSM_STEPS = 800
+_WITH_UNLABELLED = {"beta1": 0.85, "picks_for_captioned": False}
+_LAPTOP_BETA2_WITH_UNLABELLED = 0.1
+"""At the paper's 0.5 the reward's policy gradient outweighs the written captions several times."""
 _PHOTOS_FOR_THE_PAPER_PRESET = 50_000
 _PAPER_ESTIMATE = (
     "An estimate, never measured: the preset's own schedule takes 1.5 to 3 days on the GPU node of "
@@ -80,9 +85,15 @@ def read_plan(request: Request, settings_class: type[S]) -> PaperPlan[S]:
         defaults = with_start_defaults(_sized_for_a_base(settings, table), defaults)
     if isinstance(settings, TurboSettings):
         defaults |= _sized_for_turbo(settings, table)
-    defaults |= upgrade.kept_settings(request.out)
+        if not settings.backbone.pretrained:  # which promises that nothing is downloaded
+            defaults["judges.text"] = None
 
     preset = "paper" if _suits_the_paper_preset(request, settings, table) else "laptop"
+    if isinstance(settings, TurboSettings) and settings.paints and settings.preset == preset == "laptop":
+        defaults |= _sized_pre_training(settings, table)
+        if "beta1" in defaults:  # as it is with unlabelled photos
+            defaults["beta2"] = _LAPTOP_BETA2_WITH_UNLABELLED
+    defaults |= upgrade.kept_settings(request.out)
     settings = request.resolve(settings_class, preset, defaults)
     return PaperPlan(request, settings, table, sized=defaults.keys() - request.given.keys())
 
@@ -133,9 +144,20 @@ def _sized_for_turbo(settings: TurboSettings, table: PhotoTable) -> dict[str, An
         return {}
     captioned = len(table.captioned("train"))
     if settings.data == SCENES and not settings.unlabelled and captioned > 1:
-        return {"captioned": min(_CAPTIONED_SCENES, captioned // 2), "beta1": _BETA1_WITH_UNLABELLED}
+        return {"captioned": min(_CAPTIONED_SCENES, captioned // 2), **_WITH_UNLABELLED}
     has_unlabelled = settings.captioned or captioned < len(table.of_split("train"))
-    return {"beta1": _BETA1_WITH_UNLABELLED} if has_unlabelled else {}
+    return dict(_WITH_UNLABELLED) if has_unlabelled else {}
+
+
+def _sized_pre_training(settings: TurboSettings, table: PhotoTable) -> dict[str, Any]:
+    """With more steps than these, the captioner and DAMSM would only learn few captions by heart."""
+    sizes = Sizes.of([photo.captions for photo in table.captioned("train")[: settings.captioned]])
+    of_the_captioner = sized_lstm_settings(sizes)
+    return {
+        "captions_per_image": of_the_captioner["captions_per_image"],
+        "xe.steps": min(of_the_captioner["xe.steps"], _MOST_XE_STEPS),
+        "damsm.steps": clamped(sizes.captions / 2, 200, _MOST_DAMSM_STEPS),
+    }
 
 
 def _suits_the_paper_preset(request: Request, settings: PaperSettings, table: PhotoTable) -> bool:

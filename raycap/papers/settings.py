@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from raycap.data.settings import SCENES
 from raycap.engine.settings import DATA_PATH, DecayedSchedule, JobSettings, Schedule
@@ -21,6 +29,7 @@ from raycap.lstm.settings import (
     is_image_text_model,
 )
 from raycap.methods.settings import FILE, MODEL, LabelSettings, PseudoLabelSettings, RewardSettings
+from raycap.models.hub import SIGLIP2
 from raycap.papers.presets import FROZEN_PRESETS, PRESETS, PS3_PRESETS
 from raycap.settings import Rate, Settings, Share, flatten
 from raycap.vlm.settings import VlmJobSettings, VlmPs3Settings
@@ -42,13 +51,14 @@ _FOR_SELF_CRITICAL = ("gamma", "reward", "samples")
 _FOR_THE_PIXEL_LOOP = (
     "alpha",
     "left_sees",
+    "picks_for_captioned",
     "beta1",
     "beta2",
     "control",
     "shrunk_share",
     "turbo.drawing_learning_rate",
 )
-_FOR_ATTNGAN = ("text_encoder", "drawing", "judging", "matching", "adversarial", "damsm", "gan")
+_FOR_ATTNGAN = ("text_encoder", "drawing", "judging", "judges", "matching", "adversarial", "damsm", "gan")
 _FOR_THE_SMALL_CAPTIONER = ("backbone", "captioner", "ps3.embedding_speed", "ps3.contrast")
 _FOR_A_BASE = ("revision", "prompt", "picture_size", "lora", "anchor")
 
@@ -68,6 +78,9 @@ class LoopSettings(Settings):
     left_sees: LeftPicture = "drawing"
     """What the captioner learns from in the left step: the generator's drawing, as in the paper; the photo
     shrunk to that size, which is a perfect drawing; or the photo itself."""
+    picks_for_captioned: bool = True
+    """Whether captioned photos get pseudo-labels too. With unlabelled photos it is off by default, and the
+    written captions keep the model's wording varied."""
 
 
 class JudgingSettings(Settings):
@@ -77,6 +90,23 @@ class JudgingSettings(Settings):
     """A timm classifier that training never sees, for the Inception score and FID."""
     size: Side | None = 128
     """Drawings are enlarged to this size for the frozen networks. None means each network's own size."""
+
+
+class JudgesSettings(Settings):
+    text: Annotated[str | None, MODEL] = SIGLIP2
+    """The SigLIP or CLIP model whose text side judges how well a written caption fits a photo, or `none`."""
+    size: Side | None = 96
+    """Photos are squashed to this size for that model. None means its own size, which is far slower."""
+    drawings: NonNegativeInt = 4
+    """How many drawings of a sentence are compared with a photo. With 0, drawings judge nothing."""
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.2
+    """The share of the captioned photos, up to 150, that sit out the pre-training to measure the judges."""
+
+    @model_validator(mode="after")
+    def _has_a_judge(self) -> Self:
+        if not (self.text or self.drawings):
+            raise ValueError("the loop needs a judge; give --judges.text a model, or --judges.drawings 4")
+        return self
 
 
 class MatchingSettings(Settings):
@@ -114,6 +144,8 @@ class AdversarialSettings(Settings):
 class LoopSchedule(DecayedSchedule):
     drawing_learning_rate: PositiveFloat = 2e-4
     """The generator's learning rate; `learning_rate` is the captioner's."""
+    unlabelled_ratio: PositiveInt = 6
+    """How many unlabelled photos a batch has for each of its captioned ones."""
 
 
 class CaptionLabelSettings(LabelSettings):
@@ -185,25 +217,27 @@ class TurboSettings(LoopSettings, PaperSettings):
     """Keep the captions of this many training images, and learn from all others as unlabelled photos. On
     the scenes it is 100 by default."""
     unlabelled: Annotated[str | None, DATA_PATH] = None
-    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default."""
+    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default, and in the
+    `laptop` preset beta2 is 0.1."""
     draws: Annotated[str, MODEL] = "pixels"
     """The drawing model. `pixels` trains an AttnGAN. The others are frozen, and bring defaults of their own:
     `features` for the backbone's, a SigLIP or CLIP model, or a text-to-image pipeline of diffusers."""
-    picks: PseudoLabelSettings = PseudoLabelSettings(temperature=0.6)
+    picks: PseudoLabelSettings = PseudoLabelSettings(samples=16, temperature=0.9)
     """The proposals for each photo, and the votes on them."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""
     text_encoder: TextEncoderSettings = TextEncoderSettings()
     drawing: DrawingSettings = DrawingSettings()
     judging: JudgingSettings = JudgingSettings()
+    judges: JudgesSettings = JudgesSettings()
     matching: MatchingSettings = MatchingSettings(every=2)
     adversarial: AdversarialSettings = AdversarialSettings()
     damsm: DecayedSchedule = DecayedSchedule(steps=800, batch_size=48, learning_rate=2e-3)
     """Pre-training of DAMSM."""
     gan: Schedule = Schedule(steps=1200, batch_size=16, learning_rate=6e-4)
     """Pre-training of the generator and discriminators."""
-    turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=16, learning_rate=2e-4)
-    """The loop, and its control. A batch has 3 unlabelled photos more for each of its captioned ones."""
+    turbo: LoopSchedule = LoopSchedule(steps=150, batch_size=8, learning_rate=2e-3)
+    """The loop, and its control. Its batch size counts the captioned photos."""
 
     @property
     def paints(self) -> bool:
@@ -221,9 +255,10 @@ class TurboSettings(LoopSettings, PaperSettings):
     def unused(self) -> dict[str, tuple[str, ...]]:
         if not self.paints:
             return {"with a frozen drawing model": _FOR_SELF_CRITICAL + _FOR_THE_PIXEL_LOOP + _FOR_ATTNGAN}
+        unused: dict[str, tuple[str, ...]] = {"where the judges are measured": ("picks.sharpness",)}
         if self.takes_bare:
-            return {"with unlabelled photos": ("control",)}
-        return {}
+            unused["with unlabelled photos"] = ("control",)
+        return unused
 
     @model_validator(mode="after")
     def _networks_fit_the_loop(self) -> Self:

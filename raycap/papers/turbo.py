@@ -21,23 +21,28 @@ from raycap.lstm.recipe import checked_drawing_models, reranker_data, xe_stage
 from raycap.lstm.spec import LstmSpec
 from raycap.methods.cross_entropy import CrossEntropy
 from raycap.methods.diffusion import DrawingModels
-from raycap.methods.pseudo_labels import UNLABELLED_FOR_EACH_CAPTIONED, PseudoLabels
-from raycap.methods.reranker import RerankerData
+from raycap.methods.pseudo_labels import PseudoLabels
+from raycap.methods.reranker import RerankerData, first_with_captions
 from raycap.methods.self_critical import CaptionObjective
-from raycap.methods.settings import OWN_FEATURES, RewardSettings
+from raycap.methods.settings import RewardSettings
 from raycap.papers.attngan import Adversarial, NewGan
 from raycap.papers.damsm import Matching, NewDamsm
 from raycap.papers.drawings import Drawings
-from raycap.papers.equations import ALPHA_COLUMNS, Alpha
+from raycap.papers.equations import ALPHA_COLUMNS
 from raycap.papers.features import DrawingBatch
+from raycap.papers.judges import JudgeData, NewJudgeWeights
 from raycap.papers.models import StoredPhotos, paper_job
 from raycap.papers.reading import PaperPlan
 from raycap.papers.settings import LoopSettings, TurboSettings
 from raycap.papers.turbo_step import ClosedLoop
 from raycap.papers.validation import PaperValidation
 from raycap.runs.folder import RunFolder
+from raycap.tagging.siglip import ImageEmbeddings, checked_both_sides
 
 _TEXT_COLUMNS = ("id", "captions", "labels")
+_FEWEST_HELD_OUT = 16
+"""Fewer photos could not show even a good judge to be better than luck."""
+_MOST_HELD_OUT = 150
 
 
 def job(plan: PaperPlan[TurboSettings], say: Say) -> Job:
@@ -46,7 +51,10 @@ def job(plan: PaperPlan[TurboSettings], say: Say) -> Job:
     if settings.paints:
         for name in (settings.judging.classifier or settings.backbone.name, settings.judging.judge):
             check_network(name, settings.backbone.pretrained, classifies=True)
-    drawing = checked_drawing_models(OWN_FEATURES if settings.paints else settings.draws, settings)
+        text_model = settings.judges.text
+        drawing = DrawingModels(checked_both_sides(text_model, "--judges.text") if text_model else None, None)
+    else:
+        drawing = checked_drawing_models(settings.draws, settings)
 
     kept = f"{len(captioned):,} images keep their captions"
     if unlabelled:
@@ -95,14 +103,48 @@ def _prepare(
 
     model = photos.model(with_captions)
     assert isinstance(model, LstmSpec)
-    reranker = reranker_data(
-        model, drawing, photos.extractor, captioned, unlabelled, settings.picks.jury, cache
-    )
     if settings.paints:
-        stages = with_attngan(settings, model, validation, reranker, with_captions, without_captions)
+        held_out = _held_out_count(settings, captioned)
+        judges = _judges(settings, drawing, photos, captioned, unlabelled, held_out, cache)
+        for_pre_training = photos.captioned(captioned[held_out:])
+        stages = with_attngan(
+            settings, model, validation, judges, for_pre_training, with_captions, without_captions
+        )
     else:
+        reranker = reranker_data(
+            model, drawing, photos.extractor, captioned, unlabelled, settings.picks.jury, cache
+        )
         stages = with_frozen_drawing(settings, model, reranker, with_captions, without_captions)
     return photos.experiment(stages, validation, captioned)
+
+
+def _held_out_count(settings: TurboSettings, captioned: Records) -> int:
+    """How many of the first captioned photos join in only in the loop, having measured its judges."""
+    count = min(int(settings.judges.held_out * len(captioned)), _MOST_HELD_OUT)
+    return count if count >= _FEWEST_HELD_OUT else 0
+
+
+def _judges(
+    settings: TurboSettings,
+    drawing: DrawingModels,
+    photos: StoredPhotos,
+    captioned: Records,
+    unlabelled: Records,
+    held_out: int,
+    cache: FeatureCache,
+) -> JudgeData:
+    def readable(records: Records) -> list[Record]:
+        return [photo for photo in records if photos.store.key(photo) in photos.store.places]
+
+    measuring = readable(captioned[:held_out])
+    most_captions = max(settings.picks.jury, sum(len(photo.captions) for photo in measuring))
+    voters = photos.store.shards(first_with_captions(readable(captioned), most_captions))
+    siglip = None
+    if drawing.siglip:
+        embedder = ImageEmbeddings(drawing.siglip, settings.precision, settings.judges.size)
+        both_kinds = [readable(captioned), readable(unlabelled)]
+        siglip = RerankerData.prepare(cache, embedder, both_kinds[0], most_captions, both_kinds)
+    return JudgeData(voters, len(measuring), settings.judges.drawings, siglip)
 
 
 def with_frozen_drawing(
@@ -110,7 +152,7 @@ def with_frozen_drawing(
 ) -> list[Stage]:
     xe = xe_stage(settings, model, captioned)
     source = Source("captioned", captioned, settings.turbo.batch_size, model.columns)
-    loop = _pseudo_labels(settings, source, unlabelled, reranker)
+    loop = PseudoLabels(source, _unlabelled_source(settings, source, unlabelled), settings.picks, reranker)
     turbo = Stage("turbo", model, settings.turbo, [loop], after=(xe,), compared=True)
     return [xe, turbo.without("unlabelled", name="baseline"), turbo]
 
@@ -119,12 +161,13 @@ def with_attngan(
     settings: TurboSettings,
     model: LstmSpec,
     validation: PaperValidation,
-    reranker: RerankerData,
+    judges: JudgeData,
+    for_pre_training: Shards,
     captioned: Shards,
     unlabelled: Shards = (),
 ) -> list[Stage]:
-    def captions(schedule: Schedule, *columns: str) -> Source:
-        return Source("captioned", captioned, schedule.batch_size, (*_TEXT_COLUMNS, *dict.fromkeys(columns)))
+    def captions(schedule: Schedule, *columns: str, shards: Shards = for_pre_training) -> Source:
+        return Source("captioned", shards, schedule.batch_size, (*_TEXT_COLUMNS, *dict.fromkeys(columns)))
 
     # Pre-train the captioner.
     at_both_sizes = captions(settings.xe, "features", "small_features")
@@ -149,12 +192,13 @@ def with_attngan(
     )
 
     # Close the loop. It has a drawing's regions at every update, so its control must use them as often.
-    source = captions(
-        settings.turbo, "features", "small_features", "small_pixels", ALPHA_COLUMNS[settings.alpha]
-    )
+    columns = ("features", "small_features", "small_pixels", "small_regions", ALPHA_COLUMNS[settings.alpha])
+    source = captions(settings.turbo, *columns, shards=captioned)
     closed = ClosedLoop(
         source,
-        _pseudo_labels(settings, source, unlabelled, replace(reranker, drawer=Alpha(settings.alpha))),
+        _unlabelled_source(settings, source, unlabelled),
+        settings.picks,
+        judges,
         CaptionObjective(settings.part(RewardSettings), settings.label_smoothing, captioned),
         settings.part(LoopSettings),
         settings.turbo,
@@ -164,7 +208,7 @@ def with_attngan(
             matching=settings.matching.model_copy(update={"every": 1}),
         ),
     )
-    both_models: dict[str, Any] = {**xe.trains, **new_gan}
+    both_models: dict[str, Any] = {**xe.trains, **damsm.trains, **new_gan, "judges": NewJudgeWeights()}
     turbo = Stage(
         "turbo", model, settings.turbo, [closed], both_models, (xe, damsm, gan), compared=True, review=review
     )
@@ -174,12 +218,9 @@ def with_attngan(
     return [xe, damsm, gan, replace(turbo, name="baseline", terms=[control]), turbo]
 
 
-def _pseudo_labels(
-    settings: TurboSettings, captioned: Source, unlabelled: Shards, reranker: RerankerData
-) -> PseudoLabels:
-    batch_size = UNLABELLED_FOR_EACH_CAPTIONED * captioned.batch_size
-    source = Source("unlabelled", unlabelled, batch_size, captioned.columns) if unlabelled else None
-    return PseudoLabels(captioned, source, settings.picks, reranker)
+def _unlabelled_source(settings: TurboSettings, captioned: Source, unlabelled: Shards) -> Source | None:
+    batch_size = settings.turbo.unlabelled_ratio * captioned.batch_size
+    return Source("unlabelled", unlabelled, batch_size, captioned.columns) if unlabelled else None
 
 
 def _conclude(what_it_adds: str, run: RunFolder, experiment: Experiment, scores: ModelScores) -> Conclusion:

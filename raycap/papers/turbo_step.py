@@ -4,6 +4,7 @@ I* is a photo and S* its reference caption. Î is a drawing, and Ŝ a caption th
 """
 
 from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,16 +14,21 @@ from torch.nn.utils.rnn import pad_sequence
 
 from raycap.engine.loop import Learner, Logged, Step, descend, review_steps
 from raycap.engine.model import Context, Networks
+from raycap.engine.settings import DecayedSchedule
 from raycap.engine.stage import Source, Term
 from raycap.methods.cross_entropy import cross_entropy
-from raycap.methods.pseudo_labels import PseudoLabeller, PseudoLabels
+from raycap.methods.pseudo_labels import PseudoLabeller
 from raycap.methods.self_critical import CaptionObjective
+from raycap.methods.settings import PseudoLabelSettings
 from raycap.papers.attngan import Adversarial
+from raycap.papers.damsm import matching_loss
 from raycap.papers.equations import Alpha, turbo_loss, unlabelled_loss
 from raycap.papers.features import DrawingBatch, observer_of
+from raycap.papers.judges import JudgeData, JudgedReranker, weigh_judges
 from raycap.papers.settings import LoopSchedule, LoopSettings
 
 _UPDATES_PER_STEP = 2
+_DAMSM_LEARNING_RATE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,9 @@ class ClosedLoop(Term):
     """The paper's left and right steps, each of which updates both models."""
 
     kind = "closed loop"
-    pseudo_labels: PseudoLabels
+    unlabelled: Source | None
+    picks: PseudoLabelSettings
+    judges: JudgeData
     objective: CaptionObjective
     settings: LoopSettings
     schedule: LoopSchedule
@@ -40,10 +48,12 @@ class ClosedLoop(Term):
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return self.pseudo_labels.sources
+        return (self.source, self.unlabelled) if self.unlabelled else (self.source,)
 
     def without(self, source_name: str) -> "ClosedLoop":
-        return replace(self, pseudo_labels=self.pseudo_labels.without(source_name) or self.pseudo_labels)
+        if self.unlabelled and source_name == self.unlabelled.name:
+            return replace(self, unlabelled=None, judges=self.judges.without_unlabelled())
+        return self
 
     def bind(self, context: Context, networks: Networks) -> "TurboStep":
         return TurboStep(self, context, networks)
@@ -57,7 +67,14 @@ class TurboStep(Step):
         self.networks = networks
         self.captioner = Learner.with_cosine_decay(networks.captioner, term.schedule, _UPDATES_PER_STEP)
         self.gan = term.gan.bind(context, networks)
-        self.learners = {"captioner": self.captioner} | {
+        # The generator has learnt to read DAMSM's text side, so that must stay as it is.
+        networks.damsm.eval().text.requires_grad_(False)
+        networks.damsm.image.requires_grad_(True)
+        damsm_schedule = DecayedSchedule(
+            steps=term.schedule.steps, batch_size=term.schedule.batch_size, learning_rate=_DAMSM_LEARNING_RATE
+        )
+        self.damsm = Learner.with_cosine_decay(networks.damsm.image, damsm_schedule)
+        self.learners = {"captioner": self.captioner, "damsm": self.damsm} | {
             f"gan.{name}": self.gan.learners[name] for name in self.gan.learners
         }
         self.measure_captions = term.objective.bind(context, networks.captioner)
@@ -71,10 +88,29 @@ class TurboStep(Step):
         if self.term.opened:
             left = self.apart(captioned, captioned.small_features)
             right = self.apart(captioned, captioned.features)
+            matching = self.match([captioned], [captioned.captions])
         else:
+            if len(batches) > 1 and not self.has_a_judge():  # no caption for those photos could be trusted
+                batches = batches[:1]
+            pseudo_labels = self.pseudo_labels(batches)
             left = self.left(captioned)
-            right = self.right(*batches)
-        return _prefixed("left", left) | _prefixed("right", right)
+            right = self.right(batches, pseudo_labels)
+            matching = self.match(batches, [captioned.captions, *pseudo_labels[1:]])
+        return _prefixed("left", left) | _prefixed("right", right) | matching
+
+    def has_a_judge(self) -> bool:
+        """Whether any knows more than the captioner. The first step measures that."""
+        if not self.networks.judges.is_set:
+            weigh_judges(self.term.judges, self.context, self.networks)
+        return bool(self.networks.judges.by_name())
+
+    def pseudo_labels(self, batches: Sequence[DrawingBatch]) -> list[Tensor]:
+        """For each batch (photos, kept, length) ids, the best first. Written captions may stand in."""
+        captioned, *unlabelled = batches
+        picks_for_captioned = self.settings.picks_for_captioned and self.has_a_judge()
+        with self.context.autocast():
+            of_captioned = self._pseudo_labeller()(captioned) if picks_for_captioned else captioned.captions
+            return [of_captioned, *(self._pseudo_labeller()(batch) for batch in unlabelled)]
 
     def left(self, batch: DrawingBatch) -> Logged:
         """S* → Î → Ŝ. Every term reaches the generator through the frozen networks."""
@@ -88,16 +124,14 @@ class TurboStep(Step):
         of_gan = self.gan.update(batch.small_pictures, text, drawing, view.regions, loss, self.captioner)
         return {"loss": loss, "alpha": alpha, **captions.logged, **of_gan}
 
-    def right(self, captioned: DrawingBatch, unlabelled: DrawingBatch | None = None) -> Logged:
+    def right(self, batches: Sequence[DrawingBatch], pseudo_labels: Sequence[Tensor]) -> Logged:
         """I* → Ŝ → Î, and for unlabelled photos on → S̃.
 
         Each photo's best pseudo-label is drawn, for as many unlabelled photos as there are captioned ones.
         """
+        captioned, *unlabelled = batches
         count = captioned.photos
-        batches = [captioned, unlabelled] if unlabelled else [captioned]
-        pseudo_label = self._pseudo_labeller()
         with self.context.autocast():
-            pseudo_labels = [pseudo_label(batch) for batch in batches]
             drawn_ids = pad_sequence(
                 [row for ids in pseudo_labels for row in ids[:count, 0]], batch_first=True
             )
@@ -136,6 +170,18 @@ class TurboStep(Step):
         descend(loss, self.captioner)
         return {"loss": loss, **captions.logged, **self.gan(batch)}
 
+    def match(self, batches: Sequence[DrawingBatch], captions: Sequence[Tensor]) -> Logged:
+        """DAMSM's image side learns from each photo and its first caption, be that written or picked."""
+        damsm = self.networks.damsm
+        ids = pad_sequence([row for of_batch in captions for row in of_batch[:, 0]], batch_first=True)
+        regions = torch.cat([batch.small_regions for batch in batches])
+        damsm.image.train()
+        with self.context.autocast():
+            losses = matching_loss(damsm.image(regions), damsm.text(ids), self.term.gan.matching)
+        damsm.image.eval()
+        descend(losses.word + losses.sentence, self.damsm)
+        return losses._asdict()
+
     def _reaching_the_captioner(self, alpha: Tensor, batch: DrawingBatch, pseudo_labels: Tensor) -> Tensor:
         """Alpha keeps its value, and gains the gradient of the cross-entropy on the pseudo-labels."""
         on_pseudo_labels = cross_entropy(self.networks.captioner, batch.features, pseudo_labels)
@@ -144,14 +190,14 @@ class TurboStep(Step):
     def _pseudo_labeller(self) -> PseudoLabeller:
         """It is made anew for each quarter of the stage, where a checkpoint falls too."""
         quarter = bisect(review_steps(self.term.schedule.steps), self.gan.updates // _UPDATES_PER_STEP)
-        if quarter not in self._labeller_by_quarter:
-            self._labeller_by_quarter = {
-                quarter: PseudoLabeller(self.term.pseudo_labels, self.context, self.networks)
-            }
+        if quarter not in self._labeller_by_quarter and self.has_a_judge():
+            reranker = JudgedReranker(self.term.judges, self.context, self.networks)
+            labeller = PseudoLabeller(self.term.picks, reranker, self.context, self.networks)
+            self._labeller_by_quarter = {quarter: labeller}
         return self._labeller_by_quarter[quarter]
 
 
-def _first_of_each(batches: list[DrawingBatch], count: int) -> DrawingBatch:
+def _first_of_each(batches: Sequence[DrawingBatch], count: int) -> DrawingBatch:
     """A batch with the small pictures of the first photos of each, and with what alpha needs of them."""
     return replace(
         batches[0],

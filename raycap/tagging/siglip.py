@@ -55,16 +55,16 @@ class ImageEncoder:
         self.std = torch.tensor(processor.image_std, device=device).view(1, 3, 1, 1)
 
     @torch.no_grad()
-    def run(self, pictures: Sequence[Image.Image]) -> Any:
-        """The output of transformers' vision model."""
-        side = self.network.config.image_size
+    def run(self, pictures: Sequence[Image.Image], size: int | None = None) -> Any:
+        """The output of transformers' vision model. A `size` below its own saves most of the work."""
+        side = min(size or self.network.config.image_size, self.network.config.image_size)
         pixels = torch.from_numpy(np.stack([squash(picture, side) for picture in pictures])).to(self.device)
         pixel_values = (pixels.permute(0, 3, 1, 2) / 255 - self.mean) / self.std
-        return self.network(pixel_values=pixel_values)
+        return self.network(pixel_values=pixel_values, interpolate_pos_encoding=bool(size))
 
-    def embed(self, pictures: Sequence[Image.Image]) -> Tensor:
+    def embed(self, pictures: Sequence[Image.Image], size: int | None = None) -> Tensor:
         """(photos, width): the pooled output, which is what was trained to match captions."""
-        return self.run(pictures).pooler_output.float()
+        return self.run(pictures, size).pooler_output.float()
 
 
 class TextEncoder:
@@ -120,22 +120,32 @@ class TextEncoder:
         return self.logit_scale * (text * image).sum() + self.logit_bias
 
 
+def image_projection(model: HubModel, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """From the image side's embeddings into the texts' space. SigLIP needs no weights for that."""
+    if model_type(model.name, model.revision) == "siglip":
+        return lambda embeddings: F.normalize(embeddings.float(), dim=-1)
+    return TextEncoder(model, device).image_projection()
+
+
 @dataclass(frozen=True)
 class ImageEmbeddings(ImageFeatures):
     """Each photo's pooled embedding, stored as its one region."""
 
     model: HubModel
     precision: Precision
+    size: int | None = None
+    """Of the photos, where it is below the model's own."""
 
     def identity(self) -> list[object]:
-        return ["image embeddings", self.model.name, self.model.revision, self.precision]
+        of_any_size: list[object] = ["image embeddings", self.model.name, self.model.revision, self.precision]
+        return [*of_any_size, self.size] if self.size else of_any_size
 
     def encoder(self, device: torch.device) -> Encode:
         image_encoder = ImageEncoder(self.model, device)
 
         def encode(pictures: Sequence[Image.Image]) -> Tensor:
             with autocast(device, self.precision):
-                return image_encoder.embed(pictures)[:, None]
+                return image_encoder.embed(pictures, self.size)[:, None]
 
         return encode
 
@@ -181,8 +191,8 @@ def checked_image_side(name: str, revision: str | None, wanted: str) -> HubModel
     return HubModel(name=name, revision=revision_of(name, revision))
 
 
-def checked_both_sides(name: str) -> HubModel:
-    model = checked_image_side(name, None, wanted="--draws a SigLIP or CLIP model")
+def checked_both_sides(name: str, option: str = "--draws") -> HubModel:
+    model = checked_image_side(name, None, wanted=f"{option} a SigLIP or CLIP model")
     if not has_text_side(model):
         raise InputError(f"{name}: has no tokenizer.json; save its tokenizer into the same folder.")
     return model

@@ -70,9 +70,10 @@ def test_each_stage_has_the_losses_that_it_had(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "stage", "step"), [("pretrain", "xe", 4), ("turbo", "baseline", 2), ("ps3", "ps3", 4)]
+    ("name", "stage", "step"), [("pretrain", "xe", 4), ("turbo", "baseline", 0), ("ps3", "ps3", 4)]
 )
 def test_a_stopped_run_resumes_from_its_checkpoint_and_ends_as_an_unbroken_one(name, stage, step, tmp_path):
+    """Turbo learning keeps its pre-training alone, since its loop has changed."""
     run = moved_here(f"{name}-stopped", tmp_path)
     result = local.run(name, {}, run, config=str(run / "config.yaml"))
     first = next(event for event in result.events if isinstance(event, Progress))

@@ -25,8 +25,8 @@ def plan(bench, settings, workers=1, run=None):
     config = bench.model.config.model_copy(update={"search": settings.search})
     model = replace(bench.model, config=config)
     (loop,) = bench.stage("turbo").terms
-    reranker = loop.pseudo_labels.reranker
-    stages = with_attngan(settings, model, bench.experiment.validation, reranker, bench.shards())
+    photos = bench.shards()
+    stages = with_attngan(settings, model, bench.experiment.validation, loop.judges, photos, photos)
     experiment = bench.experiment._replace(stages=stages)
     return ExecutionPlan.of(experiment, settings, run or RunFolder.choose(None, "test"), "turbo", workers)
 

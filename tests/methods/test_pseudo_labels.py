@@ -185,7 +185,7 @@ def test_without_a_text_side_a_caption_weighs_as_much_as_its_photo_is_like_this_
     captions = dict(
         zip(column(reranker.data.voters, "id"), column(reranker.data.voters, "captions"), strict=True)
     )
-    reranker.usual_fit.zero_()
+    reranker.written.usual_fit.zero_()
     for photo in [call.photo for call in calls[:2]]:
         texts = [captions[photo.ids[0]][0], "nothing of the kind"]
         votes = cider(texts, captions[photo.ids[0]], captions.values()).mean(dim=1)

@@ -34,7 +34,8 @@ def terms_of(step, side, batch, monkeypatch):
     if side == "left":
         step.left(batch)
     else:
-        step.right(batch, batch if side == "bare" else None)
+        batches = [batch, batch] if side == "bare" else [batch]
+        step.right(batches, step.pseudo_labels(batches))
     return terms[-1]
 
 

@@ -22,7 +22,7 @@ def changed(before, after):
 
 
 @pytest.mark.parametrize("stage", ["turbo", "baseline"])
-def test_the_loop_and_its_control_update_each_model_twice_and_no_frozen_one(tmp_path, monkeypatch, stage):
+def test_a_step_updates_each_model_twice_and_damsms_image_side_once(tmp_path, monkeypatch, stage):
     bench, networks, step, batch = set_up(tmp_path, stage)
     updated, apply = [], Learner.apply_gradients
 
@@ -35,8 +35,8 @@ def test_the_loop_and_its_control_update_each_model_twice_and_no_frozen_one(tmp_
 
     monkeypatch.setattr(Learner, "apply_gradients", watch)
     step(batch)
-    learners = [networks.captioner, networks.gan.generator, networks.gan.discriminators]
-    assert [updated.count(network) for network in learners] == [2, 2, 2] and len(updated) == 6
+    learners = [networks.captioner, networks.gan.generator, networks.gan.discriminators, networks.damsm.image]
+    assert [updated.count(network) for network in learners] == [2, 2, 2, 1] and len(updated) == 7
     assert all(
         parameter.grad is None
         for parameter in (*networks.parameters(), *bench.observer.backbone.parameters())

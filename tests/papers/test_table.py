@@ -10,6 +10,8 @@ from raycap.data.results import write_results
 from raycap.engine.request import Request
 from raycap.files import write_json
 from raycap.metrics.captions import score_captions
+from raycap.papers.reading import read_plan
+from raycap.papers.settings import TurboSettings
 from raycap.papers.table import Table
 from raycap.runs.folder import RunFolder
 from tests import local, tiny
@@ -27,7 +29,7 @@ def jobs(monkeypatch):
 
     def finish(command):
         arguments = build_parser().parse_args(command)
-        settings = job_kind(command[0]).resolve(request(arguments))
+        settings = read_plan(request(arguments), TurboSettings).settings
         run = RunFolder(Path(arguments.out))
         local.claim(run, settings.model_dump(mode="json"))
         scores = {}
