@@ -79,7 +79,7 @@ class Drawings(Review):
         judge = Backbone(self.judge, model.config.backbone.pretrained).to(context.device)
         scorer = DrawingScorer(context, judge, networks.damsm, self.validation.is_scenes)
         scores = scorer(model, self.validation.captioned, left_out=self.validation.kept_for_tuning)
-        if networks.judges.is_set:  # a control without a loop has no judges
+        if networks.judges.is_set:  # a control may have none
             scores.notes.append(networks.judges.finding())
         return scores
 

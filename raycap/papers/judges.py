@@ -24,23 +24,24 @@ from raycap.engine.model import Batch, Context, Networks
 from raycap.lstm.backbone import to_pictures
 from raycap.methods.reranker import RerankerData, WrittenVotes
 from raycap.methods.self_critical import log_probabilities
+from raycap.models.captioner import Captioner
 from raycap.models.features import embeddings_by_id
 from raycap.papers import perception
 from raycap.papers.features import DrawingBatch, small_pixels
 from raycap.tagging.siglip import image_projection, read_caption_embeddings
 
 TEXT = "text"
-SPACES = {"colours": perception.colours, "outlines": perception.outlines}
+SPACES = {"colours": perception.colours, "edges": perception.edges}
 JUDGES = (TEXT, *SPACES)
 _DESCRIPTIONS = {
     TEXT: "SigLIP's text side",
     "colours": "the drawings' colours",
-    "outlines": "the drawings' outlines",
+    "edges": "the drawings' edges",
 }
 
 _UNMEASURED_WEIGHT = 8.0
-_LEAST_EVIDENCE = 2.0
-"""The log-likelihood that a judge must add. One that knows nothing adds so much once in about 40 times."""
+_LEAST_EVIDENCE = 3.0
+"""The log-likelihood that the judges must add. Three that know nothing add so much once in about 25 times."""
 _WEIGHT_DECAY = 1e-3
 """It keeps finite the weight of a judge that is always right."""
 _CIDER_FOR_A_LOGIT = 0.1
@@ -123,10 +124,11 @@ class JudgeData:
 class Judges:
     """They draw with the generator as it was when they were made, and each distinct sentence only once."""
 
-    def __init__(self, data: JudgeData, names: Sequence[str], context: Context, networks: Networks) -> None:
+    @torch.no_grad()
+    def __init__(self, data: JudgeData, context: Context, networks: Networks) -> None:
         self.data = data
         self.context = context
-        self.spaces = {name: SPACES[name] for name in names if name in SPACES}
+        self.spaces = SPACES if data.drawings else {}
         self.text_encoder = networks.damsm.text
         self.generator = deepcopy(networks.gan.average).eval()
         # With the same noise for all, the drawings of two sentences differ by their words alone.
@@ -136,7 +138,7 @@ class Judges:
         self.captions_by_photo: list[list[str]] = list(column(data.voters, "captions"))
         written = self._drawn([caption for captions in self.captions_by_photo for caption in captions])
         self.embeddings: dict[str, Tensor] = {}
-        if data.siglip and data.siglip.siglip and TEXT in names:
+        if data.siglip and data.siglip.siglip:
             written[TEXT] = torch.cat(read_caption_embeddings(data.siglip.voter_captions)).to(context.device)
             self.project = image_projection(data.siglip.siglip, context.device)
             for shards in data.siglip.photos:
@@ -214,13 +216,12 @@ class JudgedReranker:
     docs/turbo.md has the formula.
     """
 
-    def __init__(self, data: JudgeData, context: Context, networks: Networks) -> None:
-        self.weights = networks.judges.by_name()
-        self.device = context.device
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            self.judges = Judges(data, list(self.weights), context, networks)
-            fit_for_voters = self._fit(self.judges.voter_photos, self.judges.written)
-        self.votes = WrittenVotes(self.judges.captions_by_photo, fit_for_voters)
+    def __init__(self, judges: Judges, weights: Mapping[str, float]) -> None:
+        self.judges = judges
+        self.weights = weights
+        self.device = judges.context.device
+        fit_for_voters = self._fit(judges.voter_photos, judges.written)
+        self.votes = WrittenVotes(judges.captions_by_photo, fit_for_voters)
 
     def __call__(self, proposals: Sequence[str], photo: Batch) -> Tensor:
         assert isinstance(photo, DrawingBatch)
@@ -229,7 +230,7 @@ class JudgedReranker:
             codes = self.judges.photos(photo)
             (fit_of_written,) = self._fit(codes, self.judges.written)
             scores = self.votes(distinct, fit_of_written)
-            if self.judges.spaces:
+            if self.weights.keys() & SPACES.keys():
                 count = min(max(round(_DRAWN_SHARE * len(proposals)), 2), len(distinct))
                 best = scores.topk(count).indices
                 (fit,) = self._fit(codes, self.judges.sentences([distinct[index] for index in best.tolist()]))
@@ -238,31 +239,33 @@ class JudgedReranker:
 
     def _fit(self, photos: Codes, sentences: Codes) -> Tensor:
         """(photos, sentences) logits."""
-        of_each_judge = [self.weights[name] * photos[name] @ sentences[name].T for name in sentences]
+        names = [name for name in sentences if name in self.weights]
+        of_each_judge = [self.weights[name] * photos[name] @ sentences[name].T for name in names]
         return torch.stack(of_each_judge).sum(dim=0)
 
 
 @torch.no_grad()
-def weigh_judges(data: JudgeData, context: Context, networks: Networks) -> None:
-    """Set `networks.judges`, before the loop has learnt from the held-out photos. All workers call this."""
-    weights = dict.fromkeys(data.names, _UNMEASURED_WEIGHT)
+def weigh_judges(judges: Judges, captioner: Captioner) -> dict[str, float]:
+    """Beside a captioner that has not learnt from the held-out photos. All workers call this."""
+    data = judges.data
     count = data.held_out
-    if count:
-        judges = Judges(data, data.names, context, networks)
-        first_captions = np.cumsum([0, *map(len, judges.captions_by_photo)])[:count].tolist()
-        cosines = {
-            name: judges.voter_photos[name][:count] @ judges.written[name][first_captions].T
-            for name in data.names
-        }
-        captions = [captions[0] for captions in judges.captions_by_photo[:count]]
-        of_captioner = _log_likelihoods(data.voters, captions, context, networks)
-        weights = measured_weights(of_captioner, cosines)
-    networks.judges.set(gather([weights])[0], measured_photos=count)
+    if not count:
+        return dict.fromkeys(data.names, _UNMEASURED_WEIGHT)
+
+    first_captions = np.cumsum([0, *map(len, judges.captions_by_photo)])[:count].tolist()
+    cosines = {
+        name: judges.voter_photos[name][:count] @ judges.written[name][first_captions].T
+        for name in data.names
+    }
+    captions = [captions[0] for captions in judges.captions_by_photo[:count]]
+    of_captioner = _log_likelihoods(data.voters, captions, judges.context, captioner)
+    return gather([measured_weights(of_captioner, cosines)])[0]
 
 
-def _log_likelihoods(voters: Shards, captions: Sequence[str], context: Context, networks: Networks) -> Tensor:
+def _log_likelihoods(
+    voters: Shards, captions: Sequence[str], context: Context, captioner: Captioner
+) -> Tensor:
     """(photos, captions): of each caption for each of as many first voters, by the captioner."""
-    captioner = deepcopy(networks.captioner).eval()
     ids = encode_captions(list(map(context.tokenizer.split, captions)), context.tokenizer).to(context.device)
     of_photos: list[Tensor] = []
     for shard in voters:
@@ -277,25 +280,15 @@ def _log_likelihoods(voters: Shards, captions: Sequence[str], context: Context, 
 def measured_weights(of_captioner: Tensor, cosines: Mapping[str, Tensor]) -> dict[str, float]:
     """The judges' weights with which the captioner and they together best find each caption's photo.
 
-    All are (photos, captions), with the true pairs on the diagonal. A judge that adds no more than luck might
-    is left out, the weakest first.
+    All are (photos, captions), with the true pairs on the diagonal. No judge gets a weight if together they
+    add no more than luck might. Testing them one by one would drop each of two that know the same thing.
     """
-
-    def fitted(names: Sequence[str]) -> tuple[NDArray[np.float64], float]:
-        scores = torch.stack([of_captioner, *(cosines[name] for name in names)], dim=2)
-        return _logistic_regression(scores.cpu().double().numpy())
-
-    names = list(cosines)
-    while names:
-        weights, likelihood = fitted(names)
-        evidence = {
-            name: likelihood - fitted([other for other in names if other != name])[1] for name in names
-        }
-        weakest = min(names, key=evidence.__getitem__)
-        if evidence[weakest] >= _LEAST_EVIDENCE:
-            return dict(zip(names, weights[1:].tolist(), strict=True))
-        names.remove(weakest)
-    return {}
+    scores = torch.stack([of_captioner, *cosines.values()], dim=2).cpu().double().numpy()
+    weights, with_judges = _logistic_regression(scores)
+    _, without_judges = _logistic_regression(scores[:, :, :1])
+    if with_judges - without_judges < _LEAST_EVIDENCE:
+        return {}
+    return {name: weight for name, weight in zip(cosines, weights[1:].tolist(), strict=True) if weight}
 
 
 def _logistic_regression(scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:

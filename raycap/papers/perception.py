@@ -36,11 +36,12 @@ def colours(pictures: Tensor) -> Tensor:
     return histogram.flatten(1).sqrt()
 
 
-def outlines(pictures: Tensor) -> Tensor:
-    """(pictures, pixels): where the edges are once the object is in the middle, whatever their colour."""
-    vertical, horizontal = torch.gradient(centred(_small(pictures)), dim=(2, 3))
-    strength = (vertical.square() + horizontal.square()).sum(dim=1).sqrt()
-    return F.normalize(strength.flatten(1))
+def edges(pictures: Tensor) -> Tensor:
+    """(pictures, values): how each colour changes from pixel to pixel, once the object is in the middle."""
+    moved = centred(_small(pictures))
+    vertical = moved.diff(dim=2).flatten(1)
+    horizontal = moved.diff(dim=3).flatten(1)
+    return torch.cat([vertical, horizontal], dim=1)
 
 
 def _small(pictures: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ _DEMO: Preset = {
     "gan": {"steps": 800, "learning_rate": 4e-3},
     "adversarial": {"weight": 50.0, "layout_weight": 200.0, "average_decay": 0.97},
     "matching": {"every": 8},
-    "picks": {"samples": 16, "temperature": 1.2, "sharpness": 120.0},
+    "picks": {"samples": 32, "temperature": 1.2, "sharpness": 120.0},
     "turbo": {
         "steps": 140,
         "batch_size": 16,

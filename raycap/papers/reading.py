@@ -30,7 +30,7 @@ _CAPTIONED_SCENES = 100
 _MOST_XE_STEPS = 1200
 _MOST_DAMSM_STEPS = 800
 _WITH_UNLABELLED = {"beta1": 0.85, "picks_for_captioned": False}
-_LAPTOP_BETA2_WITH_UNLABELLED = 0.1
+_BETA2_WITH_UNLABELLED = 0.1
 """At the paper's 0.5 the reward's policy gradient outweighs the written captions several times."""
 _PHOTOS_FOR_THE_PAPER_PRESET = 50_000
 _PAPER_ESTIMATE = (
@@ -91,8 +91,9 @@ def read_plan(request: Request, settings_class: type[S]) -> PaperPlan[S]:
     preset = "paper" if _suits_the_paper_preset(request, settings, table) else "laptop"
     if isinstance(settings, TurboSettings) and settings.paints and settings.preset == preset == "laptop":
         defaults |= _sized_pre_training(settings, table)
-        if "beta1" in defaults:  # as it is with unlabelled photos
-            defaults["beta2"] = _LAPTOP_BETA2_WITH_UNLABELLED
+    has_unlabelled = "beta1" in defaults
+    if has_unlabelled and "paper" not in (preset, settings.preset):
+        defaults["beta2"] = _BETA2_WITH_UNLABELLED
     defaults |= upgrade.kept_settings(request.out)
     settings = request.resolve(settings_class, preset, defaults)
     return PaperPlan(request, settings, table, sized=defaults.keys() - request.given.keys())

@@ -217,12 +217,12 @@ class TurboSettings(LoopSettings, PaperSettings):
     """Keep the captions of this many training images, and learn from all others as unlabelled photos. On
     the scenes it is 100 by default."""
     unlabelled: Annotated[str | None, DATA_PATH] = None
-    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default, and in the
-    `laptop` preset beta2 is 0.1."""
+    """A folder of more photos to learn from. With any unlabelled photo, beta1 is 0.85 by default, and beta2
+    is 0.1 in every preset but `paper`."""
     draws: Annotated[str, MODEL] = "pixels"
     """The drawing model. `pixels` trains an AttnGAN. The others are frozen, and bring defaults of their own:
     `features` for the backbone's, a SigLIP or CLIP model, or a text-to-image pipeline of diffusers."""
-    picks: PseudoLabelSettings = PseudoLabelSettings(samples=16, temperature=0.9)
+    picks: PseudoLabelSettings = PseudoLabelSettings(samples=24, temperature=0.9)
     """The proposals for each photo, and the votes on them."""
     shrunk_share: Share = 0.2
     """The share of photos that XE pre-training sees at a drawing's size."""

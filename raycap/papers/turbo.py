@@ -212,9 +212,10 @@ def with_attngan(
     turbo = Stage(
         "turbo", model, settings.turbo, [closed], both_models, (xe, damsm, gan), compared=True, review=review
     )
-    control = (
-        closed.without("unlabelled") if unlabelled else replace(closed, opened=settings.control or "reward")
-    )
+    if unlabelled:
+        control = closed.without("unlabelled")
+    else:
+        control = replace(closed, judges=None, opened=settings.control or "reward")
     return [xe, damsm, gan, replace(turbo, name="baseline", terms=[control]), turbo]
 
 

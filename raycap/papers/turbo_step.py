@@ -3,8 +3,8 @@
 I* is a photo and S* its reference caption. Î is a drawing, and Ŝ a caption that the model writes.
 """
 
-from bisect import bisect
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from raycap.engine.loop import Learner, Logged, Step, descend, review_steps
+from raycap.engine.loop import Learner, Logged, Step, descend
 from raycap.engine.model import Context, Networks
 from raycap.engine.settings import DecayedSchedule
 from raycap.engine.stage import Source, Term
@@ -24,7 +24,7 @@ from raycap.papers.attngan import Adversarial
 from raycap.papers.damsm import matching_loss
 from raycap.papers.equations import Alpha, turbo_loss, unlabelled_loss
 from raycap.papers.features import DrawingBatch, observer_of
-from raycap.papers.judges import JudgeData, JudgedReranker, weigh_judges
+from raycap.papers.judges import JudgeData, JudgedReranker, Judges, weigh_judges
 from raycap.papers.settings import LoopSchedule, LoopSettings
 
 _UPDATES_PER_STEP = 2
@@ -38,7 +38,8 @@ class ClosedLoop(Term):
     kind = "closed loop"
     unlabelled: Source | None
     picks: PseudoLabelSettings
-    judges: JudgeData
+    judges: JudgeData | None
+    """None where no photo gets a pseudo-label."""
     objective: CaptionObjective
     settings: LoopSettings
     schedule: LoopSchedule
@@ -52,7 +53,9 @@ class ClosedLoop(Term):
 
     def without(self, source_name: str) -> "ClosedLoop":
         if self.unlabelled and source_name == self.unlabelled.name:
-            return replace(self, unlabelled=None, judges=self.judges.without_unlabelled())
+            needs_judges = self.settings.picks_for_captioned
+            judges = self.judges.without_unlabelled() if self.judges and needs_judges else None
+            return replace(self, unlabelled=None, judges=judges)
         return self
 
     def bind(self, context: Context, networks: Networks) -> "TurboStep":
@@ -80,7 +83,7 @@ class TurboStep(Step):
         self.measure_captions = term.objective.bind(context, networks.captioner)
         self.observe = observer_of(context)
         self.alpha = Alpha(term.settings.alpha)
-        self._labeller_by_quarter: dict[int, PseudoLabeller] = {}
+        self.pseudo_label = _pseudo_labeller(term, context, networks)
 
     def __call__(self, *batches: DrawingBatch) -> Logged:
         """Takes the captioned photos, and perhaps the unlabelled ones."""
@@ -90,7 +93,7 @@ class TurboStep(Step):
             right = self.apart(captioned, captioned.features)
             matching = self.match([captioned], [captioned.captions])
         else:
-            if len(batches) > 1 and not self.has_a_judge():  # no caption for those photos could be trusted
+            if not self.pseudo_label:  # no caption for the unlabelled photos could be trusted
                 batches = batches[:1]
             pseudo_labels = self.pseudo_labels(batches)
             left = self.left(captioned)
@@ -98,19 +101,16 @@ class TurboStep(Step):
             matching = self.match(batches, [captioned.captions, *pseudo_labels[1:]])
         return _prefixed("left", left) | _prefixed("right", right) | matching
 
-    def has_a_judge(self) -> bool:
-        """Whether any knows more than the captioner. The first step measures that."""
-        if not self.networks.judges.is_set:
-            weigh_judges(self.term.judges, self.context, self.networks)
-        return bool(self.networks.judges.by_name())
-
     def pseudo_labels(self, batches: Sequence[DrawingBatch]) -> list[Tensor]:
         """For each batch (photos, kept, length) ids, the best first. Written captions may stand in."""
         captioned, *unlabelled = batches
-        picks_for_captioned = self.settings.picks_for_captioned and self.has_a_judge()
+        if not self.pseudo_label:
+            return [captioned.captions]
         with self.context.autocast():
-            of_captioned = self._pseudo_labeller()(captioned) if picks_for_captioned else captioned.captions
-            return [of_captioned, *(self._pseudo_labeller()(batch) for batch in unlabelled)]
+            of_captioned = (
+                self.pseudo_label(captioned) if self.settings.picks_for_captioned else captioned.captions
+            )
+            return [of_captioned, *map(self.pseudo_label, unlabelled)]
 
     def left(self, batch: DrawingBatch) -> Logged:
         """S* → Î → Ŝ. Every term reaches the generator through the frozen networks."""
@@ -187,14 +187,21 @@ class TurboStep(Step):
         on_pseudo_labels = cross_entropy(self.networks.captioner, batch.features, pseudo_labels)
         return alpha + on_pseudo_labels - on_pseudo_labels.detach()
 
-    def _pseudo_labeller(self) -> PseudoLabeller:
-        """It is made anew for each quarter of the stage, where a checkpoint falls too."""
-        quarter = bisect(review_steps(self.term.schedule.steps), self.gan.updates // _UPDATES_PER_STEP)
-        if quarter not in self._labeller_by_quarter and self.has_a_judge():
-            reranker = JudgedReranker(self.term.judges, self.context, self.networks)
-            labeller = PseudoLabeller(self.term.picks, reranker, self.context, self.networks)
-            self._labeller_by_quarter = {quarter: labeller}
-        return self._labeller_by_quarter[quarter]
+
+def _pseudo_labeller(term: ClosedLoop, context: Context, networks: Networks) -> PseudoLabeller | None:
+    """None if no judge knows more than the captioner.
+
+    A step is made before a checkpoint is restored, so this always has the networks as pre-training left them.
+    Later in the loop the captioner is too sure of itself to propose the captions that would correct it.
+    """
+    if not term.judges:
+        return None
+    judges = Judges(term.judges, context, networks)
+    weights = weigh_judges(judges, deepcopy(networks.captioner).eval())
+    networks.judges.set(weights, measured_photos=term.judges.held_out)
+    if not weights:
+        return None
+    return PseudoLabeller(term.picks, JudgedReranker(judges, weights), context, networks)
 
 
 def _first_of_each(batches: Sequence[DrawingBatch], count: int) -> DrawingBatch:

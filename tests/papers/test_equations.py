@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from raycap.methods.cross_entropy import cross_entropy
-from raycap.methods.pseudo_labels import PseudoLabeller
 from raycap.methods.self_critical import CaptionTerms
 from raycap.papers import turbo_step
 from raycap.papers.equations import divergence, turbo_loss, unlabelled_loss
@@ -69,22 +68,20 @@ def test_alpha_reaches_the_captioner_as_the_cross_entropy_of_the_pseudo_labels(t
     _, networks, step, batch = set_up(tmp_path)
     model = networks.captioner.eval()
     alpha, _ = terms_of(step, "right", batch, monkeypatch)
-    expected = cross_entropy(model, batch.features, step._pseudo_labeller()(batch))
+    expected = cross_entropy(model, batch.features, step.pseudo_label(batch))
     torch.testing.assert_close(gradient(alpha, model), gradient(expected, model))
 
 
-def test_the_models_propose_and_draw_anew_in_each_quarter(tmp_path, monkeypatch):
-    _, _, step, batch = set_up(tmp_path, {"turbo.steps": 8})
-    labellers, label = [], PseudoLabeller.__call__
-
-    def watch(labeller, photos):
-        labellers.append(labeller)
-        return label(labeller, photos)
-
-    monkeypatch.setattr(PseudoLabeller, "__call__", watch)
-    for _ in range(8):
+def test_the_pre_trained_models_propose_and_draw_however_far_the_loop_has_come(tmp_path):
+    _, networks, step, batch = set_up(tmp_path, {"turbo.steps": 8, "turbo.learning_rate": 0.1})
+    at_the_start = step.pseudo_label(batch)
+    for _ in range(3):
         step(batch)
-    assert list(map(labellers.index, labellers)) == [0, 0, 2, 2, 4, 4, 6, 6]
+    step.pseudo_label.by_photo.clear()
+    step.pseudo_label.reranker.judges.drawn.clear()
+    assert torch.equal(step.pseudo_label(batch), at_the_start)
+    of_the_trained_models = step.term.bind(step.context, networks).pseudo_label(batch)
+    assert not torch.equal(of_the_trained_models, at_the_start)
 
 
 @pytest.mark.parametrize("classifier", [None, "test_convnext2.r160_in1k"])

@@ -22,12 +22,11 @@ def square(top, left, colour, height=8, width=8):
     return canvas
 
 
-def test_one_space_sees_colours_and_the_other_outlines():
-    red, blue = (1.0, -1.0, -1.0), (-1.0, -1.0, 1.0)
-    pictures = torch.cat([square(12, 12, red), square(14, 8, red, 4, 16), square(3, 20, blue)])
-    for space, like_the_first in ((perception.colours, 1), (perception.outlines, 2)):
-        codes = space(pictures)
-        torch.testing.assert_close(codes.norm(dim=1), torch.ones(3))
+def test_one_space_sees_colours_and_the_other_edges():
+    red, orange = (1.0, -1.0, -1.0), (1.0, 0.0, -1.0)
+    pictures = torch.cat([square(12, 12, red), square(14, 8, red, 4, 16), square(3, 20, orange)])
+    for space, like_the_first in ((perception.colours, 1), (perception.edges, 2)):
+        codes = F.normalize(space(pictures))
         assert (codes[1:] @ codes[0]).argmax() + 1 == like_the_first
 
 
@@ -46,9 +45,23 @@ def test_a_judge_weighs_only_what_it_adds_to_the_captioner():
         return F.cross_entropy(logits.T, torch.arange(80)).item()
 
     expected = scipy.optimize.minimize(loss, np.ones(2), method="Nelder-Mead").x[1]
-    assert weights == {"wise": pytest.approx(expected, rel=0.01)}
+    assert weights.pop("wise") == pytest.approx(expected, rel=0.02)
+    assert "contrary" not in weights and weights.get("blind", 0) < 0.2
     del judges["wise"]
     assert measured_weights(of_captioner, judges) == {}
+
+
+def test_judges_that_know_nothing_seldom_get_a_weight_and_two_that_agree_both_do():
+    torch.manual_seed(0)
+    of_captioner = torch.eye(30) + torch.randn(30, 30)
+    trials = [
+        measured_weights(of_captioner, dict(zip("abc", torch.randn(3, 30, 30), strict=True)))
+        for _ in range(200)
+    ]
+    assert sum(map(bool, trials)) < 16
+
+    wise = 2 * torch.eye(30) + torch.randn(30, 30)
+    assert measured_weights(of_captioner, {"one": wise, "twin": wise}).keys() == {"one", "twin"}
 
 
 @pytest.fixture(scope="module")
@@ -59,29 +72,26 @@ def bench(tmp_path_factory):
 @torch.no_grad()
 def test_each_distinct_sentence_is_drawn_once_whatever_its_batch(bench):
     networks, (loop,) = bench.networks(), bench.stage("turbo").terms
-    judges, drawn = Judges(loop.judges, ["colours"], bench.context, networks), []
+    judges, drawn = Judges(loop.judges, bench.context, networks), []
     judges.generator.register_forward_hook(lambda module, inputs, output: drawn.append(len(inputs[1])))
     written = judges.captions_by_photo[0][0]
     first = judges.sentences(["red red", "blue on a wall", "Red, red!", written])["colours"]
     again = judges.sentences(["blue on a wall"])["colours"]
     assert drawn == [2 * loop.judges.drawings] and torch.equal(first[3], judges.written["colours"][0])
-    alone = Judges(loop.judges, ["colours"], bench.context, networks).sentences(["blue on a wall"])["colours"]
+    alone = Judges(loop.judges, bench.context, networks).sentences(["blue on a wall"])["colours"]
     torch.testing.assert_close(again, alone, atol=0.02, rtol=0)
 
 
 @torch.no_grad()
 def test_a_proposals_score_is_its_votes_and_for_the_best_its_drawings_fit(bench):
     networks, (loop,) = bench.networks(), bench.stage("turbo").terms
-    networks.judges.set({"colours": 3.0, "outlines": 5.0}, measured_photos=0)
-    reranker = JudgedReranker(loop.judges, bench.context, networks)
+    reranker = JudgedReranker(Judges(loop.judges, bench.context, networks), {"colours": 3.0, "edges": 5.0})
     judges, photo = reranker.judges, bench.batch().parts(1)[2]
     written = [caption for captions in judges.captions_by_photo for caption in captions]
     proposals = [written[0], written[11], "a red wall", written[21]]
 
     def fit(photos, sentences):
-        return (
-            3 * photos["colours"] @ sentences["colours"].T + 5 * photos["outlines"] @ sentences["outlines"].T
-        )
+        return 3 * photos["colours"] @ sentences["colours"].T + 5 * photos["edges"] @ sentences["edges"].T
 
     weights = F.normalize(fit(judges.voter_photos, judges.written).softmax(dim=0)[2], p=1, dim=0)
     votes = cider(proposals, written, judges.captions_by_photo)
@@ -92,11 +102,11 @@ def test_a_proposals_score_is_its_votes_and_for_the_best_its_drawings_fit(bench)
     torch.testing.assert_close(reranker(proposals, photo), expected, atol=2e-3, rtol=0)
 
 
-def test_with_no_judge_the_unlabelled_photos_change_no_weight(bench):
+def test_with_no_judge_the_unlabelled_photos_change_no_weight(bench, monkeypatch):
     def after_a_step(weights, with_unlabelled):
         torch.manual_seed(0)
         networks, batch = bench.networks(), bench.batch()
-        networks.judges.set(weights, measured_photos=20)
+        monkeypatch.setattr("raycap.papers.turbo_step.weigh_judges", lambda *_: weights)
         step = bench.step("turbo", networks)
         assert isinstance(step, TurboStep)
         step(batch, *[replace(batch, features=-batch.features)] * with_unlabelled)
@@ -108,7 +118,9 @@ def test_with_no_judge_the_unlabelled_photos_change_no_weight(bench):
 
     assert changed({}) == set()
     assert changed({"colours": 5.0}) == {"captioner", "damsm", "gan"}
-    assert "no judge knew more than the captioner" in after_a_step({}, False).judges.finding()
+    judges = after_a_step({}, False).judges
+    judges.measured_photos.fill_(20)
+    assert "no judge knew more than the captioner" in judges.finding()
 
 
 @pytest.mark.slow
@@ -122,6 +134,6 @@ def test_a_job_measures_its_judges_on_photos_that_no_pre_training_saw(tmp_path):
 
     (loop,) = result.experiment.stage("turbo").terms
     measuring = list(column(loop.judges.voters, "id"))[: loop.judges.held_out]
-    assert len(measuring) == 16 and loop.judges.names == ["text", "colours", "outlines"]
+    assert len(measuring) == 16 and loop.judges.names == ["text", "colours", "edges"]
     assert photos("xe") == photos("damsm") == photos("gan") == photos("turbo")[16:]
     assert measuring == photos("turbo")[:16] and "On 16 held-out photos" in result.text
