@@ -50,6 +50,9 @@ class ImageEncoder:
             self.network: Any = network_class.from_pretrained(folder, dtype=torch.float32, **NO_CODE)
             processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self.network.requires_grad_(False).eval().to(device)
+        for module in self.network.modules():
+            if isinstance(module, nn.MultiheadAttention):  # SigLIP's pooling head
+                module.register_forward_pre_hook(_with_patches_first_in_memory)
         self.device = device
         self.mean = torch.tensor(processor.image_mean, device=device).view(1, 3, 1, 1)
         self.std = torch.tensor(processor.image_std, device=device).view(1, 3, 1, 1)
@@ -67,8 +70,18 @@ class ImageEncoder:
         return self.run(pictures).pooler_output.float()
 
 
+def _with_patches_first_in_memory(attention: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The same values, laid out as `nn.MultiheadAttention` multiplies them.
+
+    With any other layout torch copies a frozen weight once for each patch, which doubles SigLIP's time.
+    """
+    query, patches, _ = inputs  # the patches are both the keys and the values
+    patches = patches.transpose(0, 1).contiguous().transpose(0, 1)
+    return query, patches, patches
+
+
 class TextEncoder:
-    def __init__(self, model: HubModel, device: torch.device) -> None:
+    def __init__(self, model: HubModel, device: torch.device, precision: Precision = "float32") -> None:
         import transformers
 
         folder = whole_folder(model.name, model.revision)
@@ -78,6 +91,7 @@ class TextEncoder:
         del self.network.vision_model
         self.network.requires_grad_(False).eval().to(device)
         self.device = device
+        self.precision = precision
 
     @property
     def logit_scale(self) -> float:
@@ -98,9 +112,10 @@ class TextEncoder:
             list(row_of), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
         )
         batches = inputs["input_ids"].to(self.device).split(_TEXTS_AT_ONCE)
-        embeddings = torch.cat(
-            [self.network.get_text_features(input_ids=ids).pooler_output for ids in batches]
-        )
+        with autocast(self.device, self.precision):
+            embeddings = torch.cat(
+                [self.network.get_text_features(input_ids=ids).pooler_output for ids in batches]
+            )
         return F.normalize(embeddings[[row_of[text] for text in texts]].float())
 
     def embed_captions(self, captions: Sequence[str]) -> Tensor:

@@ -167,4 +167,5 @@ def _proper_names(words: list[str], siglip: HubModel, cache: FeatureCache) -> li
 
 
 def _save_proper_names(words: list[str], siglip: HubModel, file: Location, device: torch.device) -> None:
-    write_json(file, proper_names_among(words, TextEncoder(siglip, device)))
+    encoder = TextEncoder(siglip, device, precision="auto")  # for a yes or a no, bfloat16 is exact enough
+    write_json(file, proper_names_among(words, encoder))

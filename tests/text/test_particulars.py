@@ -58,7 +58,7 @@ def test_what_all_captions_have_belongs_to_the_style():
 
 @pytest.fixture(scope="module")
 def encoder():
-    return TextEncoder(checked_tagger(SIGLIP2), torch.device("cpu"))
+    return TextEncoder(checked_tagger(SIGLIP2), torch.device("cpu"), precision="auto")
 
 
 @pytest.mark.slow
