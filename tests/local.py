@@ -2,12 +2,11 @@
 
 import json
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import cloudpickle
-import pyarrow as pa
 import pytest
 import torch
 
@@ -36,13 +35,6 @@ def claim(run, settings):
 
 @dataclass(frozen=True)
 class LocalWorker(Worker):
-    streams: dict = field(default_factory=dict)
-
-    def batches(self, name, batch_size):
-        stream = self.streams[name]
-        rows = pa.concat_tables(stream.read(window) for window in stream.windows())
-        return (rows.slice(start, batch_size) for start in range(0, len(rows), batch_size))
-
     def has_notice(self):
         return False
 

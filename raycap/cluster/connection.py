@@ -106,6 +106,7 @@ def _start_local() -> None:
     inherited = proxy | {name.upper(): value for name, value in proxy.items()}
     inherited |= {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
     inherited |= worker_environment()
+    inherited |= {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}  # a process, for notices that never come here
     if os.uname().sysname == "Linux":
         inherited |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     object_store_bytes = None if has_gpus() else _CPU_OBJECT_STORE_BYTES

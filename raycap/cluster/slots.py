@@ -5,10 +5,12 @@ keeps some for readers, or fails at once.
 """
 
 import ctypes
+import gc
 import math
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -23,6 +25,8 @@ READER_CPUS = 0.25
 # Parameters of glibc's `mallopt`.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
+_COLLECTIONS_BEFORE_A_FULL_ONE = 1000
+"""A full garbage collection walks all of torch's objects. Importing transformers would cause several."""
 _MOST_USEFUL_THREADS = 16
 _BATCHES_SUBMITTED_AT_ONCE = 4  # by each trainer: half of the default staleness
 _RAY_UNITS_PER_GPU = 10_000  # Ray counts resources in ten-thousandths
@@ -325,6 +329,8 @@ def take_slot(slots: Slots) -> None:
     """Set the calling process's threads to those of its slot, and tune its memory allocator."""
     import torch
 
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _COLLECTIONS_BEFORE_A_FULL_ONE)
     torch.set_num_threads(slots.threads)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for large tensors; read at the first one
     if platform.libc_ver()[0] == "glibc":
@@ -332,3 +338,19 @@ def take_slot(slots: Slots) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextmanager
+def borrowed_slot(slots: Slots) -> Iterator[None]:
+    """Work as one of these processes for a while, and then give the freed memory back to the machine."""
+    import torch
+
+    threads = torch.get_num_threads()
+    take_slot(slots)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        gc.collect()  # a network's layers may refer to themselves
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)

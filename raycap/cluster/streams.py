@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -43,6 +44,18 @@ def stream_dataset(stream: Stream, readers: int) -> "ray.data.Dataset":
     )
     pause_between_steps(dataset)
     return dataset
+
+
+def is_short(stream: Stream) -> bool:
+    """Return whether one task would read the whole stream, so that no reading could overlap a step."""
+    return len(list(islice(stream.loads(), 2))) < 2
+
+
+def whole_stream(stream: Stream, batch_size: int) -> Iterator[pa.Table]:
+    """Yield the batches that `stream_dataset` would give one worker, from a single read in this process."""
+    rows = pa.concat_tables(stream.read(*load) for load in stream.loads())
+    for start in range(0, len(rows), batch_size):
+        yield rows.slice(start, batch_size)
 
 
 def on_actors(build: Work, parts: Sequence[object], slots: Slots) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from raycap.cluster.network import use_rays_interface
 from raycap.cluster.nodes import on_node
 from raycap.cluster.peers import worker_count
 from raycap.cluster.slots import NO_SLOTS, Plan, Slots, share_memory, take_slot
-from raycap.cluster.streams import stream_dataset
+from raycap.cluster.streams import is_short, stream_dataset, whole_stream
 from raycap.data.shards import Stream
 from raycap.errors import (
     OUT_OF_MEMORY,
@@ -57,6 +57,8 @@ class Worker:
     """Sends an event to the driver. It does nothing on any rank but 0."""
     actors: Slots = NO_SLOTS
     threads_beside_actors: int = 1
+    streams: Mapping[str, Stream] = field(default_factory=dict)
+    """Those that it reads itself. Ray Data brings the others."""
 
     @contextmanager
     def beside_actors(self) -> Iterator[None]:
@@ -73,6 +75,8 @@ class Worker:
 
     def batches(self, name: str, batch_size: int) -> Iterator[pa.Table]:
         """Yield this worker's part of each batch of the named stream."""
+        if name in self.streams:
+            return whole_stream(self.streams[name], batch_size)
         shard = ray.train.get_dataset_shard(name)
         return iter(shard.iter_batches(batch_size=batch_size // worker_count(), batch_format="pyarrow"))
 
@@ -94,8 +98,14 @@ def fit(
     relay = _EventRelay(events, on_event)
     slots = plan.trainers
 
+    # Ray Data starts several processes, which a lone worker's short stream does not repay.
+    short_streams = {
+        name: stream for name, stream in streams.items() if slots.count == 1 and is_short(stream)
+    }
+    long_streams = {name: stream for name, stream in streams.items() if name not in short_streams}
+
     def train_loop() -> None:
-        _run_worker(program, plan, events)
+        _run_worker(program, short_streams, plan, events)
 
     with (
         _run_config() as run_config,
@@ -106,7 +116,7 @@ def fit(
             train_loop,
             scaling_config=_scaling_config(slots),
             torch_config=torch_config(Path(rendezvous_folder), on_gpus=bool(slots.gpus)),
-            datasets={name: stream_dataset(stream, plan.readers) for name, stream in streams.items()},
+            datasets={name: stream_dataset(stream, plan.readers) for name, stream in long_streams.items()},
             dataset_config=_data_config(slots),
             run_config=run_config,
         )
@@ -130,7 +140,9 @@ def fit(
     events.shutdown()
 
 
-def _run_worker(program: Callable[[Worker], None], plan: Plan, events: Queue) -> None:
+def _run_worker(
+    program: Callable[[Worker], None], streams: Mapping[str, Stream], plan: Plan, events: Queue
+) -> None:
     take_slot(plan.trainers)
     context = ray.train.get_context()
     share_memory(context.get_local_world_size())
@@ -140,8 +152,9 @@ def _run_worker(program: Callable[[Worker], None], plan: Plan, events: Queue) ->
         if rank == 0:
             events.put(event)
 
+    device = ray.train.torch.get_device()
     try:
-        program(Worker(ray.train.torch.get_device(), rank, emit, plan.actors, plan.threads_beside_actors))
+        program(Worker(device, rank, emit, plan.actors, plan.threads_beside_actors, streams))
     except StorageError:
         raise  # its node may have been cut off, so another try may succeed
     except RaycapError as error:

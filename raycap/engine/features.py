@@ -1,4 +1,4 @@
-"""Runs frozen networks on Ray's actors, over the photos that the cache has not seen."""
+"""Runs frozen networks over the photos that the cache has not seen: on Ray's actors, or in the driver."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 
-from raycap.cluster.slots import Plan
+from raycap.cluster.connection import is_on_a_cluster
+from raycap.cluster.slots import Plan, Slots, borrowed_slot
 from raycap.data.prepared import is_known_to_decode
 from raycap.data.record import Records, Skipped, check_skipped, damaged, skipped_lines
 from raycap.data.shards import SHARD_ROWS
 from raycap.data.store import Store
 from raycap.engine.photos import damaged_photos
+from raycap.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 from raycap.home import cache
 from raycap.models.features import FeatureExtractor
 from raycap.runs.events import Progress
@@ -92,12 +94,14 @@ class FeatureCache:
 
         slots = self.slots.extractors
         is_little_work = len(items) <= _MOST_PHOTOS_IN_A_TASK * slots.count
-        if is_little_work and not slots.gpus and self.slots.trainers.threads >= slots.count:
+        is_for_few_actors = is_little_work and not slots.gpus and self.slots.trainers.threads >= slots.count
+        if is_for_few_actors:
             slots = self.slots.trainers  # several narrow actors would each load the network for a few photos
 
         size = len(items) // (_TASKS_FOR_AN_ACTOR * slots.count)
-        size = min(max(size, _FEWEST_PHOTOS_IN_A_TASK), _MOST_PHOTOS_IN_A_TASK)
-        tasks = [items[start : start + size] for start in range(0, len(items), size)]
+        tasks = _in_tasks(items, min(max(size, _FEWEST_PHOTOS_IN_A_TASK), _MOST_PHOTOS_IN_A_TASK))
+        if is_for_few_actors and slots.count == 1 and not is_on_a_cluster():
+            return _in_the_driver(start_actor, tasks, slots)
         return on_actors(start_actor, tasks, slots)
 
 
@@ -108,6 +112,19 @@ class InProcessCache(FeatureCache):
         return damaged(photos)
 
     def _on_actors(self, start_actor: _StartActor, items: Sequence[Any]) -> Iterator[int]:
-        do_task = start_actor(self.slots.extractors.device)
-        for start in range(0, len(items), _PHOTOS_IN_A_LOCAL_TASK):
-            yield do_task(items[start : start + _PHOTOS_IN_A_LOCAL_TASK])
+        return map(start_actor(self.slots.extractors.device), _in_tasks(items, _PHOTOS_IN_A_LOCAL_TASK))
+
+
+def _in_tasks(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _in_the_driver(start_actor: _StartActor, tasks: Sequence[Any], slots: Slots) -> Iterator[int]:
+    """In the place of one actor on the same CPUs, which would first import all that the driver has."""
+    try:
+        with borrowed_slot(slots):
+            yield from map(start_actor(slots.device), tasks)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise InputError(OUT_OF_MEMORY) from None
+        raise
