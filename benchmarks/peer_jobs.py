@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import threading
-import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,11 +14,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 import torch
 from measure import tree_memory
-from starting import RAYCAP, trivial_job_seconds
-from timing import Line, duration, faster, ratio
+from starting import RAYCAP, trivial_job
+from timing import Line, faster
+from watched import Spent, Watched, on_both_clocks
 
 from raycap.models.trained import chosen_device
 
@@ -27,30 +26,34 @@ _A_TENTH = ("--max-images=10", "--xe.steps=10")
 
 
 class Run(NamedTuple):
-    to_first_step: float
-    to_model: float
+    to_model: Spent
     peak_bytes: int
     updates: int
 
 
+def training(photos: Path, home: Path, out: Path, *options: str) -> Watched:
+    threads = len(os.sched_getaffinity(0))  # Ray would count the cores that `taskset` has taken away
+    command = [*RAYCAP, "train", f"--data={photos}", f"--out={out}", f"--threads={threads}"]
+    return Watched([*command, "--no-control", "--java-metrics=false", *options], {"RAYCAP_HOME": str(home)})
+
+
 def train(photos: Path, home: Path, out: Path, *options: str) -> Run:
-    command = [*RAYCAP, "train", f"--data={photos}", f"--out={out}", "--no-control", "--java-metrics=false"]
-    began, peaks, finished = time.monotonic(), [0], threading.Event()
-    environment = os.environ | {"RAYCAP_HOME": str(home)}
-    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True, env=environment) as job:
+    peaks, finished = [0], threading.Event()
+    with training(photos, home, out, *options) as job:
 
-        def watch(root: psutil.Process) -> None:
+        def watch_memory() -> None:
             while not finished.wait(5):
-                peaks.append(tree_memory(root))
+                peaks.append(tree_memory(job.process))
 
-        threading.Thread(target=watch, args=(psutil.Process(job.pid),), daemon=True).start()
-        lines = [(time.monotonic() - began, line) for line in job.stdout or ()]
+        threading.Thread(target=watch_memory, daemon=True).start()
+        lines = [(job.spent(), line) for line in job.lines()]
+        has_failed = job.process.wait()
     finished.set()
-    if job.returncode:
+    if has_failed:
         raise SystemExit("".join(line for _, line in lines))
-    steps = [(at, int(step[1])) for at, line in lines if (step := re.match(r"final +\d+/(\d+)", line))]
-    saved = next(at for at, line in lines if line.startswith("The model is ready"))
-    return Run(steps[0][0], saved, max(peaks), steps[0][1])
+    updates = next(int(step[1]) for _, line in lines if (step := re.match(r"final +\d+/(\d+)", line)))
+    to_model = next(spent for spent, line in lines if line.startswith("The model is ready"))
+    return Run(to_model, max(peaks), updates)
 
 
 @dataclass
@@ -76,15 +79,16 @@ class Bench:
         """The run that all lines share. It starts with an empty cache, and writes `kept`/run."""
         if not (record := self.kept / "tuned.json").exists():
             record.write_text(json.dumps(train(self.photos, self.kept / "home", self.kept / "run")))
-        return Run(*json.loads(record.read_text()))
+        to_model, *others = json.loads(record.read_text())
+        return Run(Spent(*to_model), *others)
 
     @cached_property
     def small(self) -> Run:
         return self.fresh(*_A_TENTH)
 
-    def fresh(self, *options: str, home: Path | None = None) -> Run:
+    def fresh(self, *options: str) -> Run:
         folder = self.scratch / uuid.uuid4().hex
-        return train(self.photos, home or folder / "home", folder / "run", *options)
+        return train(self.photos, folder / "home", folder / "run", *options)
 
     def cider(self, model: Path) -> float:
         out = self.scratch / uuid.uuid4().hex
@@ -95,27 +99,50 @@ class Bench:
 
 
 def fine_tuning(bench: Bench) -> Iterator[Line]:
-    ours, out, began = bench.tuned, bench.scratch / "peer", time.time()
-    updates = bench.options.peer_updates or ours.updates
-    script = Path(__file__).with_name("sft_trainer.py")
-    subprocess.run([sys.executable, script, bench.photos, out, str(updates)], check=True, stdout=sys.stderr)
-    timed = json.loads((out / "times.json").read_text())
-    theirs = timed["saved_at"] - began + timed["updates"] * (ours.updates / updates - 1)
-    if updates == ours.updates:
-        note = f"CIDEr {bench.cider(bench.kept / 'run'):.3f} against {bench.cider(out):.3f}"
+    all_updates = bench.tuned.updates
+    updates = bench.options.peer_updates or all_updates
+    ours, theirs = [], []
+    for repeat in range(bench.options.repeats):
+        ours.append((bench.fresh() if repeat else bench.tuned).to_model)
+        peer = bench.scratch / f"peer-{repeat}"
+        theirs.append(_sft_trainer(bench.photos, peer, updates, all_updates))
+        print(f"raycap: {ours[-1]}; TRL: {theirs[-1]}", file=sys.stderr, flush=True)
+
+    if updates == all_updates:
+        note = f"CIDEr {bench.cider(bench.kept / 'run'):.3f} against {bench.cider(peer):.3f}"
     else:
-        note = f"TRL's time is scaled up from {updates} of its {ours.updates} updates"
-    yield faster("Fine-tune, from command to saved model", [ours.to_model], [theirs], note)
+        note = f"TRL's time is scaled up from {updates} of its {all_updates} updates"
+    (our_elapsed, our_cpu), (their_elapsed, their_cpu) = zip(*ours, strict=True), zip(*theirs, strict=True)
+    yield faster("Fine-tune, from command to saved model: elapsed time", our_elapsed, their_elapsed, note)
+    yield faster("Fine-tune, from command to saved model: CPU time", our_cpu, their_cpu, note)
+
+
+def _sft_trainer(photos: Path, out: Path, updates: int, all_updates: int) -> Spent:
+    """With the time that the updates which it leaves out would take."""
+    with Watched([sys.executable, Path(__file__).with_name("sft_trainer.py"), photos, out, updates]) as job:
+        after_each = [job.until("updated") for _ in range(updates)]
+        saved = job.until("saved")
+        job.process.wait()
+    if updates == all_updates:
+        return saved
+    if updates < 2:
+        raise SystemExit("Give --peer-updates 2 or more, since the first update is slower than the others.")
+    clocks = zip(saved, after_each[0], after_each[-1], strict=True)
+    factor = (all_updates - updates) / (updates - 1)
+    return Spent(*(whole + factor * (last - first) for whole, first, last in clocks))
 
 
 def first_step(bench: Bench) -> Iterator[Line]:
     assert bench.tuned  # which cached the image tokens
-    one_step = ("--xe.steps=1", "--xe.batch-size=1", f"--seed={uuid.uuid4().int % 2**32}")
-    ours = [bench.fresh(*one_step, home=bench.kept / "home").to_first_step]
-    theirs = [trivial_job_seconds(bench.scratch, bench.device.type)]
-    yield Line(
-        "From command to first step", duration(ours), duration(theirs), f"{ratio(ours, theirs)} of its time"
-    )
+
+    def ours() -> Spent:
+        seed = uuid.uuid4().int % 2**32  # or the stage would come from the cache
+        one_step = ("--xe.steps=1", "--xe.batch-size=1", f"--seed={seed}")
+        with training(bench.photos, bench.kept / "home", bench.scratch / f"run-{seed}", *one_step) as job:
+            return job.until("final ")
+
+    rounds = [(ours(), trivial_job(bench.scratch, bench.device.type)) for _ in range(bench.options.repeats)]
+    yield from on_both_clocks("From command to first step", *zip(*rounds, strict=True))
 
 
 def ten_times_the_photos(bench: Bench) -> Iterator[Line]:

@@ -112,18 +112,9 @@ def pets(source, out):
     (out / "breeds.txt").write_text("".join(f"{breed.name.replace('_', ' ')}\n" for breed in breeds))
 
 
-def first_run(source, out):
-    """A shop's first try: the 20 captioned photos, and 8 photos of each of 5 varieties."""
-    shutil.copytree(source / "captioned", out / "first-captioned")
-    for name in ("Anjou", "Beef_Tomato", "Galia_Melon", "Oatly_Oat_Milk", "Royal_Gala"):
-        (folder := out / "first-labelled" / name).mkdir(parents=True)
-        for photo in sorted((source / "train" / name).iterdir())[:8]:
-            shutil.copyfile(photo, folder / photo.name)
-        shutil.copytree(source / "val" / name, out / "first-val" / name)
-
-
 def groceries(source, out):
-    """10 labelled photos of each name, and the first 3 validation photos of each."""
+    """One captioned and 10 labelled photos of each name, and the first 3 validation photos of each."""
+    shutil.copytree(source / "typical", out / "groceries-16")
     for part, split, count in (("groceries-10", "train", 10), ("groceries-48", "val", 3)):
         for name in (source / split).iterdir():
             (folder := out / part / name.name).mkdir(parents=True)
@@ -202,7 +193,6 @@ if __name__ == "__main__":
     aerial(data / "aerial", out)
     aerial_few(data / "aerial", out)
     pets(data / "pets", out)
-    first_run(data / "groceries", out)
     groceries(data / "groceries", out)
     shoes(data / "shoes", out)
     flickr8k_in_german(data, out)

@@ -6,16 +6,14 @@ OUT/model is the peer's adapter as a raycap model, so that `raycap evaluate` dec
 """
 
 import csv
-import json
 import re
 import sys
-import time
 from pathlib import Path
 
 import torch
 from datasets import Dataset, Image, List
 from peft import LoraConfig
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from raycap.models.hub import whole_folder
@@ -32,6 +30,13 @@ def example(folder, row, prompt):
         "prompt": [{"role": "user", "content": prompt}],
         "completion": [{"role": "assistant", "content": caption}],
     }
+
+
+class SayUpdated(TrainerCallback):
+    """For peer_jobs.py, which reads its clocks at each line."""
+
+    def on_step_end(self, *arguments, **options):
+        print("updated", flush=True)
 
 
 def train(folder, out, updates, base):
@@ -59,13 +64,14 @@ def train(folder, out, updates, base):
         ),
         train_dataset=Dataset.from_list(examples).cast_column("images", List(Image())),
         processing_class=processor_of(base),
+        callbacks=[SayUpdated()],
         peft_config=LoraConfig(
             r=base.lora.rank, lora_alpha=base.lora.alpha, target_modules=r".*text_model.*_proj"
         ),
     )
-    seconds = trainer.train().metrics["train_runtime"]
+    trainer.train()
     trainer.save_model(str(out))
-    (out / "times.json").write_text(json.dumps({"updates": seconds, "saved_at": time.time()}))
+    print("saved", flush=True)
 
 
 def as_raycap_model(out, base):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from subject import SIZES, Subject
 from timing import Line, duration, in_turns, ratio
+from watched import Spent, Watched, on_both_clocks
 
 from raycap.data.scenes import draw_scenes
 from raycap.engine.request import option_name
@@ -21,10 +22,15 @@ def _run(*command: object) -> None:
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
 
 
-def trivial_job_seconds(folder: Path, device: str) -> float:
-    stamp, began = folder / "first-step", time.time()
-    _run(sys.executable, Path(__file__).with_name("trivial.py"), stamp, device)
-    return float(stamp.read_text()) - began
+def trivial_job(folder: Path, device: str) -> Spent:
+    """Up to its first batch."""
+    mark = folder / f"first-batch-{uuid.uuid4().hex}"
+    with Watched([sys.executable, Path(__file__).with_name("trivial.py"), mark, device]) as job:
+        while not mark.exists():
+            if job.process.poll() is not None:
+                raise SystemExit("The trivial job failed.")
+            time.sleep(0.05)
+        return job.spent()
 
 
 def commands(subject: Subject) -> Iterator[Line]:
@@ -56,19 +62,11 @@ def second_run(subject: Subject) -> Iterator[Line]:
     }
     options |= {"xe.steps": 1, "scst.steps": 1, "search.beam_size": 1}
 
-    def ours() -> float:
+    def ours() -> Spent:
         seeded = options | {"seed": uuid.uuid4().int % 2**32}  # or the stage would come from the cache
         command = [*RAYCAP, "pretrain", *(f"{option_name(name)}={value}" for name, value in seeded.items())]
-        began = time.time()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
-            reached = [time.time() for line in job.stdout or () if line.startswith("xe ")]
-        return reached[0] - began
+        with Watched(command) as job:
+            return job.until("xe ")
 
-    theirs = partial(trivial_job_seconds, subject.folder, subject.device.type)
-    times, trivial = zip(*((ours(), theirs()) for _ in range(min(subject.repeats, 2))), strict=True)
-    yield Line(
-        "From command to first step",
-        duration(times),
-        duration(trivial),
-        f"{ratio(times, trivial)} of its time",
-    )
+    rounds = [(ours(), trivial_job(subject.folder, subject.device.type)) for _ in range(subject.repeats)]
+    yield from on_both_clocks("From command to first step", *zip(*rounds, strict=True))

@@ -1,7 +1,6 @@
-"""The least that Ray Train can do: one worker takes a first batch, and writes the time to a file."""
+"""The least that Ray Train can do: one worker takes a first batch, and then makes a file."""
 
 import sys
-import time
 from pathlib import Path
 
 import ray
@@ -9,17 +8,17 @@ import ray.train
 import ray.train.torch
 
 
-def main(stamp: Path, on_gpu: bool) -> None:
+def main(mark: Path, on_gpu: bool) -> None:
     def work() -> None:
         next(iter(ray.train.get_dataset_shard("train").iter_batches(batch_size=8)))
-        stamp.write_text(str(time.time()))
+        mark.touch()
 
     ray.init("local", include_dashboard=False, object_store_memory=768 << 20)
     ray.train.torch.TorchTrainer(
         work,
         scaling_config=ray.train.ScalingConfig(num_workers=1, use_gpu=on_gpu),
         datasets={"train": ray.data.range(64)},
-        run_config=ray.train.RunConfig(storage_path=str(stamp.parent / "trivial")),
+        run_config=ray.train.RunConfig(storage_path=str(mark.parent / "trivial")),
     ).fit()
 
 
