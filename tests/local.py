@@ -110,6 +110,7 @@ def without_ray(patch):
         patch.setattr(f"raycap.{module}.connected", nullcontext)
     patch.setattr("raycap.cluster.nodes.check_shared", lambda *paths: None)
     patch.setattr("raycap.cluster.nodes.wait_for_plan", wait_for_plan)
+    patch.setattr("raycap.engine.features.is_on_a_cluster", lambda: True)  # so that each pass is sent
     patch.setattr("raycap.cluster.streams.on_actors", on_actors)
     patch.setattr("raycap.cluster.trainer.fit", fit)
     patch.setattr("raycap.cluster.tuning.tune_trials", tune_trials)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from unittest.mock import Mock
@@ -25,6 +26,7 @@ from raycap.cluster.trainer import fit
 from raycap.data.readers.discovery import read_data
 from raycap.data.record import Record, key_of
 from raycap.data.settings import DataSettings
+from raycap.data.shards import Stream
 from raycap.engine.photos import damaged_photos, hashed_on_the_cluster
 from raycap.engine.request import Request
 from raycap.errors import InputError, TrainingError, WorkerLostError, own_words
@@ -288,6 +290,21 @@ def test_running_out_of_memory_or_disk_is_no_lost_worker(program, message):
     with pytest.raises(TrainingError, match=message) as caught:
         fit(program, {}, plan_slots([Node(2, 0)], ClusterSettings()), print)
     assert not isinstance(caught.value, WorkerLostError)
+
+
+def test_a_lone_worker_reads_a_short_stream_itself_and_gets_the_batches_of_ray_data(tmp_path):
+    shards = tiny.turbo_bench(tmp_path, tiny.settings(), train=6, val=1).shards()
+    short = Stream(shards, ("id",), steps=7, batch_size=4, seed=0, start=2)
+    streams, events = {"short": short, "long": replace(short, steps=300)}, []
+
+    def program(worker):
+        ids = {name: [rows["id"].to_pylist() for rows in worker.batches(name, 4)] for name in streams}
+        worker.emit((list(worker.streams), ids))
+
+    fit(program, streams, plan_slots([Node(2, 0)], ClusterSettings()), events.append)
+    ((read_by_the_worker, ids),) = events
+    assert read_by_the_worker == ["short"] and len(ids["long"]) == 298
+    assert ids["short"] == ids["long"][:5]
 
 
 def test_a_worker_that_cannot_reach_the_storage_is_worth_another_try():
