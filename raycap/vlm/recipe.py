@@ -195,7 +195,9 @@ def _control_stages(plan: VlmPlan, model: VlmSpec, stages: Sequence[Stage]) -> l
     if plan.names and plan.captioned:
         xe = stages[0]
         if model.config.naming and model.config.naming.is_in_prompt:
-            control_stages = [replace(xe, name=controls.BASELINE, model=untaught, compared=True)]
+            # It trains for as long as the user's model did, which only a score can repay.
+            baseline = replace(xe, name=controls.BASELINE, model=untaught, compared=True)
+            control_stages = [baseline] if plan.validation.all else []
         else:
             control_stages = [_untrained(controls.BASELINE, untaught, settings, after=xe)]
         if plan.pseudo_labelled:

@@ -197,6 +197,18 @@ def test_relabelling_drops_the_old_name(folder, tmp_path):
     check(rows_of(tmp_path / "run", folder, tmp_path / "a.json"), FIRST | {"espresso": "espresso"})
 
 
+@pytest.mark.parametrize(("most_validation", "stages"), [(None, ["xe"]), (2, ["xe", "baseline"])])
+def test_the_adapter_trains_again_for_a_control_only_if_photos_can_score_it(
+    folder, tmp_path, most_validation, stages
+):
+    shutil.copytree(folder / "first/Eileen Collins", tmp_path / "captioned")
+    for photo in list((tmp_path / "captioned").glob("*.jpg")):
+        photo.with_suffix(".txt").write_text("Eileen Collins smiles at the camera.")
+    options = {"base": str(folder / "base"), "data": str(tmp_path / "captioned")}
+    options |= {"labelled": str(folder / "first"), "no_control": False, "max_validation": most_validation}
+    assert trained(local.run("train", QUICK | options, tmp_path / "run")) == stages
+
+
 def test_a_shorter_list_keeps_the_other_names_photos_as_counter_examples(real_data):
     def embeddings(split, name, count):
         files = sorted((real_data / "groceries" / split / name).iterdir())[:count]
