@@ -6,16 +6,15 @@ tokens in its prompt, and `PlainCaptioner` the others.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import torch
-import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from raycap.decoding.caption_constraints import Constraints
@@ -25,8 +24,9 @@ from raycap.decoding.settings import SearchSettings
 from raycap.decoding.text_search import fewest_tokens, text_beam_search
 from raycap.models.captioner import NOT_LEARNT, Captioner, Snapshot
 from raycap.text.vocabulary import END
+from raycap.vlm.lora import add_adapter
 from raycap.vlm.memory import MemoryModel
-from raycap.vlm.network import FrozenBase, lora_config
+from raycap.vlm.network import FrozenBase, adapted_layers
 from raycap.vlm.processor import tokenizer_of
 from raycap.vlm.tokenizer import SubwordTokenizer
 from raycap.vlm.tower import EncodedImage
@@ -61,8 +61,6 @@ class LoraCaptioner(Captioner):
     decoder_has_gradients = False
 
     def __init__(self, frozen: FrozenBase, memory: MemoryModel, device_bytes: float) -> None:
-        from peft import inject_adapter_in_model
-
         super().__init__()
         self.frozen = frozen
         self.memory = memory
@@ -74,12 +72,7 @@ class LoraCaptioner(Captioner):
         self.lm_head = frozen.model.get_output_embeddings()
         self.embed_tokens = self.text_model.get_input_embeddings()
 
-        inject_adapter_in_model(lora_config(frozen.base), self.text_model)
-        for weight in self.adapter.values():
-            weight.data = weight.data.float()  # bfloat16 would round small updates away
-        for layer in self.text_model.modules():
-            if type(getattr(layer, "base_layer", None)) is nn.Linear:  # adapted, and not quantised
-                layer.forward = _fused_lora_forward(layer)
+        add_adapter(self.text_model, adapted_layers(frozen.base), frozen.base.lora)
 
         vocab_size = self.lm_head.out_features
         without_a_token = range(len(self.tokenizer), vocab_size)  # the head is often padded
@@ -201,18 +194,3 @@ def are_alike(log_probabilities: Tensor, expected: Tensor) -> bool:
     """Whether each row's two distributions differ by no more than rounding."""
     total_variation = (log_probabilities.exp() - expected.exp()).abs().sum(dim=1) / 2
     return bool((total_variation < _ROUNDING_TOLERANCE).all())  # false where it is NaN
-
-
-def _fused_lora_forward(layer: Any) -> Callable[[Tensor], Tensor]:
-    """What peft's LoRA layer computes. Its last product adds itself to the output, which saves two passes."""
-    weight, bias = layer.base_layer.weight, layer.base_layer.bias
-    down, up, scale = layer.lora_A.default.weight, layer.lora_B.default.weight, layer.scaling["default"]
-
-    def forward(inputs: Tensor) -> Tensor:
-        rows = inputs.flatten(0, -2)
-        outputs = F.linear(rows, weight, bias)
-        low_rank = F.linear(rows, down)
-        outputs.addmm_(low_rank, up.T.to(low_rank.dtype), alpha=scale)
-        return outputs.view(*inputs.shape[:-1], -1)
-
-    return forward

@@ -6,13 +6,11 @@ import io
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import requests
 import torch
-from peft.tuners import lora
 from PIL import Image
 
 import raycap
@@ -23,6 +21,7 @@ from raycap.errors import InputError
 from raycap.runs.events import Scored
 from raycap.runs.serving import as_mlflow_model
 from raycap.text.vocabulary import END
+from raycap.vlm.lora import LoraLinear
 from raycap.vlm.network import FrozenBase
 from raycap.vlm.processor import tokenizer_of
 from raycap.vlm.settings import DEFAULT_BASE, Base
@@ -57,11 +56,9 @@ def run(tmp_path_factory):
 
     def text_layers():
         """A tiny base has four that are this wide."""
-        layers = (layer for layer in gc.get_objects() if type(layer) is lora.Linear)
-        return {id(layer) for layer in layers if layer.out_features == 48}
+        layers = (layer for layer in gc.get_objects() if type(layer) is LoraLinear)
+        return {id(layer) for layer in layers if layer.base_layer.out_features == 48}
 
-    with suppress(ImportError):
-        import bitsandbytes  # noqa: F401  # else its first warning, which pytest keeps, would hold a base
     gc.collect()
     before = text_layers()
     with pytest.MonkeyPatch.context() as patch:
