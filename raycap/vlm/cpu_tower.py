@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 _IMPLEMENTATION = "raycap_tower"
-_LARGEST_WEIGHT = 63
-"""AVX2 adds two products in 16 bits, which larger weights could overflow."""
+_LARGEST_INPUT = 126
+"""A scale that bfloat16 has rounded down could take 127 to 128."""
 _ZERO_POINT = 128
 """Of the inputs, which oneDNN wants unsigned."""
 
@@ -18,10 +18,12 @@ def speed_up(tower: Any, may_use_int8: bool) -> None:
     """For a tower that sees whole squares, and so needs no attention mask."""
     from transformers import AttentionInterface
 
+    # The patches' convolution leaves its output channel by channel, and every sum would keep that layout.
+    tower.embeddings.register_forward_hook(lambda module, inputs, output: output.contiguous())
     if tower.dtype == torch.bfloat16:
         AttentionInterface.register(_IMPLEMENTATION, _attention_head_by_head)
         tower.config._attn_implementation = _IMPLEMENTATION
-    elif may_use_int8 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+    if may_use_int8 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
         for name, layer in list(tower.encoder.named_modules()):
             if isinstance(layer, nn.Linear):
                 tower.encoder.set_submodule(name, Int8Linear(layer))
@@ -49,17 +51,17 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         self.bias = layer.bias
-        self.weight_scales = layer.weight.abs().amax(dim=1).clamp(min=1e-12) / _LARGEST_WEIGHT
+        largest_weight = 127 if _adds_in_32_bits() else 63
+        self.weight_scales = _largest_magnitudes(layer.weight)[:, 0].float() / largest_weight
         self.weight_zero_points = torch.zeros_like(self.weight_scales, dtype=torch.long)
-        quantised = (layer.weight / self.weight_scales[:, None]).round().to(torch.int8)
+        quantised = (layer.weight / self.weight_scales[:, None]).round_().to(torch.int8)
         self.packed_weight = torch.ops.onednn.qlinear_prepack(quantised, None)
 
     def forward(self, inputs: Tensor) -> Tensor:
         tokens = inputs.flatten(0, -2)
-        largest_magnitude = tokens.amax(dim=1).maximum(-tokens.amin(dim=1))
-        token_scales = largest_magnitude.clamp(min=1e-12)[:, None] / 127
+        token_scales = _largest_magnitudes(tokens) / _LARGEST_INPUT
         signed = (tokens / token_scales).round_().to(torch.int8)
-        unsigned = signed.view(torch.uint8) ^ _ZERO_POINT  # flipping the top bit adds 128
+        unsigned = signed.view(torch.uint8).bitwise_xor_(_ZERO_POINT)  # flipping the top bit adds 128
 
         outputs = torch.ops.onednn.qlinear_pointwise(
             unsigned,
@@ -71,12 +73,25 @@ class Int8Linear(nn.Module):
             bias=None,
             output_scale=1.0,
             output_zero_point=0,
-            output_dtype=torch.float32,
+            output_dtype=inputs.dtype,
             post_op_name="none",
             post_op_args=[],
             post_op_algorithm="",
         )
         return torch.addcmul(self.bias, outputs, token_scales, out=outputs).unflatten(0, inputs.shape[:-1])
+
+
+def _largest_magnitudes(rows: Tensor) -> Tensor:
+    """(rows, 1), and above 0."""
+    # Without its sign bit, a float sorts as its bits do. Integers need no conversion and no test for NaN.
+    integer = torch.int16 if rows.dtype == torch.bfloat16 else torch.int32
+    magnitudes = rows.view(integer) & torch.iinfo(integer).max
+    return magnitudes.amax(dim=1, keepdim=True).view(rows.dtype).clamp(min=1e-12)
+
+
+def _adds_in_32_bits() -> bool:
+    """Without VNNI two products are added in 16 bits, which weights of 8 bits could overflow."""
+    return bool(getattr(torch.cpu, "_is_vnni_supported", bool)())
 
 
 def _attention_head_by_head(
