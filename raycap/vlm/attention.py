@@ -15,6 +15,8 @@ Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """Takes a layer's index, its queries, keys and values as (batch, heads, tokens, width), and their scale."""
 
 _IMPLEMENTATION = "raycap"
+_SPARE_ENTRIES = 64
+"""Of a new cache: enough for a sentence with three beams."""
 
 
 def use_attend_argument(text_model: Any) -> None:
@@ -58,8 +60,11 @@ class SharedCache:
         self.length = tokens
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-            self.layers[layer] = torch.stack([keys.to(values.dtype), values])
-            return _attention(queries, keys, values, causal_mask[:, None], scale)
+            photos, heads, _, width = values.shape
+            cached = values.new_zeros(2, photos, heads, tokens + _SPARE_ENTRIES, width)
+            cached[0, :, :, :tokens], cached[1, :, :, :tokens] = keys, values
+            self.layers[layer] = cached
+            return _attention(queries, keys, values, causal_mask[:, None], scale, values.dtype)
 
         return attend
 
@@ -118,18 +123,26 @@ def _rank_in_group(group: Tensor, group_sizes: Tensor) -> Tensor:
     return rank
 
 
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+def _attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor,
+    scale: float,
+    cpu_dtype: torch.dtype = torch.float32,
+) -> Tensor:
     """Grouped-query attention. `mask` is (batch, 1, queries, keys)."""
     if not queries.is_cpu:
         queries, keys = queries.to(values.dtype), keys.to(values.dtype)
         return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
 
-    # At these lengths a CPU does plain products in float32 several times as fast as the fused kernel.
+    # At these lengths a CPU does plain products faster than the fused kernel. For a prompt's many queries,
+    # those in bfloat16 take half the time again.
     batch, key_heads, _, width = keys.shape
     query_count = queries.shape[2]
     with torch.autocast("cpu", enabled=False):
-        grouped_queries = (queries.float() * scale).reshape(batch, key_heads, -1, width)
+        grouped_queries = (queries.to(cpu_dtype) * scale).reshape(batch, key_heads, -1, width)
         # (batch, key heads, query heads of a key head, queries, keys)
-        scores = (grouped_queries @ keys.float().mT).unflatten(2, (-1, query_count))
-        weights = (scores + torch.where(mask[:, :, None], 0.0, -torch.inf)).softmax(dim=-1)
-        return (weights.flatten(2, 3) @ values.float()).view(queries.shape).to(values.dtype)
+        scores = (grouped_queries @ keys.to(cpu_dtype).mT).unflatten(2, (-1, query_count))
+        weights = (scores + torch.where(mask[:, :, None], 0.0, -torch.inf).to(cpu_dtype)).softmax(dim=-1)
+        return (weights.flatten(2, 3) @ values.to(cpu_dtype)).view(queries.shape).to(values.dtype)

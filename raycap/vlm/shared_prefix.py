@@ -4,7 +4,7 @@ The prefix is all that stands before a caption: the chat template, the image tok
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from raycap.decoding.protocol import token_mask
 from raycap.text.vocabulary import END
-from raycap.vlm import attention
+from raycap.vlm import attention, cpu_text_model
 from raycap.vlm.captioner import LoraCaptioner, PromptedImages
 from raycap.vlm.memory import MemoryModel
 from raycap.vlm.network import FrozenBase
@@ -81,6 +81,8 @@ class SharedPrefixCaptioner(LoraCaptioner):
         return self.logits(hidden[photo_of_target, predicted_at[is_target]])
 
     def prefill(self, features: PromptedImages[Tensor]) -> "_SharedPrefixDecoder":
+        if self._cpu_text_model:
+            self._cpu_text_model.read_adapter()
         return _SharedPrefixDecoder(self, self.prefixes(features))
 
     def prefixes(self, features: PromptedImages[Tensor]) -> Prefixes:
@@ -123,6 +125,25 @@ class SharedPrefixCaptioner(LoraCaptioner):
         with self.autocast():
             return self.from_hub_logits(self.lm_head(hidden))
 
+    # For the decoder, which needs no gradients
+
+    def last_hidden(self, embeddings: Tensor, positions: Tensor, attend: attention.Attend) -> Tensor:
+        """(batch, width): the state of each sequence's last token."""
+        if self._cpu_text_model:
+            return self._cpu_text_model.last_hidden(embeddings, positions, attend)
+        return self.run_text_model(embeddings, positions, attend)[:, -1]
+
+    def distribution_after(self, hidden: Tensor) -> Tensor:
+        if self._cpu_text_model:
+            return self.next_token_distribution(self.from_hub_logits(self._cpu_text_model.lm_head(hidden)))
+        return self.next_token_distribution(self.logits(hidden))
+
+    @cached_property
+    def _cpu_text_model(self) -> cpu_text_model.CpuTextModel | None:
+        if not cpu_text_model.can_run(self.text_model):
+            return None
+        return cpu_text_model.CpuTextModel(self.text_model, self.lm_head)
+
     def _tokenize_after_image(self, prompt: str) -> list[int]:
         """The hub ids from the image to the start of the answer."""
         text = chat_text(self.frozen.base, prompt)
@@ -145,7 +166,7 @@ class _SharedPrefixDecoder:
         self.device = captioner.device
         self.cache = attention.SharedCache()
         attend = self.cache.prefill(prefixes.attention_mask)
-        self.last_hidden = captioner.run_text_model(prefixes.embeddings, prefixes.position_ids, attend)[:, -1]
+        self.last_hidden = captioner.last_hidden(prefixes.embeddings, prefixes.position_ids, attend)
 
     def start(self, photo_of_row: Tensor) -> _State:
         self.cache.crop(self.prefixes.attention_mask.shape[1])  # an earlier search's entries are free again
@@ -158,8 +179,8 @@ class _SharedPrefixDecoder:
         else:
             attend, cache_mask = self.cache.extend(state.photo_of_row, state.cache_mask)
             positions = self.prefixes.position_ids[..., state.photo_of_row, -1:] + state.steps
-            hidden = captioner.run_text_model(captioner.embed(tokens[:, None]), positions, attend)[:, 0]
-        log_probabilities = captioner.next_token_distribution(captioner.logits(hidden))
+            hidden = captioner.last_hidden(captioner.embed(tokens[:, None]), positions, attend)
+        log_probabilities = captioner.distribution_after(hidden)
         return log_probabilities, _State(state.photo_of_row, cache_mask, state.steps + 1)
 
     def reorder(self, state: _State, rows: Tensor) -> _State:
