@@ -79,22 +79,29 @@ class _Extensions(NamedTuple):
 
 @torch.no_grad()
 def beam_search(
-    decoder: Decoder, settings: SearchSettings, tables: Tables | None = None, noise: Noise | None = None
+    decoder: Decoder,
+    settings: SearchSettings,
+    tables: Tables | None = None,
+    noise: Noise | None = None,
+    margin: float = math.inf,
 ) -> SearchResult:
     """The best caption for each photo among those that its automaton accepts.
 
     A caption ends only when END wins a place in its state's beam, or at the length limit. Scoring END
     for every hypothesis would find likelier but useless captions, such as "a man".
+
+    A hypothesis is dropped if its log-probability is more than `margin` below the best of its beam
+    (Freitag and Al-Onaizan 2017). So a beam is wide only where the model is in doubt.
     """
     tables = tables or Tables.unconstrained(decoder.photos, decoder.device)
     has_few_rows = tables.states * settings.beam_size <= _MOST_FIXED_ROWS
     if has_few_rows and decoder.device.type != "cpu":
-        return _search_with_fixed_rows(decoder, settings, tables, noise)
-    return _search_with_live_rows(decoder, settings, tables, noise)
+        return _search_with_fixed_rows(decoder, settings, tables, noise, margin)
+    return _search_with_live_rows(decoder, settings, tables, noise, margin)
 
 
 def _search_with_live_rows(
-    decoder: Decoder, settings: SearchSettings, tables: Tables, noise: Noise | None
+    decoder: Decoder, settings: SearchSettings, tables: Tables, noise: Noise | None, margin: float = math.inf
 ) -> SearchResult:
     """The least arithmetic: the model runs on live hypotheses alone."""
     steps = settings.max_words + 1
@@ -121,7 +128,7 @@ def _search_with_live_rows(
             parent=rows,
         )
         beam = extended.photo * tables.states + extended.automaton_state
-        extended = extended.at(_best_of_each(beam, extended.score, settings.beam_size))
+        extended = extended.at(_best_of_each(beam, extended.score, settings.beam_size, margin))
 
         # One that has ended may be its photo's best caption so far.
         ended = extended.where(extended.last_token == END)
@@ -142,7 +149,7 @@ def _search_with_live_rows(
 
 
 def _search_with_fixed_rows(
-    decoder: Decoder, settings: SearchSettings, tables: Tables, noise: Noise | None
+    decoder: Decoder, settings: SearchSettings, tables: Tables, noise: Noise | None, margin: float = math.inf
 ) -> SearchResult:
     """Every place of every beam keeps a row. No shape depends on a result, so a GPU is not waited for."""
     photos, device = decoder.photos, decoder.device
@@ -172,7 +179,9 @@ def _search_with_fixed_rows(
         top = torch.where(reaches_state, extensions.score.view(photos, 1, -1), -math.inf).topk(
             settings.beam_size
         )
-        score, chosen = top.values.flatten(1), top.indices.flatten(1)  # (photos, places)
+        is_too_unlikely = top.values < top.values[..., :1] - margin
+        score = top.values.masked_fill(is_too_unlikely, -math.inf).flatten(1)
+        chosen = top.indices.flatten(1)  # (photos, places)
         token = extensions.token.view(photos, -1).gather(1, chosen)
         parent = (first_row[:, None] + chosen // extensions.token.shape[1]).flatten()
         state = decoder.reorder(state, parent)
@@ -244,10 +253,12 @@ def _extensions(
     return _Extensions(tokens, states, torch.where(is_allowed, scores, -math.inf))
 
 
-def _best_of_each(group: Tensor, score: Tensor, count: int) -> Tensor:
-    """The indices of the `count` highest scores of each group."""
+def _best_of_each(group: Tensor, score: Tensor, count: int, margin: float = math.inf) -> Tensor:
+    """The indices of the `count` highest scores of each group, less those over `margin` below its best."""
     by_score = score.argsort(descending=True, stable=True)
     sorted_groups, by_group = group[by_score].sort(stable=True)
     start_of_group = torch.searchsorted(sorted_groups, sorted_groups)
     rank_in_group = torch.arange(len(group), device=group.device) - start_of_group
-    return by_score[by_group[rank_in_group < count]]
+    order = by_score[by_group]
+    is_near_the_best = score[order] >= score[order[start_of_group]] - margin
+    return order[(rank_in_group < count) & is_near_the_best]

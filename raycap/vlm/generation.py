@@ -16,6 +16,9 @@ from raycap.models.generation import Generated
 from raycap.text.vocabulary import END
 from raycap.vlm.tokenizer import SubwordTokenizer
 
+BEAM_MARGIN = 2.0
+"""A hypothesis whose log-probability is so far below the best of its beam hardly ever wins."""
+
 
 @torch.no_grad()
 def search_captions(
@@ -36,7 +39,10 @@ def search_captions(
     photos = [photo for photo in range(decoder.photos) if not constraints[photo][0].openings]
     if photos:
         subset = PhotoSubset(decoder, photos)
-        all_ids = sample(subset, 1, search.max_words).ids[:, 0] if noise else beam_search(subset, search).ids
+        if noise:
+            all_ids = sample(subset, 1, search.max_words).ids[:, 0]
+        else:
+            all_ids = beam_search(subset, search, margin=BEAM_MARGIN).ids
         for photo, ids in zip(photos, all_ids.tolist(), strict=True):
             automaton, text = text_automaton(constraints[photo][0]), tokenizer.text(ids)
             reading = automaton.read(text)

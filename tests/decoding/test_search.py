@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 
 import pytest
@@ -20,13 +21,15 @@ def case(seed, images=3):
     return model, torch.randn(images, 1, 6)
 
 
-def literal_beam_search(model, features, beams, max_words):
+def literal_beam_search(model, features, beams, max_words, margin=math.inf):
     live, finished = [()], []
     for step in range(max_words + 1):
         words = [END] if step == max_words else [END, *range(2, VOCAB)]
         grown = sorted(
             ((*ids, w) for ids in live for w in words), key=lambda ids: -log_probability(model, features, ids)
         )
+        least = log_probability(model, features, grown[0]) - margin if grown else 0
+        grown = [ids for ids in grown if log_probability(model, features, ids) >= least]
         finished += [ids for ids in grown[:beams] if ids[-1] == END]
         live = [ids for ids in grown[:beams] if ids[-1] != END]
     return max(finished, key=lambda ids: log_probability(model, features, ids))
@@ -55,6 +58,18 @@ def test_a_caption_ends_only_when_the_end_wins_a_place_in_the_beam(seed, beams):
     assert list(map(trimmed, found.ids.tolist())) == [
         literal_beam_search(model, image, beams, 5) for image in features
     ]
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_a_hypothesis_far_below_the_best_of_its_beam_is_dropped():
+    settings, changed = SearchSettings(beam_size=3, max_words=5), 0
+    for model, features in map(case, range(8)):
+        found = beam_search(model.prefill(features), settings, margin=0.3).ids
+        assert list(map(trimmed, found.tolist())) == [
+            literal_beam_search(model, image, 3, 5, margin=0.3) for image in features
+        ]
+        changed += not torch.equal(found, beam_search(model.prefill(features), settings).ids)
+    assert changed
 
 
 def test_greedy_decoding_is_a_beam_of_one():
