@@ -58,7 +58,7 @@ def _modules_needed(arguments: Sequence[str]) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
-    _make_full_collections_rare()
+    _make_collections_rare()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a caption may not fit the terminal's encoding
 
@@ -68,10 +68,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.flush()
 
 
-def _make_full_collections_rare() -> None:
+def _make_collections_rare() -> None:
     """The garbage collector walks all of torch's objects, which costs seconds in imports and at the exit."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 1000)
+    gc.set_threshold(50_000, 20, 1000)
     atexit.register(gc.freeze)
 
 

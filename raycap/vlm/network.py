@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from raycap.errors import InputError, RaycapError
-from raycap.models.hub import NO_CODE, model_type, quietly, revision_of, whole_folder
+from raycap.models.hub import NO_CODE, is_folder, model_type, quietly, revision_of, whole_folder
 from raycap.models.precision import dtype_on
 from raycap.settings import Precision
 from raycap.vlm import cpu_tower
@@ -43,6 +43,8 @@ def checked_base(base: Base, chooses_picture_size: bool = False) -> Base:
             f"{base.name}: is a {family} model; give --base an image-text-to-text model of transformers, "
             f"such as {DEFAULT_BASE}."
         )
+    if not is_folder(base.name):  # now, so that what the checks load is kept for the base that is returned
+        base = base.model_copy(update={"revision": revision_of(base.name, base.revision)})
     if chooses_picture_size:
         base = base.model_copy(update={"picture_size": default_picture_size(base)})
 
