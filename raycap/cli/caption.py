@@ -75,13 +75,11 @@ def caption(arguments: Namespace) -> None:
         facts=_read_facts(settings, files),
         examples=read_examples(settings),
     )
-    generate = captioner_for(settings, inputs)
+    sample = [verdict.photo for verdict in verdicts] if settings.precision else []
+    generate = captioner_for(settings, inputs, sample)
     if verdicts:
-        for_the_sample = generate
-        if settings.workers:  # a sample is not worth a start of Ray
-            for_the_sample = captioner_for(settings.model_copy(update={"workers": None}), inputs)
         say = partial(print, file=sys.stderr)
-        threshold = accepted_confidence(settings, for_the_sample, files, verdicts, say)
+        threshold = accepted_confidence(settings, generate, files, verdicts, say)
         if threshold is not None:
             generate = partial(with_acceptance, generate, threshold)
     if settings.is_for_one_file:

@@ -66,7 +66,7 @@ class ComparedModels:
         has_references = any(photo.captions for photo in photos)
         with_retrieval = self.retrieval is not None and has_references
         generation = self.final.generation_config(beam_size=beam_size)
-        generation = generation._replace(with_embeddings=with_retrieval)
+        generation = generation._replace(with_embeddings=with_retrieval, may_postpone=True)
         named_photos = [(photo.id, photo) for photo in photos]
         facts = {photo.id: self._without_attributes(photo.facts) for photo in photos}
         final_captions = self.final.caption_each(named_photos, generation, facts=facts)

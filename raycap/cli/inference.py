@@ -1,8 +1,8 @@
 """Runs a model for `raycap caption`: in this process, on a pool of Ray actors, or on a server."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,35 +59,57 @@ def load_for_inference(settings: InferenceSettings, device: str, prompt: str | N
     return model
 
 
-def captioner_for(settings: CaptionSettings, inputs: CaptionInputs) -> CaptionFiles:
-    """It loads the model at its first photo, and keeps it for later calls."""
-    return ServedCaptioner(settings, inputs) if settings.server else _LoadedCaptioner(settings, inputs)
+def captioner_for(
+    settings: CaptionSettings, inputs: CaptionInputs, sample: Collection[str] = ()
+) -> CaptionFiles:
+    """It loads the model at its first photo, and keeps it for later calls.
+
+    The photos named in `sample` are captioned only once, and in this process: they are not worth Ray's start.
+    """
+    if settings.server:
+        return ServedCaptioner(settings, inputs)
+    return _LoadedCaptioner(settings, inputs, frozenset(sample))
 
 
 @dataclass(frozen=True)
 class _LoadedCaptioner:
     settings: CaptionSettings
     inputs: CaptionInputs
+    sample: frozenset[str]
+    _captions_of_the_sample: dict[str, "Caption"] = field(default_factory=dict)
 
     @cached_property
     def _model(self) -> "TrainedModel":
-        # With workers, this process needs the model only to check the constraints and to word the tags.
-        device = "cpu" if self.settings.workers else self.settings.device
+        # With workers, this process may need the model only to check the constraints and to word the tags.
+        device = "cpu" if self.settings.workers and not self.sample else self.settings.device
         model = load_for_inference(self.settings, device, self.settings.prompt)
         return model.with_names(self.inputs.names) if self.inputs.names else model
 
     def __call__(self, files: Files) -> "CaptionStream":
+        known = self._captions_of_the_sample
+        lacking = self.sample - known.keys()
+        of_the_sample = {name: file for name, file in files.items() if name in lacking}
+        for caption in self._caption(of_the_sample, on_workers=False):
+            known[caption.name] = caption._replace(encoded=None)
+        yield from (known[name] for name in files if name in known)
+
+        others = {name: file for name, file in files.items() if name not in known}
+        yield from self._caption(others, on_workers=bool(self.settings.workers))
+
+    def _caption(self, files: Files, on_workers: bool) -> "CaptionStream":
         if not files:
             return
         settings, inputs, model = self.settings, self.inputs, self._model
         generation = model.generation_config(
             inputs.constraints, settings.beam_size, settings.template, settings.max_characters
         )
-        generation = generation._replace(do_sample=settings.sample, with_confidence=settings.confidence)
+        generation = generation._replace(
+            do_sample=settings.sample, with_confidence=settings.confidence, may_postpone=True
+        )
         tags = model.word_tags(inputs.tags, settings.wording) if inputs.tags else {}
         photos = _Photos(files, tags, inputs.facts)
 
-        if settings.workers:
+        if on_workers:
             model.config.download()  # a local cluster's workers download nothing
             yield from _caption_on_ray(settings, inputs.names, photos, generation)
         elif settings.features or settings.attention:

@@ -1,6 +1,6 @@
 """A trained small captioner, perhaps with the drawing model that a turbo job trained beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from raycap.decoding.caption_constraints import UNCONSTRAINED, Constraints
-from raycap.decoding.protocol import encode_captions
+from raycap.decoding.protocol import Decoder, encode_captions
 from raycap.decoding.sampling import sample
 from raycap.decoding.search import beam_search
 from raycap.decoding.settings import SearchSettings
@@ -91,7 +91,7 @@ class LstmModel(TrainedModel):
 
     @torch.no_grad()
     def generate(
-        self, photos: Sequence[EncodedPhoto], generation: GenerationConfig
+        self, photos: Sequence[EncodedPhoto], generation: GenerationConfig, prefill: Callable[[], Decoder]
     ) -> list[Generated | None]:
         search = generation.search
         features = self.collate(photos, generation.constraints)

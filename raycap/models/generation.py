@@ -38,6 +38,8 @@ class GenerationConfig(NamedTuple):
     max_characters: int | None = None
     samples: int = 0
     """How many other captions to sample for each photo."""
+    may_postpone: bool = False
+    """Whether a caption that runs long may come after those of later photos, so that they need not wait."""
 
 
 class EncodedPhoto(NamedTuple):
@@ -55,6 +57,8 @@ class Generated(NamedTuple):
     text: str
     is_cut: bool
     """Whether the length limit ended it, and not the model."""
+    is_postponed: bool = False
+    """If so, it has no text yet."""
 
 
 class Caption(NamedTuple):

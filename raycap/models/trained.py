@@ -9,7 +9,8 @@ import re
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from pkgutil import resolve_name
@@ -56,10 +57,13 @@ from raycap.text.vocabulary import can_say
 
 PhotoFacts = Mapping[str, object]
 """One photo's facts, by column."""
+NamedPhoto = tuple[str, Photo | Record | EncodedPhoto]
 ONE_THREAD = threading.RLock()
 """A base's layers, and the tokenizer that all models on it share, have a state during a call."""
 PICTURES_AT_ONCE = 16
+"""Are decoded and encoded together."""
 ENCODED_AT_ONCE = 32
+"""Are searched together."""
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _PRETRAINED_MODEL = "raycap.vlm.model:VlmModel"
@@ -117,16 +121,18 @@ class TrainedModel(ABC):
         generation = self.generation_config(constraints, beam_size, template, max_characters)
         facts_by_name = dict(zip(names, self._fact_values(facts, len(photos), template), strict=True))
 
-        texts = []
-        captions = self.caption_each(zip(names, photos, strict=True), generation, tags_by_name, facts_by_name)
-        for photo, caption in zip(photos, captions, strict=True):
+        photo_by_name = dict(zip(names, photos, strict=True))
+        generation = generation._replace(may_postpone=True)
+        texts = {}
+        for caption in self.caption_each(photo_by_name.items(), generation, tags_by_name, facts_by_name):
+            photo = photo_by_name[caption.name]
             shown_as = photo if isinstance(photo, str | Location) else caption.name
             if caption.problem:
                 raise refusal(shown_as, caption.problem, caption.fix)
             if caption.is_cut:
                 warnings.warn(f"{shown_as}: {CUT_WARNING}.", stacklevel=2)
-            texts.append(caption.text)
-        return texts
+            texts[caption.name] = caption.text
+        return [texts[name] for name in names]
 
     @torch.no_grad()
     def confidence(
@@ -142,18 +148,27 @@ class TrainedModel(ABC):
             raise InputError(f"Got {len(photos)} photos and {len(texts)} captions; give one for each photo.")
         fact_values = self._fact_values(facts, len(photos))
 
-        confidences = []
-        for number, photo in enumerate(photos):
+        def opened(number: int) -> Image.Image:
             try:
-                picture = open_photo(photo)
+                return open_photo(photos[number])
             except UnreadableImageError as error:
-                shown_as = f"Photo {number}" if isinstance(photo, bytes) else photo
+                shown_as = f"Photo {number}" if isinstance(photos[number], bytes) else photos[number]
                 raise refusal(shown_as, str(error), UNREADABLE_FIX) from None
+
+        confidences = []
+        batch_size = min(
+            PICTURES_AT_ONCE, self.captioner.generation_batch_limit(self.config.search.max_words)
+        )
+        for start in range(0, len(photos), batch_size):
+            part = slice(start, start + batch_size)
+            pictures = list(map(opened, range(len(photos))[part]))
             with ONE_THREAD:
-                (encoded,) = self.encode([picture], with_embeddings=True)
-                (encoded,) = self.with_attributes([encoded._replace(facts=fact_values[number])])
-                (words,) = self._chosen_words([encoded], [texts[number]], UNCONSTRAINED)
-                confidences.append(self._confidence(encoded, texts[number], words))
+                pairs = zip(self.encode(pictures, with_embeddings=True), fact_values[part], strict=True)
+                batch = self.with_attributes([photo._replace(facts=values) for photo, values in pairs])
+                words = self._chosen_words(
+                    self.decoder(batch, UNCONSTRAINED), batch, texts[part], UNCONSTRAINED
+                )
+                confidences += self._confidences(batch, texts[part], words)
         return confidences
 
     @torch.no_grad()
@@ -227,20 +242,27 @@ class TrainedModel(ABC):
 
     def caption_each(
         self,
-        photos: Iterable[tuple[str, Photo | Record | EncodedPhoto]],
+        photos: Iterable[NamedPhoto],
         generation: GenerationConfig | None = None,
         tags: Tags | None = None,
         facts: Mapping[str, Values] | None = None,
     ) -> CaptionStream:
-        """An answer for each named photo, in their order and as soon as its batch is done."""
+        """An answer for each named photo as soon as its batch is done: in their order, unless postponed."""
         generation = generation or self.generation_config()
-        memory_limit = self.captioner.generation_batch_limit(generation.search.max_words)
-        remaining = iter(photos)
-        for first in remaining:
-            batch_size = ENCODED_AT_ONCE if isinstance(first[1], EncodedPhoto) else PICTURES_AT_ONCE
-            batch = [first, *islice(remaining, min(batch_size, memory_limit) - 1)]
-            captions = self._caption_batch(dict(batch), generation, tags or {}, facts or {})
-            yield from (captions[name] for name, _ in batch)
+        without_postponing = generation._replace(may_postpone=False)
+        batch_size = min(ENCODED_AT_ONCE, self.captioner.generation_batch_limit(generation.search.max_words))
+        postponed: dict[str, EncodedPhoto] = {}
+
+        for batch, is_last in _in_batches(photos, batch_size):
+            # In the last batch, nothing is left that a long caption could make way for.
+            how = without_postponing if is_last and not postponed else generation
+            captions, put_off = self._caption_batch(dict(batch), how, tags or {}, facts or {})
+            yield from (captions[name] for name, _ in batch if name not in put_off)
+
+            postponed |= put_off
+            if postponed and (is_last or len(postponed) >= batch_size):
+                yield from self.caption_each(postponed.items(), without_postponing)
+                postponed = {}
 
     def word_labels(self, labels: Collection[str], wording_file: str | None = None) -> Forms:
         """By `label_key`, the phrases that name each label: as the file says, or as the model was taught."""
@@ -294,17 +316,22 @@ class TrainedModel(ABC):
 
     @abstractmethod
     def generate(
-        self, photos: Sequence[EncodedPhoto], generation: GenerationConfig
+        self, photos: Sequence[EncodedPhoto], generation: GenerationConfig, prefill: Callable[[], Decoder]
     ) -> list[Generated | None]:
-        """None for a photo whose tags and constraints no caption meets."""
+        """None for a photo whose tags and constraints no caption meets.
+
+        `prefill` gives `self.decoder` for these photos. Their samples and confidences use the same one.
+        """
 
     def decoder(self, photos: Sequence[EncodedPhoto], constraints: Constraints) -> Decoder:
         """Ready to write these photos' captions."""
         return self.captioner.prefill(self.collate(photos, constraints))
 
-    def confidence_signals(self, photo: EncodedPhoto, caption: str) -> list[float]:
-        """Signs from 0 to 1 that a caption is right, beside the probability of its words."""
-        return []
+    def confidence_signals(
+        self, photos: Sequence[EncodedPhoto], captions: Sequence[str]
+    ) -> list[list[float]]:
+        """For each caption, signs from 0 to 1 that it is right, beside the probability of its words."""
+        return [[] for _ in photos]
 
     def with_attributes(self, photos: Sequence[EncodedPhoto]) -> list[EncodedPhoto]:
         """Their facts also get the attributes that it can read from them, where the user gave none."""
@@ -323,46 +350,56 @@ class TrainedModel(ABC):
         generation: GenerationConfig,
         tags: Tags,
         facts: Mapping[str, Values],
-    ) -> dict[str, Caption]:
+    ) -> tuple[dict[str, Caption], dict[str, EncodedPhoto]]:
+        """The answers, and the photos that are postponed."""
         captions: dict[str, Caption] = {}
-        encoded: dict[str, EncodedPhoto] = {}
-        pictures: dict[str, Image.Image] = {}
-        for name, photo in photos.items():
-            if isinstance(photo, EncodedPhoto):
-                encoded[name] = photo
-                continue
-            try:
-                pictures[name] = open_photo(photo)
-            except UnreadableImageError as error:
-                captions[name] = Caption(name, problem=str(error), fix=UNREADABLE_FIX)
+        encoded = {name: photo for name, photo in photos.items() if isinstance(photo, EncodedPhoto)}
+        unopened = [(name, photo) for name, photo in photos.items() if not isinstance(photo, EncodedPhoto)]
+        with_embeddings = generation.with_confidence or generation.with_embeddings
+
+        for start in range(0, len(unopened), PICTURES_AT_ONCE):
+            pictures: dict[str, Image.Image] = {}
+            for name, file in unopened[start : start + PICTURES_AT_ONCE]:
+                try:
+                    pictures[name] = open_photo(file)
+                except UnreadableImageError as error:
+                    captions[name] = Caption(name, problem=str(error), fix=UNREADABLE_FIX)
+            if pictures:
+                with ONE_THREAD:
+                    encoded |= zip(
+                        pictures, self.encode(list(pictures.values()), with_embeddings), strict=True
+                    )
 
         with ONE_THREAD:
-            if pictures:
-                with_embeddings = generation.with_confidence or generation.with_embeddings
-                encoded |= zip(pictures, self.encode(list(pictures.values()), with_embeddings), strict=True)
             for name, photo in encoded.items():
                 encoded[name] = photo._replace(
                     tags=tags.get(name, photo.tags), facts=facts.get(name, photo.facts)
                 )
             if encoded:
                 captions |= {caption.name: caption for caption in self._captions(encoded, generation)}
-        return captions
+        return captions, {name: photo for name, photo in encoded.items() if name not in captions}
 
     def _captions(self, photos: Mapping[str, EncodedPhoto], generation: GenerationConfig) -> list[Caption]:
         batch = self.with_attributes(list(photos.values()))
-        generated = self.generate(batch, generation)
+        prefill = cache(partial(self.decoder, batch, generation.constraints))
+        generated = self.generate(batch, generation, prefill)
+
         all_samples: Sequence[Sequence[str]] = [()] * len(batch)
         if generation.samples:
-            all_samples = self._samples(batch, generation)
+            all_samples = self._samples(prefill(), generation.samples)
         all_words: Sequence[Sequence[ScoredWord]] = [()] * len(batch)
+        confidences = [0.0] * len(batch)
         if generation.with_confidence:
             texts = [result.text if result else "" for result in generated]
-            all_words = self._chosen_words(batch, texts, generation.constraints)
+            all_words = self._chosen_words(prefill(), batch, texts, generation.constraints)
+            confidences = self._confidences(batch, texts, all_words)
 
         captions = []
-        for name, photo, result, samples, words in zip(
-            photos, batch, generated, all_samples, all_words, strict=True
+        for name, photo, result, samples, words, confidence in zip(
+            photos, batch, generated, all_samples, all_words, confidences, strict=True
         ):
+            if result and result.is_postponed:
+                continue
             if result is None:
                 if generation.template or generation.max_characters:
                     problem = "its values, names and tags leave no caption within the template and the limit"
@@ -387,8 +424,7 @@ class TrainedModel(ABC):
                 encoded=photo,
             )
             if generation.with_confidence:
-                confidence = round(self._confidence(photo, result.text, words), 3)
-                caption = caption._replace(confidence=confidence, doubtful=doubtful(words))
+                caption = caption._replace(confidence=round(confidence, 3), doubtful=doubtful(words))
             captions.append(caption)
         return captions
 
@@ -397,27 +433,35 @@ class TrainedModel(ABC):
         values = dict(zip(facts.columns, photo.facts, strict=False))
         return {column: values.get(column, "") for column in facts.attributes}
 
-    def _samples(self, photos: Sequence[EncodedPhoto], generation: GenerationConfig) -> list[list[str]]:
+    def _samples(self, decoder: Decoder, count: int) -> list[list[str]]:
         """For each photo, what else the model might say. They are the same at every call."""
-        decoder = self.decoder(photos, generation.constraints)
-        ids = fixed_samples(decoder, generation.samples, self.config.search.max_words)
+        ids = fixed_samples(decoder, count, self.config.search.max_words)
         return [list(map(self.captioner.tokenizer.text, photo_ids)) for photo_ids in ids.tolist()]
 
     def _chosen_words(
-        self, photos: Sequence[EncodedPhoto], captions: Sequence[str], constraints: Constraints
+        self,
+        decoder: Decoder,
+        photos: Sequence[EncodedPhoto],
+        captions: Sequence[str],
+        constraints: Constraints,
     ) -> list[list[ScoredWord]]:
         """Each caption's content words, but for those that the user or the tagger decided."""
-        all_words = content_words(self.decoder(photos, constraints), self.captioner.tokenizer, captions)
+        all_words = content_words(decoder, self.captioner.tokenizer, captions)
         chosen = []
         for photo, caption, words in zip(photos, captions, all_words, strict=True):
             decided = [*chain(*constraints.must, *photo.tags), *photo.facts, *self.tagged_phrases(caption)]
             chosen.append(without(words, decided))
         return chosen
 
-    def _confidence(self, photo: EncodedPhoto, caption: str, words: Sequence[ScoredWord]) -> float:
-        """The geometric mean of the signs that the model has."""
-        signals = [mean_probability(words), *self.confidence_signals(photo, caption)]
-        return float(math.prod(signals) ** (1 / len(signals)))
+    def _confidences(
+        self, photos: Sequence[EncodedPhoto], captions: Sequence[str], words: Sequence[Sequence[ScoredWord]]
+    ) -> list[float]:
+        """For each caption, the geometric mean of the signs that the model has."""
+        confidences = []
+        for its_words, others in zip(words, self.confidence_signals(photos, captions), strict=True):
+            signals = [mean_probability(its_words), *others]
+            confidences.append(math.prod(signals) ** (1 / len(signals)))
+        return confidences
 
     def _check_satisfiable(self, constraints: Constraints, max_tokens: int) -> None:
         unknown = [repr(phrases[0]) for phrases in constraints.must if not self._can_say_any(phrases)]
@@ -452,6 +496,16 @@ class TrainedModel(ABC):
             texts = {column: fact_in(cell) for column, cell in mapping.items()}
             values.append(self.config.facts_for(template).values(texts, f"Photo {number}"))
         return values
+
+
+def _in_batches(photos: Iterable[NamedPhoto], size: int) -> Iterator[tuple[list[NamedPhoto], bool]]:
+    """Each batch comes with whether it is the last."""
+    remaining = iter(photos)
+    first = next(remaining, None)
+    while first:
+        batch = [first, *islice(remaining, size - 1)]
+        first = next(remaining, None)
+        yield batch, first is None
 
 
 def _as_list(texts: str | Sequence[str]) -> Sequence[str]:

@@ -113,11 +113,10 @@ class TextEncoder:
         return lambda embeddings: F.normalize(projection(embeddings.float()), dim=-1)
 
     @torch.no_grad()
-    def match_logit(self, caption: str, image_embedding: Tensor) -> Tensor:
-        """SigLIP's logit that the caption belongs to the photo."""
-        (text,) = self.embed_captions([caption])
-        image = self.image_projection()(image_embedding.to(self.device))
-        return self.logit_scale * (text * image).sum() + self.logit_bias
+    def match_logits(self, captions: Sequence[str], image_embeddings: Tensor) -> Tensor:
+        """For each photo, SigLIP's logit that its caption belongs to it."""
+        images = self.image_projection()(image_embeddings.to(self.device))
+        return self.logit_scale * (self.embed_captions(captions) * images).sum(dim=1) + self.logit_bias
 
 
 @dataclass(frozen=True)

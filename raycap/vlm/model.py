@@ -8,7 +8,7 @@ A photo's caption is made in three steps:
    constraints guarantee the names and the facts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, zip_longest
@@ -23,6 +23,7 @@ from raycap.decoding.prior import WithPrior
 from raycap.decoding.protocol import Decoder
 from raycap.decoding.search import Noise
 from raycap.decoding.settings import SearchSettings
+from raycap.decoding.stragglers import WithoutStragglers
 from raycap.locations import Location
 from raycap.models.generation import EncodedPhoto, Generated, GenerationConfig
 from raycap.models.precision import autocast
@@ -163,9 +164,7 @@ class VlmModel(TrainedModel):
     # Step 3: search
 
     def decoder(self, photos: Sequence[EncodedPhoto], constraints: Constraints) -> Decoder:
-        return self._decoder(photos, self._tasks(photos, constraints))
-
-    def _decoder(self, photos: Sequence[EncodedPhoto], tasks: Sequence[_Task]) -> Decoder:
+        tasks = self._tasks(photos, constraints)
         decoder = self.captioner.prefill(_prompted(photos, tasks))
         embeddings = _stacked_embeddings(photos)
         if embeddings is None or not self._prior_maker:
@@ -175,10 +174,10 @@ class VlmModel(TrainedModel):
 
     @torch.no_grad()
     def generate(
-        self, photos: Sequence[EncodedPhoto], generation: GenerationConfig
+        self, photos: Sequence[EncodedPhoto], generation: GenerationConfig, prefill: Callable[[], Decoder]
     ) -> list[Generated | None]:
         tasks = self._tasks(photos, generation.constraints)
-        decoder = self._decoder(photos, tasks)
+        decoder = prefill()
         search = self._with_room_for_names_and_facts(generation.search, photos)
 
         noise = None
@@ -195,8 +194,15 @@ class VlmModel(TrainedModel):
                 for photo, task in zip(photos, tasks, strict=True)
             ]
             return fill_templates(decoder, tokenizer, search, blanks, noise)
-        constraints = [task.constraints for task in tasks]
-        return search_within_limits(decoder, tokenizer, search, constraints, [limit] * len(photos), noise)
+
+        constraints, limits = [task.constraints for task in tasks], [limit] * len(photos)
+        # A GPU's search keeps the rows of finished captions, so it cannot tell a straggler.
+        if noise or not generation.may_postpone or decoder.device.type != "cpu":
+            return search_within_limits(decoder, tokenizer, search, constraints, limits, noise)
+        impatient = WithoutStragglers(decoder)
+        found = search_within_limits(impatient, tokenizer, search, constraints, limits)
+        postponed = Generated("", is_cut=False, is_postponed=True)
+        return [postponed if photo in impatient.given_up else caption for photo, caption in enumerate(found)]
 
     def _outline(self, template: str, photo: EncodedPhoto, prediction: Prediction) -> Outline:
         wordings = [self.config.names[key][0] for key in prediction.names] or prediction.kind[:1]
@@ -214,22 +220,26 @@ class VlmModel(TrainedModel):
 
     # Confidence, and other names
 
-    def confidence_signals(self, photo: EncodedPhoto, caption: str) -> list[float]:
-        """How well SigLIP finds that the caption fits the photo, and how sure the tagger is of its names."""
-        if photo.embedding is None:
-            return []
-        logit = self._text_encoder.match_logit(caption, photo.embedding)
-        signals = [(logit / _SIGLIP_TEMPERATURE).sigmoid().item()]
+    def confidence_signals(
+        self, photos: Sequence[EncodedPhoto], captions: Sequence[str]
+    ) -> list[list[float]]:
+        """How well SigLIP finds that a caption fits its photo, and how sure the tagger is of its names."""
+        embeddings = _stacked_embeddings(photos)
+        if embeddings is None:
+            return super().confidence_signals(photos, captions)
+        logits = self._text_encoder.match_logits(captions, embeddings)
+        signals = [[fit] for fit in (logits / _SIGLIP_TEMPERATURE).sigmoid().tolist()]
 
         if self.tagger and self.config.naming:
-            named = named_in(caption, self.config.names)
-            scores = self.tagger(photo.embedding[None])[0].clamp(0, 1).tolist()
-            doubts = [
-                1 - score if key in named else score
-                for (key, name), score in zip(self.config.naming.names.items(), scores, strict=True)
-                if not name.is_ordinary
-            ]
-            signals.append(1 - max(doubts, default=0))
+            all_scores = self.tagger(embeddings).clamp(0, 1).tolist()
+            for its_signals, caption, scores in zip(signals, captions, all_scores, strict=True):
+                named = named_in(caption, self.config.names)
+                doubts = [
+                    1 - score if key in named else score
+                    for (key, name), score in zip(self.config.naming.names.items(), scores, strict=True)
+                    if not name.is_ordinary
+                ]
+                its_signals.append(1 - max(doubts, default=0))
         return signals
 
     def tagged_phrases(self, caption: str) -> list[str]:

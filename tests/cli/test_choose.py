@@ -126,8 +126,10 @@ def check(rows, *options, model="first", photos="archive"):
 
 def test_a_checked_sample_gives_the_share_and_marks_what_reaches_the_precision(answers, capsys, monkeypatch):
     monkeypatch.setattr(trained, "load_model", load_model := Mock(wraps=trained.load_model))
+    monkeypatch.setattr(trained, "open_photo", open_photo := Mock(wraps=trained.open_photo))
     rows = check(answers, "--precision=0.7")
     load_model.assert_called_once()
+    assert open_photo.call_count == len(rows)  # those of the sample are not captioned again
     assert "You found 8 of 8 captions right" in (said := capsys.readouterr().err) and "63% to 100%" in said
     checked = {answer["image"] for answer in answers}
     threshold = min(float(row["confidence"]) for row in rows if row["image_id"] in checked)
