@@ -28,54 +28,36 @@ from raycap.text.tokenizer import tokenize
 from raycap.vlm.export import export
 from raycap.vlm.gguf import export_gguf
 from raycap.vlm.model import VlmModel
-from raycap.vlm.processor import chat_text
 
 _BATCH = 16
 _PHRASES = ("tennis court", "shiba inu")
 
 
-class Pair(NamedTuple):
-    ours: VlmModel
+class Tuned(NamedTuple):
+    model: VlmModel
     theirs: Any
     processor: Any
     files: list[Path]
 
 
 @cache
-def _pair(kept: Path, photos: Path, device: torch.device) -> Pair:
+def _tuned(kept: Path, photos: Path, device: torch.device) -> Tuned:
     if not (exported := kept / "exported").exists():
         export(kept / "run", exported)
     ours, files = raycap.load(kept / "run", device=device.type), sorted(photos.glob("*.jpg"))[:_BATCH]
     theirs = AutoModelForImageTextToText.from_pretrained(exported, dtype=ours.captioner.frozen.model.dtype)
     ours.caption(files[0])  # what a process does once
-    return Pair(ours, theirs.to(device), AutoProcessor.from_pretrained(exported), files)
+    return Tuned(ours, theirs.to(device), AutoProcessor.from_pretrained(exported), files)
 
 
-def pair_of(bench: Bench) -> Pair:
+def tuned_of(bench: Bench) -> Tuned:
     assert bench.tuned
-    return _pair(bench.kept, bench.unseen, bench.device)
-
-
-def folder(bench: Bench) -> Iterator[Line]:
-    pair, captions = pair_of(bench), []
-
-    def theirs() -> list[str]:
-        images = [[Image.open(file).convert("RGB")] for file in pair.files]
-        config = pair.ours.config
-        text, beams = chat_text(config.base, config.base.prompt), config.search.beam_size
-        inputs = pair.processor(text=[text] * _BATCH, images=images, return_tensors="pt")
-        ids = pair.theirs.generate(**inputs.to(bench.device, pair.theirs.dtype), num_beams=beams)
-        return pair.processor.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-
-    works = [lambda: captions.append(pair.ours.caption(pair.files)), lambda: captions.append(theirs())]
-    times = in_turns(works, bench.options.repeats)
-    equal = sum(our_text == their_text.strip() for our_text, their_text in zip(*captions[:2], strict=True))
-    yield faster(f"{_BATCH} photos from their files", *times, f"{equal} captions are equal")
+    return _tuned(bench.kept, bench.unseen, bench.device)
 
 
 def llama_cpp(bench: Bench) -> Iterator[Line]:
     """Its command takes one photo, so its time includes the loading of the model."""
-    pair, gguf = pair_of(bench), bench.kept / "gguf"
+    tuned, gguf = tuned_of(bench), bench.kept / "gguf"
     if not gguf.exists():
         export_gguf(bench.kept / "run", gguf)
     command = [
@@ -86,21 +68,29 @@ def llama_cpp(bench: Bench) -> Iterator[Line]:
         gguf / "mmproj.gguf",
         "--jinja",
     ]
-    command += ["--temp", 0, "-t", torch.get_num_threads(), "--no-warmup", "-p", pair.ours.config.base.prompt]
+    command += [
+        "--temp",
+        0,
+        "-t",
+        torch.get_num_threads(),
+        "--no-warmup",
+        "-p",
+        tuned.model.config.base.prompt,
+    ]
 
     def theirs() -> None:
         for file in files:
             subprocess.run(list(map(str, [*command, "--image", file])), check=True, capture_output=True)
 
-    files = pair.files[:4]
-    times = in_turns([partial(pair.ours.caption, files), theirs], bench.options.repeats)
+    files = tuned.files[:4]
+    times = in_turns([partial(tuned.model.caption, files), theirs], bench.options.repeats)
     yield faster(f"{len(files)} photos, against llama.cpp's greedy captions", *times)
 
 
 def required_phrases(bench: Bench) -> Iterator[Line]:
-    pair, file = pair_of(bench), bench.scratch / "prompts.safetensors"
-    model, base = pair.ours, pair.ours.config.base
-    photos = model.encode([Image.open(photo).convert("RGB") for photo in pair.files[:8]])
+    tuned, file = tuned_of(bench), bench.scratch / "prompts.safetensors"
+    model, base = tuned.model, tuned.model.config.base
+    photos = model.encode([Image.open(photo).convert("RGB") for photo in tuned.files[:8]])
 
     blank = model.captioner.frozen.blank_input
     prompts = blank.embeddings.repeat(len(photos), 1, 1)  # (photos, tokens, width)
@@ -132,21 +122,24 @@ def required_phrases(bench: Bench) -> Iterator[Line]:
 
 def tags_and_names(bench: Bench) -> Iterator[Line]:
     """The tags are the three commonest content words of a photo's references."""
-    pair, samples, words = pair_of(bench), bench.options.samples, defaultdict(Counter)
+    tuned, samples, words = tuned_of(bench), bench.options.samples, defaultdict(Counter)
     with (bench.unseen / "captions.csv").open() as table:
         for row in csv.DictReader(table):
             words[row["image"]].update(
                 word for word in tokenize(row["caption"]) if word not in FUNCTION_WORDS
             )
-    tags = [[word for word, _ in words[file.name].most_common(3)] for file in pair.files]
+    tags = [[word for word, _ in words[file.name].most_common(3)] for file in tuned.files]
     pets = [min(breed.iterdir()) for breed in sorted((samples / "pets-10").iterdir())]
-    naming = pair.ours.with_names((samples / "breeds.txt").read_text().splitlines())
+    naming = tuned.model.with_names((samples / "breeds.txt").read_text().splitlines())
     naming.caption(pets[0])
     for work, files, caption in (
-        ("Three tags", pair.files, partial(pair.ours.caption, tags=tags)),
+        ("Three tags", tuned.files, partial(tuned.model.caption, tags=tags)),
         ("The tagger's name", pets, naming.caption),
     ):
-        works = [lambda: print(*caption(files), sep="\n", file=sys.stderr), partial(pair.ours.caption, files)]  # noqa: B023
+        works = [
+            lambda: print(*caption(files), sep="\n", file=sys.stderr),
+            partial(tuned.model.caption, files),
+        ]  # noqa: B023
         ours, plain = in_turns(works, bench.options.repeats)
         cost = f"{ratio(ours, plain)} times the cost"
         yield Line(

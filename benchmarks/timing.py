@@ -1,9 +1,10 @@
 """Clocks, memory and the lines of the result."""
 
+import os
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -29,6 +30,36 @@ def seconds(work: Callable[[], object], calls: int = 1) -> float:
         work()
     wait()
     return (time.perf_counter() - began) / calls
+
+
+class Stopwatch:
+    """Adds up CPU time, that of ended child processes too. Other work on the machine changes it little."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The same function, whose calls are counted."""
+
+        @wraps(function)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            began = _cpu_clock()
+            result = function(*args, **kwargs)
+            self.seconds += _cpu_clock() - began
+            return result
+
+        return timed
+
+
+def _cpu_clock() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    watch = Stopwatch()
+    watch.around(work)()
+    return watch.seconds
 
 
 def in_turns(works: Sequence[Callable[[], object]], repeats: int, calls: int = 1) -> list[list[float]]:

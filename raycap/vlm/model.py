@@ -268,7 +268,7 @@ class VlmModel(TrainedModel):
     @cached_property
     def _text_encoder(self) -> TextEncoder:
         assert self.config.siglip
-        return TextEncoder(self.config.siglip, self.captioner.device)
+        return TextEncoder(self.config.siglip, self.captioner.device, self.config.precision)
 
 
 def _prompted(photos: Sequence[EncodedPhoto], tasks: Sequence[_Task]) -> PromptedImages[Any]:
