@@ -124,7 +124,7 @@ def folder(bench: Bench) -> Iterator[Line]:
 
 
 def one_photo(bench: Bench) -> Iterator[Line]:
-    """Whole commands. The script is timed with raycap's 3 beams, and with the one beam of its default."""
+    """Whole commands. The script is timed with 3 beams, as raycap has, and with one."""
     script = [sys.executable, Path(__file__).with_name("plain_script.py")]
     dtype = str(_DTYPE).removeprefix("torch.")
     run = partial(subprocess.run, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})

@@ -1,4 +1,4 @@
-"""Captioning with the fine-tuned model, beside transformers and llama.cpp on the same weights, merged."""
+"""Captioning with the fine-tuned model, beside llama.cpp and transformers' constrained search."""
 
 import csv
 import json
@@ -6,10 +6,10 @@ import os
 import subprocess
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from peer_jobs import Bench
@@ -17,7 +17,6 @@ from PIL import Image
 from safetensors.torch import save_file
 from starting import RAYCAP
 from timing import Line, agree, duration, faster, in_turns, ratio, seconds
-from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import raycap
 from raycap.decoding.caption_constraints import Constraints
@@ -35,8 +34,6 @@ _PHRASES = ("tennis court", "shiba inu")
 
 class Tuned(NamedTuple):
     model: VlmModel
-    theirs: Any
-    processor: Any
     files: list[Path]
 
 
@@ -45,9 +42,8 @@ def _tuned(kept: Path, photos: Path, device: torch.device) -> Tuned:
     if not (exported := kept / "exported").exists():
         export(kept / "run", exported)
     ours, files = raycap.load(kept / "run", device=device.type), sorted(photos.glob("*.jpg"))[:_BATCH]
-    theirs = AutoModelForImageTextToText.from_pretrained(exported, dtype=ours.captioner.frozen.model.dtype)
     ours.caption(files[0])  # what a process does once
-    return Tuned(ours, theirs.to(device), AutoProcessor.from_pretrained(exported), files)
+    return Tuned(ours, files)
 
 
 def tuned_of(bench: Bench) -> Tuned:
@@ -136,15 +132,16 @@ def tags_and_names(bench: Bench) -> Iterator[Line]:
         ("Three tags", tuned.files, partial(tuned.model.caption, tags=tags)),
         ("The tagger's name", pets, naming.caption),
     ):
-        works = [
-            lambda: print(*caption(files), sep="\n", file=sys.stderr),
-            partial(tuned.model.caption, files),
-        ]  # noqa: B023
+        works = [partial(_show, caption, files), partial(tuned.model.caption, files)]
         ours, plain = in_turns(works, bench.options.repeats)
         cost = f"{ratio(ours, plain)} times the cost"
         yield Line(
             f"{work}, {len(files)} photos, against plain captions", duration(ours), duration(plain), cost
         )
+
+
+def _show(caption: Callable[[list[Path]], list[str]], files: list[Path]) -> None:
+    print(*caption(files), sep="\n", file=sys.stderr)
 
 
 def two_workers(bench: Bench) -> Iterator[Line]:

@@ -20,7 +20,6 @@ from raycap.models.precision import has_fast_bfloat16
 BENCHMARKS = {
     "tune": peer_jobs.fine_tuning,
     "start": peer_jobs.first_step,
-    "folder": peer_decoding.folder,
     "llama": peer_decoding.llama_cpp,
     "phrases": peer_decoding.required_phrases,
     "tags": peer_decoding.tags_and_names,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raycap.errors import InputError
 from raycap.locations import Location
+from raycap.models.collector import collector_paused
 from raycap.text.labels import Texts
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class Run(NamedTuple):
     """By model, as in `metrics.json`."""
 
 
+@collector_paused()
 def load(folder: str | Location, device: str = "auto") -> "TrainedModel":
     """The model of a run, or a pretrained one by its name on the hub. `auto` takes a GPU if there is one."""
     from raycap.models.trained import load_model

@@ -15,6 +15,7 @@ from raycap.data.images import open_image
 from raycap.errors import InputError
 from raycap.files import local_path, writing
 from raycap.locations import Files, Location, location
+from raycap.models.collector import collector_paused
 from raycap.text.labels import Texts
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class _Photos(NamedTuple):
         )
 
 
+@collector_paused()
 def load_for_inference(settings: InferenceSettings, device: str, prompt: str | None = None) -> "TrainedModel":
     """Also sets this process's threads and its seed."""
     import torch

@@ -32,6 +32,7 @@ from raycap.errors import InputError
 from raycap.files import writing
 from raycap.locations import Location, location
 from raycap.models.captioner import Captioner, Features
+from raycap.models.collector import collector_paused
 from raycap.models.confidence import ScoredWord, content_words, doubtful, mean_probability, without
 from raycap.models.folder import WEIGHTS, ModelConfig, holds_a_model, model_folder, read_config, write_config
 from raycap.models.generation import (
@@ -512,6 +513,7 @@ def _as_list(texts: str | Sequence[str]) -> Sequence[str]:
     return [texts] if isinstance(texts, str) else texts
 
 
+@collector_paused()
 def load_model(source: str | Location, device: str = "auto", prompt: str | None = None) -> TrainedModel:
     """From a run or its model's folder; or a pretrained model as it is, from the hub or a folder."""
     folder = location(source)

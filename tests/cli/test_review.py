@@ -222,7 +222,7 @@ def test_a_stopped_page_says_so_and_goes_on_with_its_pictures(monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(generation, "open_image", stop_at_the_last)
-        patch.setattr("raycap.models.trained.PICTURES_AT_ONCE", 8)
+        patch.setattr("raycap.models.trained.ENCODED_AT_ONCE", 8)
         main([*COMMAND, "--out=r.html"])
     assert "unfinished: 8 of 11 photos" in Path("r.html").read_text()
     main([*COMMAND, "--out=r.html"])
