@@ -33,7 +33,7 @@ from raycap.evaluation.table import as_markdown
 from raycap.methods.cross_entropy import cross_entropy
 from raycap.models.hub import whole_folder
 from raycap.models.precision import dtype_on
-from raycap.models.trained import PICTURES_AT_ONCE, chosen_device
+from raycap.models.trained import ENCODED_AT_ONCE, chosen_device
 from raycap.vlm.captioner import PromptedImages
 from raycap.vlm.export import export
 from raycap.vlm.model import VlmModel
@@ -107,8 +107,8 @@ def captioning(name: str, settings: VlmSettings, photos: list[Photo], folder: Pa
 
     def generate() -> list[str]:
         captions = []
-        for start in range(0, len(files), PICTURES_AT_ONCE):
-            images = [[Image.open(file).convert("RGB")] for file in files[start : start + PICTURES_AT_ONCE]]
+        for start in range(0, len(files), ENCODED_AT_ONCE):
+            images = [[Image.open(file).convert("RGB")] for file in files[start : start + ENCODED_AT_ONCE]]
             texts = [chat_text(base, base.prompt)] * len(images)
             inputs = processor(
                 text=texts, images=images, padding=True, return_tensors="pt", **tokenizer_options(base)

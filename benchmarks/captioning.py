@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -31,15 +32,19 @@ from raycap.cluster.slots import Slots, take_slot
 from raycap.evaluation.table import as_markdown
 from raycap.metrics.bootstrap import Tally, mean_of_ratios, paired_interval
 from raycap.metrics.captions import score_subsets
+from raycap.models.generation import open_photo
 from raycap.models.hub import whole_folder
 from raycap.models.precision import dtype_on
+from raycap.models.trained import ENCODED_AT_ONCE
+from raycap.vlm.config import VlmConfig
 from raycap.vlm.export import export
 from raycap.vlm.model import VlmModel
 from raycap.vlm.processor import chat_text
-from raycap.vlm.settings import DEFAULT_BASE
+from raycap.vlm.settings import DEFAULT_BASE, DEFAULT_PROMPT
 
 _BEAMS = 3
-_PEER_BATCH = 16
+_BATCHES = 3
+_DISTINCT_PHOTOS = 8
 _DTYPE = dtype_on("cpu", "auto")
 """The faster one on this processor."""
 
@@ -86,8 +91,9 @@ def folder(bench: Bench) -> Iterator[Line]:
 
     def generate(files: list[Path]) -> list[str]:
         texts = []
-        for start in range(0, len(files), _PEER_BATCH):
-            images = [[Image.open(file).convert("RGB")] for file in files[start : start + _PEER_BATCH]]
+        batch_size = bench.options.peer_batch
+        for start in range(0, len(files), batch_size):
+            images = [[Image.open(file).convert("RGB")] for file in files[start : start + batch_size]]
             inputs = processor(text=[prompt] * len(images), images=images, return_tensors="pt").to(_DTYPE)
             # An export's rule against loops would only slow it down here.
             ids = their_generate.around(theirs.generate)(**inputs, num_beams=_BEAMS, no_repeat_ngram_size=0)
@@ -143,7 +149,30 @@ def one_photo(bench: Bench) -> Iterator[Line]:
         yield Line(work, duration(ours), duration(theirs), f"{ratio(ours, theirs)} of its time", note)
 
 
-BENCHMARKS = {"folder": folder, "one": one_photo}
+def long_captions(bench: Bench) -> Iterator[Line]:
+    """The base as it is, from image tokens. One photo of each batch is asked for a paragraph."""
+    model = raycap.load(DEFAULT_BASE, "cpu")
+    encoded = model.encode([open_photo(file) for file in bench.files(0)[:_DISTINCT_PHOTOS]])
+    photos = []
+    for number, photo in zip(range(_BATCHES * ENCODED_AT_ONCE), cycle(encoded)):
+        batch, place = divmod(number, ENCODED_AT_ONCE)
+        prompt = "Describe the image in great detail." if place == batch else DEFAULT_PROMPT
+        photos.append((str(number), photo._replace(facts=(prompt,))))
+
+    def first_and_all(may_postpone: bool) -> tuple[float, float]:
+        captions = model.caption_each(photos, model.generation_config()._replace(may_postpone=may_postpone))
+        first = cpu_seconds(partial(next, captions))
+        return first, first + cpu_seconds(partial(list, captions))
+
+    with patch.object(VlmConfig, "prompt", lambda config, facts, prediction: facts[0]):
+        rounds = [(*first_and_all(True), *first_and_all(False)) for _ in range(bench.options.repeats)]
+    our_first, our_all, first_in_order, all_in_order = zip(*rounds, strict=True)
+    note = "Against raycap, when each batch waits for its long caption"
+    yield faster("The short captions of the first batch", our_first, first_in_order, note)
+    yield faster(f"All {len(photos)} captions, {_BATCHES} of them long", our_all, all_in_order, note)
+
+
+BENCHMARKS = {"folder": folder, "one": one_photo, "long": long_captions}
 
 
 def main() -> None:
@@ -152,6 +181,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--count", type=int, default=32, help="Photos in each round. [32]")
+    parser.add_argument("--peer-batch", type=int, default=16, help="Photos in a call of `generate`. [16]")
     parser.add_argument("--repeats", type=int, default=3, help="Rounds. [3]")
     options = parser.parse_args()
 
@@ -164,7 +194,7 @@ def main() -> None:
                 print("; ".join(filter(None, line)), flush=True)
                 lines.append(line)
     print(f"\n{_DTYPE}, PyTorch {torch.__version__}\n")
-    print(as_markdown([Line("Work", "raycap", "transformers", "Ratio (range)", "Note"), *lines]))
+    print(as_markdown([Line("Work", "raycap", "Compared with", "Ratio (range)", "Note"), *lines]))
 
 
 if __name__ == "__main__":

@@ -14,12 +14,14 @@ The model:
     prior.py                the user's captions that hold a photo's caption to their wording
     generation.py           beam search, with constraints where they are needed
     captioner.py            the base with its adapter, as the losses and the searches see it
+    lora.py                 the adapter
     network.py              the `AutoModelForImageTextToText` itself
     processor.py            its `AutoProcessor` and chat template
 
 A base runs on one of two *paths*, which give the same logits, and `loading.py` chooses. `batched.py` calls
 transformers' own `forward` and cache, on what `tower.py` has made of each photo. `shared_prefix.py` is faster
-still, since a photo's captions share their prompt.
+still, since a photo's captions share their prompt. `cpu_tower.py` and `cpu_text_model.py` have faster code
+for SmolVLM on a CPU.
 
 Nothing calls `generate`: constrained search needs each step's scores, and ranks the beams in its own way.
 """
