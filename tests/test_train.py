@@ -156,7 +156,9 @@ def test_compare_and_evaluate_give_the_runs_own_scores(photos, small, tmp_path, 
     assert {name: scores[name]["CIDEr"] for name in ("baseline", "final")} == pytest.approx(
         {name: small.scores[name]["CIDEr"] for name in ("baseline", "final")}
     )
-    assert "learnt from" not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "learnt from" not in printed
+    assert "Some may have chosen its weights" in printed
     main(["evaluate", str(small.folder / "model"), str(photos / "labelled"), f"--out={tmp_path / 'a'}"])
     assert {label: row["photos"] for label, row in read_json(tmp_path / "a/mentions/final.json").items()} == {
         "shiba inu": 6,
@@ -164,6 +166,7 @@ def test_compare_and_evaluate_give_the_runs_own_scores(photos, small, tmp_path, 
     }
     printed = capsys.readouterr().out
     assert "The model learnt from 10 of these photos" in printed
+    assert "Its run validated on 2 of these photos" in printed
     assert "12 photos, from all splits" in printed and "set aside" not in printed
     top, _, rest = (tmp_path / "a/report.html").read_text().partition("<h2>")
     assert "The model learnt from 10 of these photos" in top and "model captioned 12 photos" in top

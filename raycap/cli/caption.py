@@ -28,6 +28,7 @@ from raycap.locations import Files, location
 from raycap.models.folder import fact_columns
 from raycap.text.forms import WordForms
 from raycap.text.labels import Texts
+from raycap.text.phrases import counted
 from raycap.text.template import parse_template, template_columns
 from raycap.text.wording import read_names
 
@@ -89,7 +90,7 @@ def caption(arguments: Namespace) -> None:
     with with_sidecars(settings, generate, files, out, job) as (generate, files):
         if out:
             count = write_captions(settings, generate, files, out, job)
-            print(f"Wrote {count:,} captions to {out}")
+            print(f"Wrote {counted(count, 'caption')} to {out}")
         else:
             print_captions(settings, generate, files)
 

@@ -23,6 +23,7 @@ from raycap.runs.caption_output import caption_output
 from raycap.runs.events import Progress
 from raycap.runs.sidecars import Sidecars
 from raycap.runs.terminal import Terminal
+from raycap.text.phrases import counted
 from raycap.version import __version__
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def with_sidecars(
     with closing(sidecars):
         yield generate_and_write, to_caption
 
-    summary = f"Wrote sidecars for {sidecars.count:,} photos"
+    summary = f"Wrote sidecars for {counted(sidecars.count, 'photo')}"
     if done_earlier:
         summary += f"; {done_earlier:,} had theirs"
     print(summary, file=sys.stderr)

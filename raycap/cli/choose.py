@@ -31,6 +31,7 @@ from raycap.locations import Files, Location, location
 from raycap.models import upgrade
 from raycap.models.folder import holds_a_model, model_folder
 from raycap.runs.terminal import Terminal
+from raycap.text.phrases import counted
 
 MOST_COMPARED = 8000
 """Of a larger archive, a random sample of this size is looked at."""
@@ -81,7 +82,7 @@ def choose(arguments: Namespace) -> None:
         rows = _with_drafts(settings, drafts, rows, files, terminal)
 
     _write(settings, rows, files, out)
-    print(f"Wrote {len(rows):,} photos to {out}")
+    print(f"Wrote {counted(len(rows), 'photo')} to {out}")
 
 
 def _drafting(settings: ChooseSettings, photos: int) -> tuple[CaptionFiles | None, Records]:

@@ -29,6 +29,7 @@ from raycap.models.folder import fact_columns, model_folder
 from raycap.models.upgrade import read_split
 from raycap.runs.folder import RunFolder, check_unused
 from raycap.settings import Settings
+from raycap.text.phrases import counted
 
 _RECORD = "evaluation.json"
 """Says what was evaluated, and marks a folder that another evaluation may write into."""
@@ -74,7 +75,7 @@ def evaluate(arguments: Namespace) -> None:
     out = _out_folder(settings)
     warnings = _training_overlap_warnings(settings.model, photos) + skipped_lines(table.skipped)
     source = "all splits" if split == "all" else split
-    print(*table.lines(), f"{len(photos):,} photos, from {source}", sep="\n", flush=True)
+    print(*table.lines(), f"{counted(len(photos), 'photo')}, from {source}", sep="\n", flush=True)
 
     from raycap.cli.evaluate_captions import ComparedModels
     from raycap.cli.evaluate_report import Evaluation
@@ -122,11 +123,18 @@ def _default_split(photos: Records) -> str:
 
 
 def _training_overlap_warnings(model: str, photos: Records) -> list[str]:
-    models_split = read_split(model_folder(location(model)))
-    trained_on = models_split.among(photos).trained_on
-    if not trained_on:
-        return []
-    return [f"The model learnt from {len(trained_on):,} of these photos, so the scores may flatter it."]
+    known = read_split(model_folder(location(model))).among(photos)
+    warnings = []
+    if known.trained_on:
+        warnings.append(
+            f"The model learnt from {len(known.trained_on):,} of these photos, so the scores may flatter it."
+        )
+    if known.set_aside:
+        warnings.append(
+            f"Its run validated on {len(known.set_aside):,} of these photos. "
+            "Some may have chosen its weights, so the scores may flatter it."
+        )
+    return warnings
 
 
 def _out_folder(settings: EvaluateSettings) -> Location:

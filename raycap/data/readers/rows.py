@@ -38,6 +38,7 @@ from raycap.data.record import SplitName
 from raycap.data.settings import AUTO, DataSettings
 from raycap.errors import InputError
 from raycap.text.facts import as_fact
+from raycap.text.phrases import counted
 
 _REVIEW_PAGE_COLUMNS = ["image", "caption", "key"]
 """The first columns of the corrections that the review page exports."""
@@ -135,7 +136,7 @@ def _describe_table(
         *row_notes,
         *_note_on_unlabelled_rows(table, columns, descriptions),
     ]
-    summary = f"{len(descriptions):,} rows; {_summary(table, columns)}"
+    summary = f"{counted(len(descriptions), 'row')}; {_summary(table, columns)}"
     return Reading(descriptions, summary, notes, likely_attributes(table, columns))
 
 
