@@ -57,6 +57,7 @@ def watch(tmp_path, monkeypatch):
     images = tiny.stored_photos(STORED)
     for name, image in zip(CAPTIONS, images, strict=True):
         Path("photos", name).write_bytes(image)
+    monkeypatch.setattr("raycap.models.trained.ENCODED_AT_ONCE", 16)  # so that the photos fill two batches
     watch = Watch(generation.open_image)
     monkeypatch.setattr(generation, "open_image", watch)
     return watch

@@ -20,7 +20,7 @@ def base_that_ends_early(folder):
     model = load_captioner(base, tiny.CPU, "float32")
     assert isinstance(model, SharedPrefixCaptioner)
     is_end = torch.nn.functional.one_hot(torch.tensor(model.tokenizer.hub_end_id), model.lm_head.out_features)
-    model.lm_head.register_forward_hook(lambda module, inputs, logits: logits + 5 * is_end)
+    model.lm_head.bias = torch.nn.Parameter(5.0 * is_end)
     image_tokens = torch.randn(3, 4, model.embed_tokens.embedding_dim)
     return model, PromptedImages(image_tokens.unbind(), [base.prompt] * 3)
 
