@@ -30,7 +30,7 @@ from tests.jobs.harness import (
     trainers_below,
 )
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 HOME = "s3://raycap/home"
 ON_EACH_NODE = """import ray
 ray.init()

@@ -188,6 +188,6 @@ def test_the_workers_of_a_node_share_its_memory(monkeypatch):
     monkeypatch.setattr(trainer, "take_slot", lambda slots: None)
     slots, shares = Slots(count=8, cpus=1, gpus=0, threads=1), []
     trainer._run_worker(
-        lambda worker: shares.append(device_bytes(worker.device)), Plan(slots, 1, slots), None
+        lambda worker: shares.append(device_bytes(worker.device)), {}, Plan(slots, 1, slots), None
     )
     assert shares == [device_bytes(tiny.CPU, workers=4)] and shares[0] < machine_bytes() / 4

@@ -146,6 +146,5 @@ def test_confidence_weighs_the_words_siglip_and_the_tagger(run):
     for score in (0.1, 0.9):
         model.tagger.forward = lambda embeddings, score=score: torch.tensor([[score]])
         expected = (0.3 * (logit / 4).sigmoid().item() * score) ** (1 / 3)
-        assert model._confidence(seen, text, [ScoredWord("zebra", math.log(0.3))]) == pytest.approx(
-            expected, abs=1e-3
-        )
+        (confidence,) = model._confidences([seen], [text], [[ScoredWord("zebra", math.log(0.3))]])
+        assert confidence == pytest.approx(expected, abs=1e-3)
