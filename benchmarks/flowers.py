@@ -2,6 +2,7 @@
 
     python benchmarks/flowers.py folds CAPTIONED OUT     # OUT/fold-1 to fold-3, each with other scored photos
     python benchmarks/flowers.py score RUN...
+    python benchmarks/flowers.py draw RUN OUT.png        # three drawings for each of six colours
 
 A caption names the colour if its first colour word is one of its reference's.
 """
@@ -12,6 +13,9 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+from PIL import Image, ImageDraw
+
+import raycap
 from raycap.data.readers.discovery import read_data
 from raycap.data.results import read_results
 from raycap.data.settings import DataSettings
@@ -24,6 +28,10 @@ COLOURS = {
 }
 FOLDS = 3
 SCORED_IN_A_FOLD = 150
+DRAWN_COLOURS = ("red", "orange", "yellow", "white", "pink", "purple")
+DRAWINGS_OF_A_COLOUR = 3
+DRAWING_SIDE = 96
+HEADING_HEIGHT = 20
 
 
 def colour_words(caption: str) -> list[str]:
@@ -75,9 +83,25 @@ def print_scores(runs: list[Path]) -> None:
             print(f"{model:9} {name:24} {fmean(values):.3f}   ({each})")
 
 
+def draw_colours(run: Path, out: Path) -> None:
+    model = raycap.load(run)
+    size = (len(DRAWN_COLOURS) * DRAWING_SIDE, HEADING_HEIGHT + DRAWINGS_OF_A_COLOUR * DRAWING_SIDE)
+    sheet = Image.new("RGB", size, "white")
+    for column, colour in enumerate(DRAWN_COLOURS):
+        left = column * DRAWING_SIDE
+        ImageDraw.Draw(sheet).text((left + 4, 2), colour, "black", font_size=14)
+        for row in range(DRAWINGS_OF_A_COLOUR):
+            drawing = model.draw(f"this flower has petals that are {colour}", seed=row)
+            enlarged = drawing.resize((DRAWING_SIDE, DRAWING_SIDE))
+            sheet.paste(enlarged, (left, HEADING_HEIGHT + row * DRAWING_SIDE))
+    sheet.save(out)
+
+
 if __name__ == "__main__":
     command, *paths = sys.argv[1:]
     if command == "folds":
         write_folds(*map(Path, paths))
+    elif command == "draw":
+        draw_colours(*map(Path, paths))
     else:
         print_scores(list(map(Path, paths)))
