@@ -21,6 +21,7 @@ from raycap.runs.folder import LOOK_UP, RunFolder
 from raycap.runs.terminal import Terminal
 from raycap.tagging.retrieval import RetrievalBaseline
 from raycap.text.facts import Values
+from raycap.text.phrases import counted
 
 FINAL = "final"
 """The name of the evaluated model among its controls."""
@@ -135,6 +136,5 @@ def _texts_by_photo(captions: Sequence[Caption]) -> dict[str, str]:
 def _cut_warnings(names: Sequence[str]) -> list[str]:
     if not names:
         return []
-    return [
-        f"{len(names):,} captions reached the model's length limit, and may break off: {some_names(names)}"
-    ]
+    captions = counted(len(names), "caption")
+    return [f"{captions} reached the model's length limit, and may break off: {some_names(names)}"]

@@ -28,6 +28,7 @@ from raycap.locations import Location, location, stamps
 from raycap.models.folder import model_folder
 from raycap.runs.journal import Journal, blamed_on, open_journal
 from raycap.runs.terminal import Terminal
+from raycap.text.phrases import counted, counted_subject
 
 _NOT_WITH_FILL = ("facts", "tags", "sidecars", "confidence", "checked", "precision")
 
@@ -92,7 +93,8 @@ def _report_on_table(draft: Draft, say: Say) -> None:
         say(f"raycap: {table.path}: {note}.")
     without_photo = [item.photo or item.row.place for item in draft.open_items if not item.file]
     if without_photo:
-        say(f"raycap: {len(without_photo):,} rows have no photo that is here: {some_names(without_photo)}.")
+        rows_have = counted_subject(len(without_photo), "row", "has", "have")
+        say(f"raycap: {rows_have} no photo that is here: {some_names(without_photo)}.")
 
 
 def _by_task(items: Sequence[Item], job: str) -> dict[str, list[Item]]:
@@ -165,9 +167,9 @@ def _write(
         say(f"raycap: not filled, {some_names(places)}: {obstacle}, and run the command again.")
     column = f"the new column {catalogue.new_name}" if catalogue.new_name else settings.fill
     kept = len(catalogue.items) - len(draft.open_items)
-    summary = f"Filled {len(filled):,} cells of {column} in {target.path}, and kept {kept:,}"
+    summary = f"Filled {counted(len(filled), 'cell')} of {column} in {target.path}, and kept {kept:,}"
     if still_empty := len(draft.open_items) - len(filled):
-        summary += f"; {still_empty:,} stay empty"
+        summary += f"; {still_empty:,} {'stays' if still_empty == 1 else 'stay'} empty"
     return summary, not places_by_obstacle
 
 

@@ -21,6 +21,7 @@ from raycap.data.settings import SCENES
 from raycap.data.split import NO_SPLIT, Split, SplitRule, split_photos
 from raycap.errors import InputError
 from raycap.locations import location
+from raycap.text.phrases import counted_subject
 
 _MOVED = "it has a correction, but has moved or changed"
 
@@ -183,11 +184,31 @@ def _notes(copies_of_each_photo: list[list[Record]], merged: list[Record], split
         if before_split.split == "val" and photo.split == "train":
             learnt_earlier.append(photo.id)
     cases = [
-        (repeated, "are given more than once, and count once"),
-        (in_train_and_held_out, "are given for training and held out too, so they are held out"),
-        (corrected, "have a corrected caption in place of their earlier ones"),
-        (withdrawn, "have had their captions withdrawn"),
-        (relabelled, "have the name that you gave them last, or none, in place of any earlier label"),
-        (learnt_earlier, "are no validation photos, since an earlier run learnt from them"),
+        (repeated, "is given more than once, and counts once", "are given more than once, and count once"),
+        (
+            in_train_and_held_out,
+            "is given for training and held out too, so it is held out",
+            "are given for training and held out too, so they are held out",
+        ),
+        (
+            corrected,
+            "has a corrected caption in place of its earlier ones",
+            "have a corrected caption in place of their earlier ones",
+        ),
+        (withdrawn, "has had its captions withdrawn", "have had their captions withdrawn"),
+        (
+            relabelled,
+            "has the name that you gave it last, or none, in place of any earlier label",
+            "have the name that you gave them last, or none, in place of any earlier label",
+        ),
+        (
+            learnt_earlier,
+            "is no validation photo, since an earlier run learnt from it",
+            "are no validation photos, since an earlier run learnt from them",
+        ),
     ]
-    return [f"{len(ids):,} photos {finding}: {some_names(ids)}" for ids, finding in cases if ids]
+    return [
+        f"{counted_subject(len(ids), 'photo', singular, plural)}: {some_names(ids)}"
+        for ids, singular, plural in cases
+        if ids
+    ]

@@ -102,6 +102,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
+def counted_subject(count: int, noun: str, singular: str, plural: str) -> str:
+    """Return a count with the predicate that agrees with it: "1 row has a gap", "2 rows have a gap"."""
+    return f"{counted(count, noun)} {singular if count == 1 else plural}"
+
+
 def count_sentences(text: str) -> int:
     """Count the sentences, including an unfinished last one. An abbreviation or an initial ends none."""
     sentences = 1

@@ -31,6 +31,7 @@ from raycap.data.settings import AUTO, DataSettings
 from raycap.errors import InputError
 from raycap.files import read_lines
 from raycap.locations import Location, is_out_of_reach, location
+from raycap.text.phrases import counted
 
 _CORRECTION_WORDS = {"correction", "corrections", "corrected"}
 _COLUMN_SETTINGS = ("photo_column", "caption_column", "label_column", "split_column")
@@ -219,9 +220,11 @@ def _add_saved_table(found: Findings, name: str, table: Table, names: PhotoNames
 
     captions = sum(bool(row.caption) for row in rows)
     named = sum(bool(row.labels) or row.has_no_name for row in rows)
-    note = f"{name}: saved from a review page, with {captions:,} captions and {named:,} names"
+    note = (
+        f"{name}: saved from a review page, with {counted(captions, 'caption')} and {counted(named, 'name')}"
+    )
     if values := sum(bool(value) for row in rows for value in row.facts):
-        note += f", and {values:,} values of {', '.join(found.facts)}"
+        note += f", and {counted(values, 'value')} of {', '.join(found.facts)}"
     found.notes.append(note)
 
 

@@ -22,6 +22,7 @@ from raycap.data.record import DataSet, Record, some_names
 from raycap.data.settings import NONE, DataSettings
 from raycap.errors import InputError
 from raycap.locations import Location
+from raycap.text.phrases import counted_subject
 
 FORMAT = "Own photos"
 _Keywords = Mapping[str, Sequence[str]]
@@ -135,7 +136,8 @@ def _add_keywords(found: Findings, keywords: _Keywords, has_folder_labels: bool)
         return
     for name, labels in keywords.items():
         found.annotations[name].labels.update(labels)
-    found.notes.append(f"{len(keywords):,} photos have keywords; --label-column none leaves those out")
+    photos_have = counted_subject(len(keywords), "photo", "has", "have")
+    found.notes.append(f"{photos_have} keywords; --label-column none leaves those out")
 
 
 def _check_understood(found: Findings, has_folder_labels: bool) -> None:
