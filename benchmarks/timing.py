@@ -70,6 +70,8 @@ def in_turns(works: Sequence[Callable[[], object]], repeats: int, calls: int = 1
 
 def duration(times: Sequence[float]) -> str:
     middle = median(times)
+    if middle >= 100:
+        return f"{middle:,.0f} s"
     return f"{middle:.3g} s" if middle >= 1 else f"{1000 * middle:.3g} ms"
 
 
