@@ -98,7 +98,10 @@ def mlflow_server(run: Path) -> Iterator[Callable[[list[Path]], float]]:
             f"--model-uri={folder}",
             f"--port={port}",
         ]
-        server = psutil.Popen([sys.executable, "-m", *serve], env=_ENVIRONMENT, stdout=subprocess.DEVNULL)
+        # MLflow looks for uvicorn on the PATH, which lacks it if this environment is not activated.
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        environment = _ENVIRONMENT | {"PATH": path}
+        server = psutil.Popen([sys.executable, "-m", *serve], env=environment, stdout=subprocess.DEVNULL)
         try:
             while not _answers(port):
                 if server.poll() is not None:
@@ -123,7 +126,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--only", nargs="+", choices=choices, default=choices)
-    parser.add_argument("--sizes", nargs=2, type=int, default=[2, 24], help="Numbers of photos. [2 24]")
+    parser.add_argument("--sizes", nargs=2, type=int, default=[2, 16], help="Numbers of photos. [2 16]")
     parser.add_argument("--repeats", type=int, default=3, help="Rounds. [3]")
     options = parser.parse_args()
     run, (small, large) = options.run.resolve(), options.sizes
