@@ -23,9 +23,10 @@ KEY = "sk-secret-0123456789"
 
 
 def write_card(path, colour, number):
-    """Its stripe keeps it from being a near copy of the others."""
+    """Its stripe keeps it from being a near copy of the others, and is thin, so that the colour is clear."""
     card = Image.new("RGB", (64, 64), COLOURS[colour])
-    card.paste("white", (0, 0, 64, 4 + 9 * number) if number % 2 else (0, 0, 4 + 9 * number, 64))
+    stripe = 4 + 4 * number
+    card.paste("white", (0, 0, 64, stripe) if number % 2 else (0, 0, stripe, 64))
     path.parent.mkdir(exist_ok=True)
     card.save(path)
 
