@@ -5,7 +5,7 @@ import random
 import shutil
 import sys
 from collections import defaultdict
-from itertools import product
+from itertools import cycle, product, zip_longest
 from pathlib import Path
 
 _GERMAN = {
@@ -23,6 +23,8 @@ _PLACES = {
     "train": ["Berlin", "Hamburg", "München", "Köln", "Leipzig", "Bremen", "Bad Ems", "Wien", "Basel"],
     "val": ["Lübeck", "Görlitz", "Frankfurt am Main", "Zürich", "Graz", "Passau", "St. Gallen", "Malmö"],
 }
+_FIRST_NAMES = ["Anton", "Bruno", "Conrad", "Dennis", "Edgar", "Felix", "Gustav", "Henrik"]
+_LAST_NAMES = ["Albers", "Brandt", "Claasen", "Dorn", "Eckert"]
 
 
 def write(folder, rows):
@@ -46,7 +48,7 @@ def flickr8k(source, out):
     parts = {
         "flickr-100": {"": train[:100]},
         "flickr-dev-300": {"": dev[:300]},
-        "flickr-100-halves": {"train": train[:100], "val": dev[:60], "test": dev[500:700]},
+        "flickr-50": {"": train[100:150]},
         "flickr-1000-halves": {"train": train[:100] + train[5100:], "val": dev[:500], "test": dev[500:]},
     }
     for part, splits in parts.items():
@@ -73,33 +75,42 @@ def aerial(source, out):
             else:
                 rows.append((source / image, split, label if label in labelled else "", ""))
     rows = list(dict.fromkeys(rows))
-    write(out / "aerial", rows)
     write(out / "aerial-train", [row for row in rows if row[1] == "train" and any(row[2:])])
     write(out / "aerial-val", [row for row in rows if row[1] != "train"])
-    write(out / "aerial-named", [row for row in rows if row[1] != "train" and row[2]])
 
 
 def aerial_few(source, out):
-    """Three draws of one and of two captioned tiles in each class. The other training tiles are bare."""
+    """Three draws of one captioned tile in each class, and three of any 21 tiles.
+
+    The former have the other tiles as unlabelled photos, and all have the validation tiles.
+    `aerial-bare` has the training tiles to choose from, and `aerial-scored` the validation tiles alone.
+    """
     with (source / "captions.csv").open() as file:
-        rows, tiles = list(csv.reader(file))[1:], defaultdict(dict)
-    for image, _, label, _ in (row for row in rows if row[1] == "train"):
-        tiles[label][image] = None
-    for each, seed in product((1, 2), range(3)):
-        chance = random.Random(seed)
-        drawn = {image for of_class in tiles.values() for image in chance.sample(list(of_class), each)}
-        kept = [
+        rows = list(csv.reader(file))[1:]
+    tiles = defaultdict(dict)
+    for image, split, label, _ in rows:
+        if split == "train":
+            tiles[label][image] = None
+    all_tiles = [image for of_class in tiles.values() for image in of_class]
+
+    def with_captions_of(drawn):
+        return [
             (source / image, split, "", text)
             for image, split, _, text in rows
             if split != "train" or image in drawn
         ]
-        bare = [
-            (source / image, "train", "", "")
-            for of_class in tiles.values()
-            for image in of_class
-            if image not in drawn
-        ]
-        write(out / f"aerial-{each}-{seed}", kept + bare * (each == 1))
+
+    for seed in range(3):
+        chance = random.Random(seed)
+        drawn = {image for of_class in tiles.values() for image in chance.sample(list(of_class), 1)}
+        bare = [(source / image, "train", "", "") for image in all_tiles if image not in drawn]
+        write(out / f"aerial-1-{seed}", with_captions_of(drawn) + bare)
+        write(out / f"aerial-random-{seed}", with_captions_of(random.Random(seed).sample(all_tiles, 21)))
+
+    write(out / "aerial-scored", with_captions_of(()))
+    (out / "aerial-bare").mkdir()
+    for image in all_tiles:
+        shutil.copy(source / image, out / "aerial-bare")
 
 
 def pets(source, out):
@@ -110,6 +121,14 @@ def pets(source, out):
         for photo in sorted(breed.iterdir())[:10]:
             shutil.copyfile(photo, folder / photo.name)
     (out / "breeds.txt").write_text("".join(f"{breed.name.replace('_', ' ')}\n" for breed in breeds))
+
+
+def flowers(source, out):
+    """The first 90 training photos with their captions, and the validation photos."""
+    with (source / "captions.csv").open() as file:
+        rows = [(source / row["image"], row["split"], "", row["caption"]) for row in csv.DictReader(file)]
+    write(out / "flowers-90", [row for row in rows if row[1] == "train"][:90])
+    write(out / "flowers-val", [row for row in rows if row[1] == "val"])
 
 
 def groceries(source, out):
@@ -134,6 +153,8 @@ def shoes(source, out):
     validation = [row for row in rows if row["split"] == "val"]
     catalogue(source, out / "catalogue", training[:150])
     catalogue(source, out / "catalogue-val", validation)
+    catalogue(source, out / "catalogue-40", validation[::3][:40])
+    towns(out)
     write(
         out / "shoes-val", [(source / row["image"], "val", row["type"], row["title"]) for row in validation]
     )
@@ -150,6 +171,44 @@ def catalogue(source, folder, rows):
         for row in rows:
             photo = Path(shutil.copy(source / row["image"], folder)).name
             table.writerow([photo, row["type"], row["colour"], row["gender"], alt_texts.get(photo, "")])
+
+
+def towns(out):
+    """16 alt texts that end with a town from their row, and 20 other shoes of which only 4 have a town."""
+    with (out / "catalogue" / "products.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    described = [row for row in rows if row["alt_text"]][:16]
+    others = [row for row in rows if not row["alt_text"]][:20]
+
+    training = [
+        [row["image"], town, f"{row['alt_text']} Sold in {town}."]
+        for row, town in zip(described, cycle(_PLACES["train"]))
+    ]
+    validation = [[row["image"], town, ""] for row, town in zip_longest(others, _PLACES["val"][:4])]
+    for split, cells in (("train", training), ("val", validation)):
+        (folder := out / f"towns-{split}").mkdir()
+        with (folder / "objects.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([["image", "town", "caption"], *cells])
+        for photo, *_ in cells:
+            shutil.copy(out / "catalogue" / photo, folder)
+
+
+def people(out):
+    """40 Flickr8k captions in which "A man" is a made-up person in a year, and 40 other photos of men."""
+    with (out / "flickr-1000-halves" / "captions.csv").open(encoding="utf-8") as file:
+        captions = {
+            out / "flickr-1000-halves" / row["image"]: row["caption"].removeprefix("A man").rstrip(" .")
+            for row in csv.DictReader(file)
+            if row["caption"].startswith("A man ")
+        }
+    photos = list(captions)
+    persons = [f"{first} {last}" for first, last in product(_FIRST_NAMES, _LAST_NAMES)]
+    rows = [
+        (photo, "", "", f"{person}{captions[photo]}, {year}.")
+        for photo, person, year in zip(photos[:40], persons, range(1950, 1990), strict=True)
+    ]
+    write(out / "people-train", rows)
+    write(out / "people-val", [(photo, "", "", "") for photo in photos[40:80]])
 
 
 def flickr8k_in_german(data, out):
@@ -190,9 +249,11 @@ def german(source, out):
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     flickr8k(data / "flickr8k", out)
+    people(out)
     aerial(data / "aerial", out)
     aerial_few(data / "aerial", out)
     pets(data / "pets", out)
+    flowers(data / "flowers" / "captioned", out)
     groceries(data / "groceries", out)
     shoes(data / "shoes", out)
     flickr8k_in_german(data, out)

@@ -1,0 +1,155 @@
+"""The figures of docs/results.md that `raycap evaluate` does not give. Each command has its own --help.
+
+CAPTIONS is a .jsonl file from `raycap caption --out`, and DATA has the photos' true captions.
+"""
+
+import argparse
+import csv
+import inspect
+import random
+import re
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+
+from flowers import colour_words, names_the_colour
+
+import raycap
+from raycap.data.readers.discovery import read_data
+from raycap.data.results import written_rows
+from raycap.data.settings import DataSettings
+from raycap.metrics.precision import Check, least_confidence
+from raycap.text.phrases import holds
+from raycap.text.tokenizer import tokenize
+
+PRECISION = 0.7
+SIMULATED_CHECKS = 200
+PHOTOS_IN_A_CHECK = 100
+TITLE = re.compile(r"(\S+ )*(Men|Women|Unisex)('s)?( [^a-z\s]\S*)+")
+"""A gender and then only words with a capital, perhaps after a brand."""
+
+
+def true_captions(data: Path) -> dict[str, tuple[str, ...]]:
+    """By the photo's file name."""
+    return {Path(photo.id).name: photo.captions for photo in read_data(str(data), DataSettings()).records}
+
+
+def answer(chosen: Path, data: Path, out: Path) -> None:
+    """Fill in a table from `raycap choose` with the true captions, as a user would with their own."""
+    captions = true_captions(data)
+    with chosen.open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    with out.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "caption"])
+        for row in rows:
+            table.writerows([row["image"], caption] for caption in captions[Path(row["image"]).name])
+
+
+def copies(captions: Path, data: Path) -> None:
+    """Count the captions that repeat one of the training data's."""
+    known = {tuple(tokenize(text)) for texts in true_captions(data).values() for text in texts}
+    rows = written_rows(captions).values()
+    print(f"{sum(tuple(tokenize(row['caption'])) in known for row in rows)} of {len(rows)} are copies")
+
+
+def names(captions: Path, listed: Path) -> None:
+    """Count the captions with a listed name, and those whose only name is their photo's folder."""
+    taught = listed.read_text().splitlines()
+    rows = written_rows(captions)
+    named = right = wrong = 0
+    for photo, row in rows.items():
+        own = Path(photo).parent.name.replace("_", " ")
+        found = {name for name in taught if holds(row["caption"], (name, f"{name}s", f"{name}es"))}
+        named += bool(found)
+        right += found == {own}
+        wrong += bool(found - {own})
+    print(f"Of {len(rows)} captions, {named} have a name: {right} only their own, and {wrong} a wrong one")
+
+
+def facts(captions: Path, table: Path) -> None:
+    """Count the captions that state all the filled cells of their row."""
+    rows = written_rows(captions)
+    with table.open(encoding="utf-8") as file:
+        cells = {row.pop("image"): list(filter(None, row.values())) for row in csv.DictReader(file)}
+    stated = [
+        all(cell in rows[photo]["caption"] for cell in of_photo)
+        for photo, of_photo in cells.items()
+        if of_photo
+    ]
+    print(f"{sum(stated)} of the {len(stated)} photos with facts have them all in their caption")
+
+
+def titles(captions: Path, catalogue: Path) -> None:
+    """Score shoes' titles by their form, and against the shop's columns."""
+    rows = written_rows(captions)
+    with catalogue.open() as file:
+        shoes = {row["image"]: row for row in csv.DictReader(file)}
+
+    def states(photo: str, column: str) -> bool:
+        return holds(rows[photo]["caption"], (shoes[photo][column], f"{shoes[photo][column]}'s"))
+
+    in_form = sum(bool(TITLE.fullmatch(row["caption"])) for row in rows.values())
+    print(f"{in_form} of {len(rows)} have a title's form")
+    print(f"{fmean(states(photo, 'colour') for photo in rows):.0%} have the catalogue's colour")
+    _compare_with_most_trusted(
+        rows,
+        lambda photos: fmean(
+            all(states(photo, column) for column in ("type", "colour", "gender")) for photo in photos
+        ),
+    )
+
+
+def cider(captions: Path, data: Path) -> None:
+    """Give the CIDEr of all captions, and of the most trusted third."""
+    rows, references = written_rows(captions), true_captions(data)
+
+    def score(photos: list[str]) -> float:
+        texts = {photo: rows[photo]["caption"] for photo in photos}
+        return raycap.score(texts, {photo: references[photo] for photo in photos})["CIDEr"]
+
+    _compare_with_most_trusted(rows, score)
+
+
+def colours(captions: Path, data: Path) -> None:
+    """Score flowers' captions by their first colour, and simulate checks for `--precision`."""
+    rows, references = written_rows(captions), true_captions(data)
+    checks = {
+        photo: Check(row["confidence"], names_the_colour(row["caption"], references[photo]))
+        for photo, row in rows.items()
+        if any(map(colour_words, references[photo]))
+    }
+    _compare_with_most_trusted(
+        {photo: rows[photo] for photo in checks},
+        lambda photos: fmean(checks[photo].is_right for photo in photos),
+    )
+
+    everything, chance = list(checks.values()), random.Random(0)
+    accepted_shares, fell_short = [], 0
+    for _ in range(SIMULATED_CHECKS):
+        threshold = least_confidence(chance.choices(everything, k=PHOTOS_IN_A_CHECK), PRECISION)
+        accepted = [check for check in everything if threshold is not None and check.confidence >= threshold]
+        accepted_shares.append(len(accepted) / len(everything))
+        fell_short += bool(accepted) and fmean(check.is_right for check in accepted) < PRECISION
+    print(f"Of {SIMULATED_CHECKS} checks, {fell_short} fell short of a precision of {PRECISION}")
+    print(
+        f"They accepted {fmean(accepted_shares):.0%} on average, and {accepted_shares.count(0)} of them none"
+    )
+
+
+def _compare_with_most_trusted(rows: dict[str, dict], score: Callable[[list[str]], float]) -> None:
+    ranked = sorted(rows, key=lambda photo: -rows[photo]["confidence"])
+    third = ranked[: len(ranked) // 3]
+    print(f"All {len(ranked)}: {score(ranked):.3f}. The most trusted third: {score(third):.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    for command in (answer, copies, names, facts, titles, cider, colours):
+        subparser = commands.add_parser(command.__name__, help=command.__doc__)
+        subparser.set_defaults(command=command)
+        for argument in inspect.signature(command).parameters:
+            subparser.add_argument(argument, type=Path, metavar=argument.upper())
+    arguments = vars(parser.parse_args())
+    arguments.pop("command")(**arguments)
