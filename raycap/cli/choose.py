@@ -31,7 +31,7 @@ from raycap.locations import Files, Location, location
 from raycap.models import upgrade
 from raycap.models.folder import holds_a_model, model_folder
 from raycap.runs.terminal import Terminal
-from raycap.text.phrases import counted
+from raycap.text.phrases import counted, counted_subject
 
 MOST_COMPARED = 8000
 """Of a larger archive, a random sample of this size is looked at."""
@@ -174,7 +174,8 @@ def _covering_rows(
             "similar": [photos[index].id for index in chosen.similar],
         }
     if len(rows) < settings.count:
-        terminal.say(f"Only {len(rows):,} photos differ from each other and from those with a caption")
+        photos_differ = counted_subject(len(rows), "photo", "differs", "differ from each other and")
+        terminal.say(f"Only {photos_differ} from those with a caption")
     return rows
 
 

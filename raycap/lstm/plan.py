@@ -15,7 +15,7 @@ from raycap.methods.labels import LabelSet, label_forms, labels_to_teach, writte
 from raycap.methods.plan import TrainPlan, steps_of
 from raycap.methods.sizes import SECONDS_FOR_AN_EMBEDDING, Sizes, loop_seconds
 from raycap.methods.start import following_start
-from raycap.text.phrases import counted
+from raycap.text.phrases import counted, counted_subject
 
 # Seconds for one photo with the default networks.
 _XE_SECONDS = 0.0012
@@ -87,12 +87,12 @@ class LstmPlan(TrainPlan):
     def stage_lines(self) -> list[str]:
         settings, labels = self.settings, self.labels
         steps = f"{steps_of(settings.xe)}, then {settings.scst.steps:,} self-critical ones"
-        lines = [f"Captioned:  {len(self.captioned):,} photos teach the style, in {steps}"]
+        photos_teach = counted_subject(len(self.captioned), "photo", "teaches", "teach")
+        lines = [f"Captioned:  {photos_teach} the style, in {steps}"]
         if labels.taught:
             names = counted(len(labels.taught), "new name" if labels.rare else "familiar name")
-            lines.append(
-                f"Labelled:   {len(self.labelled):,} photos teach {names}, in {steps_of(settings.ps3)}"
-            )
+            photos_teach = counted_subject(len(self.labelled), "photo", "teaches", "teach")
+            lines.append(f"Labelled:   {photos_teach} {names}, in {steps_of(settings.ps3)}")
             lines += self.wording_lines(self.labelled)
         return lines
 

@@ -18,6 +18,7 @@ from raycap.locations import Location, location
 from raycap.methods.settings import TrainSettings
 from raycap.models.folder import read_config
 from raycap.runs.folder import RunFolder, read_settings
+from raycap.text.phrases import counted_subject
 
 FORMAT = "The photos of an earlier run"
 _GONE = "an earlier run learnt from it, but it has moved or changed"
@@ -85,7 +86,8 @@ def _found_again(start: Location, earlier: RunAnnotations, given: Records) -> Da
 
     captioned = sum(bool(photo.captions) for photo in records.values())
     labelled = sum(bool(photo.labels) for photo in records.values())
-    note = f"{len(records):,} photos come along, {captioned:,} with captions and {labelled:,} with labels"
+    photos_come = counted_subject(len(records), "photo", "comes", "come")
+    note = f"{photos_come} along, {captioned:,} with captions and {labelled:,} with labels"
     return DataSet(FORMAT, str(start), list(records.values()), missing=missing, notes=[note])
 
 

@@ -16,6 +16,7 @@ from raycap.errors import InputError, RaycapError, Say
 from raycap.files import write_json, writing
 from raycap.locations import Files, Location, stamps
 from raycap.runs.journal import Journal, blamed_on, open_journal
+from raycap.text.phrases import counted_subject
 
 FORMAT = 1
 SECONDS_BETWEEN_WRITES = 30.0
@@ -131,7 +132,8 @@ class CaptionOutput:
         self.finished = True
         kept = len(self.earlier.keys() - self.rows.keys())
         if kept:
-            self.say(f"{kept:,} earlier captions are kept, of photos that were skipped or not given")
+            captions_are = counted_subject(kept, "earlier caption", "is", "are")
+            self.say(f"{captions_are} kept, of photos that were skipped or not given")
 
     def _write(self, extent: str) -> None:
         if _hash_of(self.path) not in (self._file_hash, None):

@@ -24,7 +24,7 @@ from raycap.tagging.prior import least_share
 from raycap.text.english import singular
 from raycap.text.facts import Facts, columns_in
 from raycap.text.labels import Forms
-from raycap.text.phrases import named_in
+from raycap.text.phrases import counted, counted_subject, named_in
 from raycap.text.template import template_columns
 from raycap.vlm.config import VlmConfig
 from raycap.vlm.labels import choose_labels
@@ -285,9 +285,10 @@ class VlmPlan(TrainPlan):
                 if not photos:
                     return f"--attributes names {column}, but no photo has it; check the column's name."
                 if not repeats:
+                    values = counted(len(attribute.values), "different value")
                     return (
-                        f"--attributes names {column}, which has {len(attribute.values):,} different values "
-                        f"for {photos:,} photos; give a column with two or more values that repeat."
+                        f"--attributes names {column}, which has {values} for {counted(photos, 'photo')}; "
+                        "give a column with two or more values that repeat."
                     )
         if self.facts.attributes and self.settings.teacher_run:
             return "--attributes is not for --learn-from; leave it out."
@@ -306,9 +307,8 @@ class VlmPlan(TrainPlan):
     def stage_lines(self) -> list[str]:
         lines = []
         if self.captioned:
-            lines.append(
-                f"Captioned:  {len(self.captioned):,} photos teach the style, in {steps_of(self.settings.xe)}"
-            )
+            photos_teach = counted_subject(len(self.captioned), "photo", "teaches", "teach")
+            lines.append(f"Captioned:  {photos_teach} the style, in {steps_of(self.settings.xe)}")
             held = "all photos, since your captions repeat" if self.captions_repeat else "very similar photos"
             lines.append(
                 f"Wording:    the model's folder will hold your captions, to keep their words for {held}"
@@ -316,10 +316,9 @@ class VlmPlan(TrainPlan):
         if self.names:
             lines += self._tagger_lines()
             if self.completed:
+                photos_teach = counted_subject(len(self.completed), "photo", "teaches", "teach")
                 steps = steps_of(self.settings.ps3)
-                lines.append(
-                    f"Labelled:   {len(self.completed):,} photos teach how names are used, in {steps}"
-                )
+                lines.append(f"Labelled:   {photos_teach} how names are used, in {steps}")
             lines.append(self.place_line())
         return lines
 
@@ -332,12 +331,12 @@ class VlmPlan(TrainPlan):
                 else "offered, since not all repeat it"
             )
             if column in self.facts.attributes:
-                values = len(self.facts.attributes[column].values)
-                photos = self._photos_with_fact(column, self.attribute_examples)
-                lines.append(f"Attribute:  {column} has {values:,} values on {photos:,} photos, and is {use}")
+                values = counted(len(self.facts.attributes[column].values), "value")
+                photos = counted(self._photos_with_fact(column, self.attribute_examples), "photo")
+                lines.append(f"Attribute:  {column} has {values} on {photos}, and is {use}")
             elif column in columns_in(self.settings.prompt):
-                photos = self._photos_with_fact(column, self.captioned)
-                lines.append(f"Fact:       {{{column}}}, of {photos:,} captioned photos, is {use}")
+                photos = counted(self._photos_with_fact(column, self.captioned), "captioned photo")
+                lines.append(f"Fact:       {{{column}}}, of {photos}, is {use}")
         if self.settings.template:
             lines.append(f"Template:   {self.settings.template}")
         return lines

@@ -203,7 +203,7 @@ def test_skipped_photos_and_other_folders_keep_their_captions(name, watch, capsy
     Path("unplugged").rename("photos")
     Path("photos/=1.jpg").write_text("damaged")
     main([*COMMAND, f"--out={name}"])
-    assert read_results(Path(name)) == before and "1 earlier captions are kept" in capsys.readouterr().err
+    assert read_results(Path(name)) == before and "1 earlier caption is kept" in capsys.readouterr().err
     Path("more").mkdir()
     shutil.copy("photos/02.jpg", "more/new.jpg")
     main(["caption", "model", "more", f"--out={name}"])
