@@ -28,9 +28,9 @@ $(UNPACKED_STAMPS):
 test: weights
 	$(PYTEST) -m "not long"
 
-# One at a time, since each fills the machine. Those that make network namespaces need root.
+# One at a time, since a job on Ray fills the machine. Those that make network namespaces need root.
 test-long: weights
-	$(SANDBOX) $(BIN)/pytest -q -m long tests/jobs
+	$(SANDBOX) $(BIN)/pytest -q -m long
 
 test-fast: install
 	$(PYTEST) -m "not ray and not slow and not long"

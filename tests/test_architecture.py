@@ -35,7 +35,7 @@ def test_no_files_import_each_other_in_a_circle():
     assert in_order.index("raycap.engine.stage") < in_order.index("raycap.vlm.recipe")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_default_job_imports_nothing_from_lstm_or_papers(tmp_path):
     photos = tiny.write_archive(tmp_path)
     tiny_bases.write_base(photos / "base")

@@ -88,6 +88,7 @@ def test_of_a_large_archive_only_a_sample_is_read(monkeypatch, capsys):
     assert int(table("large.csv")[0]["stands_for"]) in {round(13 / 6 * count) for count in range(1, 5)}
 
 
+@pytest.mark.long
 def test_a_caption_and_a_name_from_the_page_are_learnt():
     with chromium_page() as page:
         review = Review(page, "choose", "archive", "--model=first", "--count=16", out="more.html")

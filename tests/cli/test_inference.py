@@ -77,7 +77,7 @@ def test_python_captions_paths_bytes_and_pictures_alike(saved, tmp_path):
         model.caption([file, b""])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_mlflow_server_captions_a_photo(saved, tmp_path):
     port, photo = harness.free_port(), (tmp_path / "photos/train-4.jpg").read_bytes()
     with as_mlflow_model(tmp_path / "model") as folder:

@@ -45,7 +45,7 @@ def test_a_doubled_or_unknown_id_is_named(tmp_path, ids, message):
         score(tmp_path, *ids)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_published_example_gets_the_published_figures(real_data, capsys):
     files = ("captions_val2014_fakecap_results.json", "fakecap_references.json")
     main(["score", *(str(real_data / "results" / name) for name in files), "--json"])

@@ -38,7 +38,7 @@ from raycap.papers.settings import MatchingSettings
 from raycap.runs.caption_output import CaptionOutput
 from tests import local, tiny
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that torch cannot use")
 ROOT = Path(__file__).parents[2]
 

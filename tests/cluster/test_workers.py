@@ -20,7 +20,7 @@ from raycap.files import read_json, write_json
 from raycap.runs.events import Progress
 from tests import tiny
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 OPTIONS = {"captioner.dropout": 0, "captioner.feature_dropout": 0, "shrunk_share": 0}
 
 

@@ -35,6 +35,7 @@ def test_a_later_run_reuses_stages_and_a_diverging_one_keeps_them(tmp_path, capf
         assert all(part.isfinite().all() for part in load_file(file).values())
 
 
+@pytest.mark.long
 def test_real_photos_are_prepared_once_and_train_a_captioner_from_glove(real_data, tmp_path, capfd):
     own = ["--preset=smoke", "--backbone.size=128"]
     main(["prepare", str(real_data / "flickr8k"), *own, "--job=pretrain", "--out=prepared"])

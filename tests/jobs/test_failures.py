@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from tests.jobs.harness import Traps, checkpoint, environment, logged_steps, mlflow_runs, python
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

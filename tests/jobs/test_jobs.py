@@ -12,7 +12,7 @@ from raycap.cli import main
 from raycap.files import read_json
 from tests.jobs.harness import mlflow_runs
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 
 
 def test_the_job_prints_little_and_ends_with_what_to_do_next(pair):

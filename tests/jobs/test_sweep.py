@@ -12,7 +12,7 @@ from raycap.papers.settings import PretrainSettings
 from tests import tiny
 from tests.jobs.harness import environment, mlflow_runs, options, python
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 # The first rate learns. The second is stopped, and must give its slots back for the third to diverge.
 SPACE = {"job": "pretrain", "search": "grid", "space": {"scst.learning_rate": [1e-4, 3.0, 1e30]}}
 OPTIONS = {name: value for name, value in tiny.OPTIONS.items() if name.startswith(("pre", "back", "capt"))}

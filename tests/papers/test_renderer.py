@@ -50,7 +50,7 @@ def with_the_renderer(*arguments):
     return replace(reranker_data(*arguments), drawer=Renderer())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_true_drawings_teach_colours_and_shapes_that_the_votes_alone_do_not(tmp_path, monkeypatch):
     votes_alone = local.run("turbo", OPTIONS, tmp_path / "votes").scores["turbo"]
     monkeypatch.setattr(turbo, "reranker_data", with_the_renderer)

@@ -44,13 +44,14 @@ PHOTOS = [
 PROMPTS = ["Describe it. Mention: AT&T, 青りんご.", "Go", "Describe the image."]
 WITH_TILES = "smolvlm with tiles"
 WITH_ANY_SHAPE = "qwen2_vl of any shape"
+REAL_BASE = pytest.param(DEFAULT_BASE, marks=pytest.mark.long)
 
 
 def features_of(model, photos):
     return PromptedImages(model.encode_images(photos), [model.config.base.prompt] * len(photos))
 
 
-@pytest.fixture(scope="module", params=[*tiny_bases.FAMILIES, WITH_TILES, WITH_ANY_SHAPE, DEFAULT_BASE])
+@pytest.fixture(scope="module", params=[*tiny_bases.FAMILIES, WITH_TILES, WITH_ANY_SHAPE, REAL_BASE])
 def pair(request, tmp_path_factory):
     """Our model with a random adapter, and the same weights in transformers and peft."""
     is_real = request.param == DEFAULT_BASE

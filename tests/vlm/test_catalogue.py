@@ -126,6 +126,7 @@ def test_the_command_python_and_serving_agree(run, model, tmp_path):
         )
 
 
+@pytest.mark.long
 def test_attributes_need_no_caption_and_a_template_is_stored_and_handed_on(run, tmp_path):
     options = run.options | {"caption_column": "none", "template": "A {colour} card."}
     result = local.run("train", options, tmp_path / "first")

@@ -132,6 +132,7 @@ def test_no_limit_cuts_a_training_caption(run):
     assert token_mask(ids).all() and ids[-1] == END
 
 
+@pytest.mark.long
 def test_a_served_model_gives_eight_clients_what_it_gives_one(run, tmp_path):
     def ask(photo):
         body = {"dataframe_records": [{"image": base64.b64encode(photo).decode()}]}

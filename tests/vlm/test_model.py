@@ -35,6 +35,7 @@ def lacking(caption):
 
 
 @pytest.mark.filterwarnings("ignore:.*length limit")  # random weights seldom end a caption
+@pytest.mark.long
 def test_ten_required_words_all_stand_in_the_caption(tmp_path, monkeypatch):
     """An automaton over words would need 1,024 states for them."""
     untrained(tmp_path / "base").save(tmp_path / "model")

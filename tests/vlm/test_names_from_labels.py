@@ -33,7 +33,7 @@ from raycap.vlm.spec import VlmSpec
 from tests import crops, local, tiny, tiny_bases
 from tests.train_jobs import trained
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 FIRST = {"Eileen_Collins": "Eileen Collins", "Falcon_9": "C++ (9)", "espresso": "青りんご"}
 LATER = {"mackerel_tabby": "mackerel tabby", "Pompeii_coins": "AT&T"}
 QUICK = {"preset": "smoke", "max_images": None, "no_control": True}

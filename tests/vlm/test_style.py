@@ -7,7 +7,7 @@ import pytest
 import raycap
 from tests import crops, local
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 CAPTIONS = {
     "Eileen_Collins": "Archive print of Eileen Collins, smiling. Main colours: orange and blue.",
