@@ -140,6 +140,11 @@ def groceries(source, out):
             for photo in sorted(name.iterdir())[:count]:
                 shutil.copyfile(photo, folder / photo.name)
 
+    # Model-labelled captions of the photos that `raycap choose` picked for a second round.
+    with Path(__file__).with_name("second_round.csv").open() as file:
+        rows = [(source / "train" / row["image"], "", "", row["caption"]) for row in csv.DictReader(file)]
+    write(out / "groceries-second", rows)
+
 
 def shoes(source, out):
     """50 titles, and the type of 150 shoes as their label."""
