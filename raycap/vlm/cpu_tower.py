@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -48,10 +49,10 @@ class Int8Linear(nn.Module):
     So a token with large values spoils no other, and no result depends on its batch.
     """
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, largest_weight: int | None = None) -> None:
         super().__init__()
         self.bias = layer.bias
-        largest_weight = 127 if _adds_in_32_bits() else 63
+        largest_weight = largest_weight or _largest_safe_weight()
         self.weight_scales = _largest_magnitudes(layer.weight)[:, 0].float() / largest_weight
         self.weight_zero_points = torch.zeros_like(self.weight_scales, dtype=torch.long)
         quantised = (layer.weight / self.weight_scales[:, None]).round_().to(torch.int8)
@@ -89,9 +90,20 @@ def _largest_magnitudes(rows: Tensor) -> Tensor:
     return magnitudes.amax(dim=1, keepdim=True).view(rows.dtype).clamp(min=1e-12)
 
 
-def _adds_in_32_bits() -> bool:
-    """Without VNNI two products are added in 16 bits, which weights of 8 bits could overflow."""
-    return bool(getattr(torch.cpu, "_is_vnni_supported", bool)())
+@cache
+@torch.no_grad()
+def _largest_safe_weight() -> int:
+    """Without VNNI two products are added in 16 bits, which weights of 8 bits could overflow.
+
+    The largest sums are tried, since ONEDNN_MAX_CPU_ISA can keep oneDNN from a processor's VNNI.
+    """
+    width = 256
+    ones = torch.ones(width, width)
+    with torch.random.fork_rng(devices=[]):  # the seed's numbers are left for the adapter
+        layer = nn.Linear(width, width)
+    layer.weight, layer.bias = nn.Parameter(ones), nn.Parameter(torch.zeros(width))
+    sums = Int8Linear(layer, largest_weight=127)(ones)
+    return 127 if torch.allclose(sums, width * ones, rtol=0.01) else 63
 
 
 def _attention_head_by_head(

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -34,6 +38,21 @@ def test_an_8_bit_layer_is_close_for_each_token_whatever_the_others_hold(dtype):
     assert found[0, 1, 0].item() == pytest.approx(256, rel=0.01)
     assert ((found - expected)[..., 1:].norm(dim=2) / expected[..., 1:].norm(dim=2)).max() < 0.03
     assert torch.equal(Int8Linear(layer)(inputs[1:]), found[1:])
+
+
+@on_x86
+@pytest.mark.slow
+def test_an_8_bit_layer_does_not_overflow_where_onednn_is_kept_from_vnni():
+    script = """
+import torch
+from raycap.vlm.cpu_tower import Int8Linear
+layer = torch.nn.Linear(768, 64).requires_grad_(False)
+layer.weight[:], layer.bias[:] = 1, 0
+print(Int8Linear(layer)(torch.ones(1024, 768)).min().item())
+"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    smallest_sum = float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+    assert smallest_sum == pytest.approx(768, rel=0.01)
 
 
 @on_x86
