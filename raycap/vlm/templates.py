@@ -67,6 +67,7 @@ class Blank:
         text = written.text if written else ""
         following = self.outline.texts[len(self.fillings) + 1].strip()
         if following and not self.starts_afresh:
+            text = text.lstrip(_ENDS_OF_A_GAP)  # or its first part would be a sign alone
             text = first_part(text, at_a_clause=following[0] not in ".!?。")
         if following:
             text = text.strip(_ENDS_OF_A_GAP)
