@@ -16,9 +16,11 @@ from flowers import colour_words, names_the_colour
 
 import raycap
 from raycap.data.readers.discovery import read_data
+from raycap.data.record import Record
 from raycap.data.results import written_rows
 from raycap.data.settings import DataSettings
 from raycap.metrics.precision import Check, least_confidence
+from raycap.text.labels import label_key
 from raycap.text.phrases import holds
 from raycap.text.tokenizer import tokenize
 
@@ -29,38 +31,42 @@ TITLE = re.compile(r"(\S+ )*(Men|Women|Unisex)('s)?( [^a-z\s]\S*)+")
 """A gender and then only words with a capital, perhaps after a brand."""
 
 
+def photos_of(data: Path) -> dict[str, Record]:
+    """By their file names."""
+    return {Path(photo.id).name: photo for photo in read_data(str(data.resolve()), DataSettings()).records}
+
+
 def true_captions(data: Path) -> dict[str, tuple[str, ...]]:
-    """By the photo's file name."""
-    return {Path(photo.id).name: photo.captions for photo in read_data(str(data), DataSettings()).records}
+    return {name: photo.captions for name, photo in photos_of(data).items()}
 
 
 def answer(chosen: Path, data: Path, out: Path) -> None:
     """Fill in a table from `raycap choose` with the true captions, as a user would with their own."""
-    captions = true_captions(data)
+    photos = photos_of(data)
     with chosen.open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     with out.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(["image", "caption"])
         for row in rows:
-            table.writerows([row["image"], caption] for caption in captions[Path(row["image"]).name])
+            photo = photos[Path(row["image"]).name]
+            table.writerows([photo.path, caption] for caption in photo.captions)
 
 
 def copies(captions: Path, data: Path) -> None:
     """Count the captions that repeat one of the training data's."""
     known = {tuple(tokenize(text)) for texts in true_captions(data).values() for text in texts}
     rows = written_rows(captions).values()
-    print(f"{sum(tuple(tokenize(row['caption'])) in known for row in rows)} of {len(rows)} are copies")
+    print(f"{sum(tuple(tokenize(row['text'])) in known for row in rows)} of {len(rows)} are copies")
 
 
-def names(captions: Path, listed: Path) -> None:
-    """Count the captions with a listed name, and those whose only name is their photo's folder."""
-    taught = listed.read_text().splitlines()
+def names(captions: Path) -> None:
+    """Count the captions with a taught name, and those whose only name is their photo's folder."""
     rows = written_rows(captions)
     named = right = wrong = 0
     for photo, row in rows.items():
-        own = Path(photo).parent.name.replace("_", " ")
-        found = {name for name in taught if holds(row["caption"], (name, f"{name}s", f"{name}es"))}
+        own = label_key(Path(photo).parent.name)
+        found = set(map(label_key, row["names"]))
         named += bool(found)
         right += found == {own}
         wrong += bool(found - {own})
@@ -73,9 +79,7 @@ def facts(captions: Path, table: Path) -> None:
     with table.open(encoding="utf-8") as file:
         cells = {row.pop("image"): list(filter(None, row.values())) for row in csv.DictReader(file)}
     stated = [
-        all(cell in rows[photo]["caption"] for cell in of_photo)
-        for photo, of_photo in cells.items()
-        if of_photo
+        all(cell in rows[photo]["text"] for cell in of_photo) for photo, of_photo in cells.items() if of_photo
     ]
     print(f"{sum(stated)} of the {len(stated)} photos with facts have them all in their caption")
 
@@ -87,9 +91,9 @@ def titles(captions: Path, catalogue: Path) -> None:
         shoes = {row["image"]: row for row in csv.DictReader(file)}
 
     def states(photo: str, column: str) -> bool:
-        return holds(rows[photo]["caption"], (shoes[photo][column], f"{shoes[photo][column]}'s"))
+        return holds(rows[photo]["text"], (shoes[photo][column], f"{shoes[photo][column]}'s"))
 
-    in_form = sum(bool(TITLE.fullmatch(row["caption"])) for row in rows.values())
+    in_form = sum(bool(TITLE.fullmatch(row["text"])) for row in rows.values())
     print(f"{in_form} of {len(rows)} have a title's form")
     print(f"{fmean(states(photo, 'colour') for photo in rows):.0%} have the catalogue's colour")
     _compare_with_most_trusted(
@@ -105,7 +109,7 @@ def cider(captions: Path, data: Path) -> None:
     rows, references = written_rows(captions), true_captions(data)
 
     def score(photos: list[str]) -> float:
-        texts = {photo: rows[photo]["caption"] for photo in photos}
+        texts = {photo: rows[photo]["text"] for photo in photos}
         return raycap.score(texts, {photo: references[photo] for photo in photos})["CIDEr"]
 
     _compare_with_most_trusted(rows, score)
@@ -115,7 +119,7 @@ def colours(captions: Path, data: Path) -> None:
     """Score flowers' captions by their first colour, and simulate checks for `--precision`."""
     rows, references = written_rows(captions), true_captions(data)
     checks = {
-        photo: Check(row["confidence"], names_the_colour(row["caption"], references[photo]))
+        photo: Check(row["confidence"], names_the_colour(row["text"], references[photo]))
         for photo, row in rows.items()
         if any(map(colour_words, references[photo]))
     }

@@ -132,9 +132,10 @@ def flowers(source, out):
 
 
 def groceries(source, out):
-    """One captioned and 10 labelled photos of each name, and the first 3 validation photos of each."""
+    """One captioned and 10 labelled photos of each name, and the first 1 and 3 validation photos of each."""
     shutil.copytree(source / "typical", out / "groceries-16")
-    for part, split, count in (("groceries-10", "train", 10), ("groceries-48", "val", 3)):
+    parts = [("groceries-10", "train", 10), ("groceries-48", "val", 3), ("groceries-first", "val", 1)]
+    for part, split, count in parts:
         for name in (source / split).iterdir():
             (folder := out / part / name.name).mkdir(parents=True)
             for photo in sorted(name.iterdir())[:count]:
