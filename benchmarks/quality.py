@@ -57,7 +57,8 @@ def copies(captions: Path, data: Path) -> None:
     """Count the captions that repeat one of the training data's."""
     known = {tuple(tokenize(text)) for texts in true_captions(data).values() for text in texts}
     rows = written_rows(captions).values()
-    print(f"{sum(tuple(tokenize(row['text'])) in known for row in rows)} of {len(rows)} are copies")
+    copied = sum(tuple(tokenize(row["text"])) in known for row in rows)
+    print(f"{copied} of {len(rows)} are copies")
 
 
 def names(captions: Path) -> None:
@@ -65,22 +66,25 @@ def names(captions: Path) -> None:
     rows = written_rows(captions)
     named = right = wrong = 0
     for photo, row in rows.items():
-        own = label_key(Path(photo).parent.name)
+        folder = Path(photo).parent.name
+        true_name = label_key(folder)
         found = set(map(label_key, row["names"]))
         named += bool(found)
-        right += found == {own}
-        wrong += bool(found - {own})
+        right += found == {true_name}
+        wrong += bool(found - {true_name})
     print(f"Of {len(rows)} captions, {named} have a name: {right} only their own, and {wrong} a wrong one")
 
 
 def facts(captions: Path, table: Path) -> None:
     """Count the captions that state all the filled cells of their row."""
     rows = written_rows(captions)
+    stated = []
     with table.open(encoding="utf-8") as file:
-        cells = {row.pop("image"): list(filter(None, row.values())) for row in csv.DictReader(file)}
-    stated = [
-        all(cell in rows[photo]["text"] for cell in of_photo) for photo, of_photo in cells.items() if of_photo
-    ]
+        for row in csv.DictReader(file):
+            photo = row.pop("image")
+            filled_cells = [cell for cell in row.values() if cell]
+            if filled_cells:
+                stated.append(all(cell in rows[photo]["text"] for cell in filled_cells))
     print(f"{sum(stated)} of the {len(stated)} photos with facts have them all in their caption")
 
 
@@ -93,15 +97,14 @@ def titles(captions: Path, catalogue: Path) -> None:
     def states(photo: str, column: str) -> bool:
         return holds(rows[photo]["text"], (shoes[photo][column], f"{shoes[photo][column]}'s"))
 
+    def share_with_all_columns(photos: list[str]) -> float:
+        columns = ("type", "colour", "gender")
+        return fmean(all(states(photo, column) for column in columns) for photo in photos)
+
     in_form = sum(bool(TITLE.fullmatch(row["text"])) for row in rows.values())
     print(f"{in_form} of {len(rows)} have a title's form")
     print(f"{fmean(states(photo, 'colour') for photo in rows):.0%} have the catalogue's colour")
-    _compare_with_most_trusted(
-        rows,
-        lambda photos: fmean(
-            all(states(photo, column) for column in ("type", "colour", "gender")) for photo in photos
-        ),
-    )
+    _compare_with_most_trusted(rows, share_with_all_columns)
 
 
 def cider(captions: Path, data: Path) -> None:
@@ -127,8 +130,12 @@ def colours(captions: Path, data: Path) -> None:
         {photo: rows[photo] for photo in checks},
         lambda photos: fmean(checks[photo].is_right for photo in photos),
     )
+    _simulate_checks(list(checks.values()))
 
-    everything, chance = list(checks.values()), random.Random(0)
+
+def _simulate_checks(everything: list[Check]) -> None:
+    """Draw samples of all the captions, and see what each would have `--precision` accept."""
+    chance = random.Random(0)
     accepted_shares, fell_short = [], 0
     for _ in range(SIMULATED_CHECKS):
         threshold = least_confidence(chance.choices(everything, k=PHOTOS_IN_A_CHECK), PRECISION)

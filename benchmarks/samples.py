@@ -63,7 +63,7 @@ def flickr8k(source, out):
 
 
 def aerial(source, out):
-    """8 captioned tiles in each of 15 classes, labels alone for 6, and the other tiles with neither."""
+    """8 captioned tiles in each of 15 classes, and labels alone for 6 others."""
     labelled = {"airplane", "chaparral", "golfcourse", "parkinglot", "storagetanks", "tenniscourt"}
     rows, seen = [], defaultdict(list)
     with (source / "captions.csv").open() as file:
@@ -72,10 +72,10 @@ def aerial(source, out):
                 seen[label].append(image)
             if split != "train" or (label not in labelled and len(seen[label]) <= 8):
                 rows.append((source / image, split, label if label in labelled else "", caption))
-            else:
-                rows.append((source / image, split, label if label in labelled else "", ""))
+            elif label in labelled:
+                rows.append((source / image, split, label, ""))
     rows = list(dict.fromkeys(rows))
-    write(out / "aerial-train", [row for row in rows if row[1] == "train" and any(row[2:])])
+    write(out / "aerial-train", [row for row in rows if row[1] == "train"])
     write(out / "aerial-val", [row for row in rows if row[1] != "train"])
 
 

@@ -50,9 +50,8 @@ def test_scores_equal_pycocoevalcaps(corpus):
     )
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("files", REAL)
 @pytest.mark.long
+@pytest.mark.parametrize("files", REAL)
 def test_real_scores_equal_pycocoevalcaps_on_the_same_tokens_and_from_raw_text(real_data, files):
     if not shutil.which("java"):
         pytest.skip("Stanford's tokenizer needs Java")
